@@ -1,0 +1,33 @@
+# onnxc_library(NAME [RECURSE] [PUBLIC targets...] [PRIVATE targets...])
+# Makes the library onnxc_NAME from the sources in the current folder.
+function(onnxc_library name)
+  cmake_parse_arguments(arg "RECURSE" "" "PUBLIC;PRIVATE" ${ARGN})
+  if(arg_RECURSE)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  else()
+    file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  endif()
+  add_library(onnxc_${name} STATIC ${sources})
+  target_link_libraries(onnxc_${name} PUBLIC onnxc_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# onnxc_tests(NAME targets...)
+# Makes the GoogleTest program NAME_tests from every source at or under the current folder.
+function(onnxc_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE onnxc_options GTest::gmock GTest::gtest_main ${ARGN})
+  # Test bodies are cold, and GoogleTest's macros are slow to optimize.
+  target_compile_options(${name}_tests PRIVATE -O0)
+  set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/bin")
+  gtest_discover_tests(${name}_tests TEST_PREFIX "${name}." DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()
+
+# Adds every subfolder that has a CMakeLists.txt.
+function(onnxc_add_folders)
+  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory("${folder}")
+  endforeach()
+endfunction()

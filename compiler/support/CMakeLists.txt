@@ -1,0 +1,1 @@
+onnxc_library(support PUBLIC fmt::fmt PRIVATE Threads::Threads)
