@@ -1,0 +1,1 @@
+onnxc_library(ir PUBLIC onnxc_symbolic)

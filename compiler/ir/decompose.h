@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/ir/function.h"
+
+namespace onnxc::ir {
+
+/// Builds, in `function`, the one-result `operation` from simpler ones. That defines the composites and the lowered
+/// forms, and gives other primitives as Compute nodes. The new nodes may decompose further.
+/// Gives nothing for Compute, sources other than Dims, control, Scatter, Scan and Sort.
+std::optional<Value> decompose(Function& function, const Operation& operation, const Values& operands);
+
+}  // namespace onnxc::ir

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/ir/function.h"
+
+namespace onnxc::ir {
+
+/// A whole model.
+class Module {
+ public:
+  /// Gives a value to use in place of a new one-result node, or nothing.
+  using Folder = std::optional<Value> (*)(Function&, const Operation&, const Values& operands, const Type& result);
+
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  /// The name is made a unique identifier.
+  Function& add_function(std::string_view name);
+  /// The functions that the entry and the initializer need, callees before their callers.
+  [[nodiscard]] std::vector<Function*> functions() const;
+  /// Deletes the others.
+  void remove_unused_functions();
+
+  /// A symbol whose name, made from `hint`, no other symbol of the module has.
+  Dim add_symbol(std::string_view hint, Range range = {0, largest_dimension});
+  /// All symbols, in the order in which they were added.
+  [[nodiscard]] const std::vector<Dim>& symbols() const { return symbols_; }
+
+  /// Its first parameters are the model's inputs. Any others are weights: the results of `initializer`.
+  /// Each dimension of an input is a constant or a bare symbol, which the first input that has it binds.
+  Function* entry = nullptr;
+  /// Takes nothing, and runs at compile time. Null until weight work is split off.
+  Function* initializer = nullptr;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  Folder folder = nullptr;
+
+ private:
+  std::vector<std::unique_ptr<Function>> functions_;
+  std::vector<Dim> symbols_;
+  std::unordered_map<std::string, int> function_names_;
+  std::unordered_map<std::string, int> symbol_names_;
+};
+
+}  // namespace onnxc::ir

@@ -1,0 +1,276 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/expr.h"
+#include "compiler/ir/type.h"
+#include "compiler/support/tensor.h"
+
+// The IR's operations. Each lists its attributes once, in ONNXC_OPERATION, which gives it equality and lets the
+// printer and the parser visit them. Axes are never negative.
+
+#define ONNXC_OPERATION(Struct, text, ...)                      \
+  static constexpr std::string_view name = text;                \
+  static constexpr std::string_view field_names = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }               \
+  auto fields() const { return std::tie(__VA_ARGS__); }         \
+  bool operator==(const Struct&) const = default
+
+namespace onnxc::ir {
+
+class Function;
+using Ints = std::vector<int64_t>;
+
+// Sources.
+
+/// An argument of the function. A weight is fixed at compile time, but may differ at each call site.
+struct Parameter {
+  Type type;
+  bool weight = false;
+  ONNXC_OPERATION(Parameter, "parameter", type, weight);
+};
+
+struct Constant {
+  Tensor tensor;
+  ONNXC_OPERATION(Constant, "constant", tensor);
+};
+
+/// A small integer or boolean tensor whose elements are symbolic, such as the result of ONNX's Shape.
+struct Dims {
+  ElementType element = ElementType::i64;
+  Ints shape;
+  std::vector<Dim> values;
+  ONNXC_OPERATION(Dims, "dims", element, shape, values);
+};
+
+// Primitives.
+
+/// Element-wise. Shapes are aligned on the right, and each dimension is the result's or the constant 1.
+struct Map {
+  ScalarOp op = ScalarOp::add;
+  ElementType target = ElementType::f32;  ///< Of cast and bitcast; else left as it is.
+  ONNXC_OPERATION(Map, "map", op, target);
+};
+
+/// The element counts must be equal at run time; whoever cannot prove that adds a Check.
+struct Reshape {
+  Shape shape;
+  ONNXC_OPERATION(Reshape, "reshape", shape);
+};
+
+/// Axis k of the result is axis order[k] of the operand.
+struct Transpose {
+  Ints order;
+  ONNXC_OPERATION(Transpose, "transpose", order);
+};
+
+/// Along each axis, element i of the result is element `start + i * step`, which must exist.
+struct Slice {
+  std::vector<Dim> starts;
+  std::vector<Dim> steps;
+  Shape shape;
+  ONNXC_OPERATION(Slice, "slice", starts, steps, shape);
+};
+
+/// Aligned on the right. Each dimension of the operand is the result's or 1, which may be settled only at run time.
+struct Broadcast {
+  Shape shape;
+  ONNXC_OPERATION(Broadcast, "broadcast", shape);
+};
+
+struct Concat {
+  int64_t axis = 0;
+  ONNXC_OPERATION(Concat, "concat", axis);
+};
+
+/// (data, indices), as ONNX's Gather. Negative indices count from the end; one out of range fails the run.
+struct Gather {
+  int64_t axis = 0;
+  ONNXC_OPERATION(Gather, "gather", axis);
+};
+
+/// (data, positions, updates): a copy of data in which each update, in order, replaces or is combined with the
+/// element at its row-major position. Positions are i64, shaped as the updates, and in range.
+struct Scatter {
+  std::optional<ReduceKind> combine;
+  ONNXC_OPERATION(Scatter, "scatter", combine);
+};
+
+/// The axes, in ascending order, stay in the result with size 1.
+struct Reduce {
+  ReduceKind kind = ReduceKind::sum;
+  Ints axes;
+  ONNXC_OPERATION(Reduce, "reduce", kind, axes);
+};
+
+/// The running reduction along an axis, each element included.
+struct Scan {
+  ReduceKind kind = ReduceKind::sum;
+  int64_t axis = 0;
+  ONNXC_OPERATION(Scan, "scan", kind, axis);
+};
+
+/// The i64 indices that put the last axis in order. Ties keep their order, and NaN is the greatest value.
+struct Sort {
+  bool descending = false;
+  ONNXC_OPERATION(Sort, "sort", descending);
+};
+
+/// [batch..., M, K] times [K, N], or times [batch..., K, N] of equal rank, whose batch axes broadcast as in Map.
+struct MatMul {
+  ONNXC_OPERATION(MatMul, "matmul");
+};
+
+/// (input [N, C, spatial...], weights [M, C / groups, kernel...]), without bias. Padding is zeros.
+struct Conv {
+  Ints strides;
+  Ints dilations;
+  std::vector<Dim> pads_before;
+  std::vector<Dim> pads_after;
+  int64_t groups = 1;
+  ONNXC_OPERATION(Conv, "conv", strides, dilations, pads_before, pads_after, groups);
+};
+
+/// Each element of the result is `element` at its indices. See Formula for making one.
+struct Compute {
+  Shape shape;
+  Expr element;
+  ONNXC_OPERATION(Compute, "compute", shape, element);
+};
+
+// Control. Branches and loop bodies are functions of their own, which get what they capture as arguments.
+// Symbols are shared by the whole module, and each is bound in one place: by an input or by one of these nodes.
+
+/// Arguments have exactly the types of the parameters.
+struct Call {
+  Function* callee = nullptr;
+  ONNXC_OPERATION(Call, "call", callee);
+};
+
+/// (boolean scalar, arguments...). Both branches take all the arguments. Each dimension in `results` is either the
+/// same as in both branches, or a symbol listed in `binds`, which takes the size that the branch gave.
+struct If {
+  Function* then_branch = nullptr;
+  Function* else_branch = nullptr;
+  std::vector<Type> results;
+  std::vector<Dim> binds;
+  ONNXC_OPERATION(If, "if", then_branch, else_branch, results, binds);
+};
+
+/// (i64 trip limit, boolean go, carried..., captured...) to (carried..., stacked...). While trips remain and go holds,
+/// `body` takes (i64 trip number, carried..., captured...) to (go, carried..., items to stack...); all three are
+/// scalars. A dimension of a carried parameter that changes between trips is a symbol listed in `binds`; after the loop
+/// it holds the last size. The stacked results have `trips` as their first dimension: a symbol in `binds`, or else an
+/// expression known to be the number of trips. The shapes of stacked items are known before the loop starts.
+struct Loop {
+  Function* body = nullptr;
+  int64_t carried = 0;
+  Dim trips;
+  std::vector<Dim> binds;
+  ONNXC_OPERATION(Loop, "loop", body, carried, trips, binds);
+};
+
+/// Gives `symbol` the value of an i64 tensor of one element. A value outside the symbol's range fails the run.
+/// No results. This is how sizes come to depend on data.
+struct Bind {
+  Dim symbol;
+  ONNXC_OPERATION(Bind, "bind", symbol);
+};
+
+/// Fails the run unless `left == right`, or with `at_most`, unless `left <= right`. No operands and no results.
+struct Check {
+  Dim left;
+  Dim right;
+  bool at_most = false;
+  std::string message;
+  ONNXC_OPERATION(Check, "check", left, right, at_most, message);
+};
+
+// Composites, each defined by its decomposition.
+
+struct Softmax {
+  int64_t axis = 0;
+  ONNXC_OPERATION(Softmax, "softmax", axis);
+};
+
+/// `y / sqrt(mean(y * y) + epsilon)` over the axes from `first_axis` on. In a layer norm, which is `centered`, y is the
+/// operand less its mean; in an RMS norm it is the operand. Scale and bias are separate Map nodes.
+struct Normalize {
+  int64_t first_axis = 0;
+  double epsilon = 0;
+  bool centered = true;
+  ONNXC_OPERATION(Normalize, "normalize", first_axis, epsilon, centered);
+};
+
+/// (query [batch..., S, D], key [batch..., T, D], value [batch..., T, E], and optionally a bias that broadcasts to
+/// [batch..., S, T] as in Map): `softmax(scale * query * transpose(key) + bias) * value`. Batch axes are equal.
+struct Attention {
+  double scale = 1;
+  bool zero_nan_rows = false;  ///< Probabilities that are NaN, as in a wholly masked row, count as 0.
+  ONNXC_OPERATION(Attention, "attention", scale, zero_nan_rows);
+};
+
+// Lowered forms, which back ends take whole. They compute in f32. An epilogue gives each element of the result from the
+// accumulator, the result's indices and loads from the operands after the first two.
+
+/// [batch..., K, N] to [batch..., ceil(N / panel), K, panel], padded with zeros.
+struct Pack {
+  int64_t panel = 1;
+  ONNXC_OPERATION(Pack, "pack", panel);
+};
+
+/// A MatMul whose right operand went through Pack.
+struct PackedMatMul {
+  Dim columns;
+  Expr epilogue;
+  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue);
+};
+
+/// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack as
+/// [groups, kernel... * C / groups, channels / groups].
+struct PackedConv {
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  std::vector<Dim> pads_before;
+  std::vector<Dim> pads_after;
+  int64_t channels = 0;
+  Expr epilogue;
+  ONNXC_OPERATION(PackedConv, "packed_conv", kernel, strides, dilations, pads_before, pads_after, channels, epilogue);
+};
+
+/// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` may be empty.
+/// `shape` is [batch..., S, E], and the result is that transposed by `order`, which keeps E last.
+struct FusedAttention {
+  Shape shape;
+  Ints order;
+  Dim keys;
+  Dim depth;
+  bool zero_nan_rows = false;
+  Expr query;  ///< Includes the scale.
+  Expr key;
+  Expr value;
+  Expr bias;
+  ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias);
+};
+
+using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
+                               Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax,
+                               Normalize, Attention, Pack, PackedMatMul, PackedConv, FusedAttention>;
+
+std::string_view name_of(const Operation& operation);
+/// The places where an operation names functions, and where it holds formulas; empty formulas are left out.
+std::vector<Function**> callees_of(Operation& operation);
+std::vector<Function*> callees_of(const Operation& operation);
+std::vector<Expr*> formulas_of(Operation& operation);
+std::vector<Expr> formulas_of(const Operation& operation);
+/// The symbols that an operation gives values to.
+std::vector<Dim> symbols_bound_by(const Operation& operation);
+/// The operation with symbols replaced in all its attributes.
+Operation substitute(Operation operation, const Substitution& replacement);
+
+}  // namespace onnxc::ir

@@ -1,0 +1,1 @@
+onnxc_library(symbolic PUBLIC onnxc_support)
