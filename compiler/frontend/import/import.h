@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/frontend/model.h"
+#include "compiler/ir/module.h"
+
+namespace onnxc::frontend {
+
+struct ImportOptions {
+  /// The shapes of inputs, by input name. A named dimension that one of them pins is pinned in every input.
+  std::map<std::string, std::vector<int64_t>> shapes;
+  /// The sizes of dimensions, by the names that the inputs give them.
+  std::map<std::string, int64_t> dims;
+};
+
+/// Translates a model to IR. Throws UserError that names the node at fault, or lists every unsupported operator, or
+/// says which pin does not fit the inputs.
+std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options = {});
+
+}  // namespace onnxc::frontend
