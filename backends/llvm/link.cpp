@@ -1,0 +1,69 @@
+#include "backends/llvm/link.h"
+
+#include <lld/Common/Driver.h>
+#include <llvm/ObjCopy/CommonConfig.h>
+#include <llvm/ObjCopy/ELF/ELFConfig.h>
+#include <llvm/ObjCopy/ELF/ELFObjcopy.h>
+#include <llvm/Object/ELFObjectFile.h>
+#include <llvm/Support/raw_ostream.h>
+
+#include <mutex>
+
+#include "compiler/support/error.h"
+#include "compiler/support/mapped_file.h"
+#include "compiler/support/output_file.h"
+#include "compiler/support/temporary_folder.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace onnxc::backends {
+namespace {
+
+void run_linker(const std::vector<std::string>& arguments) {
+  std::vector<const char*> pointers;
+  for (const std::string& argument : arguments) pointers.push_back(argument.c_str());
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  // LLD keeps its state in globals.
+  static std::mutex one_link_at_a_time;
+  const std::lock_guard lock(one_link_at_a_time);
+  if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
+  const bool cannot_write =
+      messages.find("failed to write") != std::string::npos || messages.find("failed to open") != std::string::npos;
+  if (cannot_write) fail("cannot write a temporary file: {}", messages);
+  bug("linking failed: {}", messages);
+}
+
+}  // namespace
+
+std::string link_elf(std::span<const std::string_view> inputs, std::span<const std::string> flags,
+                     const std::string& last_resort_folder) {
+  const TemporaryFolder folder(last_resort_folder);
+  const std::string output = folder / "output";
+  // A mapped output would turn a full disk into SIGBUS.
+  std::vector<std::string> arguments{"ld.lld", "--threads=1", "--no-mmap-output-file", "-o", output};
+  arguments.insert(arguments.end(), flags.begin(), flags.end());
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    arguments.push_back(folder / fmt::format("input{}", k));
+    write_file(arguments.back(), inputs[k]);
+  }
+  run_linker(arguments);
+  const MappedFile linked(output);
+  return {reinterpret_cast<const char*>(linked.bytes().data()), linked.bytes().size()};
+}
+
+std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names) {
+  auto file = llvm::object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(object, "object"));
+  if (!file) bug("cannot read an object: {}", llvm::toString(file.takeError()));
+  llvm::objcopy::CommonConfig config;
+  for (const auto& [from, to] : names) config.SymbolsToRename[from] = to;
+  std::string renamed;
+  llvm::raw_string_ostream stream(renamed);
+  auto& elf = llvm::cast<llvm::object::ELFObjectFileBase>(**file);
+  if (auto error = llvm::objcopy::elf::executeObjcopyOnBinary(config, {}, elf, stream)) {
+    bug("cannot rename symbols: {}", llvm::toString(std::move(error)));
+  }
+  return renamed;
+}
+
+}  // namespace onnxc::backends
