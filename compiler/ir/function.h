@@ -83,8 +83,8 @@ class Node {
   std::vector<Type> types_;
   Origins origins_;
   std::vector<int> uses_;
+  /// Whether the node counts among the uses of its operands.
   bool live_ = false;
-  bool placed_ = false;
 };
 
 /// Gives the values that replace a node's results, or nothing to keep the node.
@@ -129,7 +129,11 @@ class Function {
  private:
   Node* find_equal(const Node& node, uint64_t hash) const;
   void place(std::unique_ptr<Node> node);
-  void replace(Node& node, const Values& replacements, ValueMap<Value>& replaced);
+  static void add_uses(Value value, int count);
+  static void keep_effect(Node& node);
+  /// Takes back the uses of a node and of those that die with it, and returns their origins.
+  static Origins release(Node& root);
+  void replace(Node& node, const Values& replacements, size_t first_new, ValueMap<Value>& replaced);
 
   Module* module_;
   std::string name_;

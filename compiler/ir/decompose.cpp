@@ -1,0 +1,268 @@
+#include "compiler/ir/decompose.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/ir/build.h"
+#include "compiler/ir/formula.h"
+#include "compiler/ir/infer.h"
+
+namespace onnxc::ir {
+namespace {
+
+using Index = std::vector<Dim>;
+using ElementAt = std::function<Expr(const Index&)>;
+
+/// Narrow floats are summed as f32.
+Expr widened(const Expr& x) { return is_float(x.type()) && bit_width(x.type()) < 32 ? cast(x, ElementType::f32) : x; }
+
+/// Reduces `element` over the given axes of `shape`, at `index` in the others. Neighbouring axes become one loop.
+Expr reduce_over(ReduceKind kind, const Shape& shape, std::span<const int64_t> axes, Index index,
+                 const ElementAt& element) {
+  if (axes.empty()) return element(index);
+  size_t run = 1;
+  while (run < axes.size() && axes[run] == axes[run - 1] + 1) ++run;
+  const auto merged = std::span(shape).subspan(axes.front(), run);
+  return Expr::reduce(kind, product(merged), [&](const Dim& position) {
+    std::ranges::copy(unflatten_index(position, merged), index.begin() + axes.front());
+    return reduce_over(kind, shape, axes.subspan(run), index, element);
+  });
+}
+
+/// `parts(k)` for the k with `ends[k - 1] <= position < ends[k]`, found by bisection.
+Expr pick_part(const Dim& position, const std::vector<Dim>& ends, size_t first, size_t last,
+               const std::function<Expr(size_t)>& parts) {
+  if (first == last) return parts(first);
+  const size_t middle = (first + last) / 2;
+  const Expr earlier = pick_part(position, ends, first, middle, parts);
+  return select(less(position, ends[middle]), earlier, pick_part(position, ends, middle + 1, last, parts));
+}
+
+class Decomposer {
+ public:
+  Decomposer(Function& function, const Values& operands, const Type& type)
+      : function_(function), operands_(operands), type_(type), formula_(function, type.shape) {}
+
+  std::optional<Value> operator()(const auto& /*other*/) { return std::nullopt; }
+
+  std::optional<Value> operator()(const Dims& op) {
+    if (op.values.empty()) return constant(function_, Tensor::zeros(op.element, op.shape));
+    std::vector<Dim> ends;
+    while (ends.size() < op.values.size()) ends.emplace_back(std::ssize(ends) + 1);
+    return finish(pick_part(flatten_index(index(), type_.shape), ends, 0, ends.size() - 1,
+                            [&](size_t k) { return Expr(op.values[k]); }));
+  }
+
+  std::optional<Value> operator()(const Map& op) {
+    std::vector<Expr> arguments;
+    for (const Value operand : operands_) arguments.push_back(formula_.read_broadcast(operand));
+    return finish(Expr::apply(op.op, arguments, op.target));
+  }
+
+  std::optional<Value> operator()(const Reshape& /*op*/) {
+    return finish(formula_.read_flat(x(), flatten_index(index(), type_.shape)));
+  }
+
+  std::optional<Value> operator()(const Transpose& op) {
+    return finish(formula_.read(x(), permuted(index(), inverse_permutation(op.order))));
+  }
+
+  std::optional<Value> operator()(const Slice& op) {
+    Index source = index();
+    for (size_t axis = 0; axis < source.size(); ++axis) source[axis] = op.starts[axis] + source[axis] * op.steps[axis];
+    return finish(formula_.read(x(), source));
+  }
+
+  std::optional<Value> operator()(const Broadcast& op) {
+    Index source(index().end() - x().rank(), index().end());
+    for (int64_t k = 1; k <= x().rank(); ++k) {
+      if (x().dim(-k) != op.shape.end()[-k]) source.end()[-k] = source.end()[-k] * min(max(x().dim(-k) - 1, 0), 1);
+    }
+    return finish(formula_.read(x(), source));
+  }
+
+  std::optional<Value> operator()(const Concat& op) {
+    std::vector<Dim> ends;
+    for (const Value part : operands_) ends.push_back((ends.empty() ? 0 : ends.back()) + part.dim(op.axis));
+    return finish(pick_part(index()[op.axis], ends, 0, ends.size() - 1, [&](size_t k) {
+      Index source = index();
+      if (k > 0) source[op.axis] = source[op.axis] - ends[k - 1];
+      return formula_.read(operands_[k], source);
+    }));
+  }
+
+  std::optional<Value> operator()(const Gather& op) {
+    const auto first = index().begin() + op.axis;
+    const auto last = first + operands_[1].rank();
+    std::vector<Expr> source(index().begin(), first);
+    source.push_back(checked_index(formula_.read(operands_[1], {first, last}), x().dim(op.axis)));
+    source.insert(source.end(), last, index().end());
+    return finish(formula_.read_at(x(), source));
+  }
+
+  std::optional<Value> operator()(const Reduce& op) {
+    if (x().type().element_count() == 0) return finish(Expr::constant(identity_of(op.kind, type_.element)));
+    return finish(reduce_over(op.kind, x().shape(), op.axes, index(), wide_elements()));
+  }
+
+  std::optional<Value> operator()(const MatMul& /*op*/) {
+    return finish(Expr::reduce(ReduceKind::sum, x().dim(-1), [&](const Dim& k) {
+      Index left = index();
+      Index right = index();
+      left.back() = right.end()[-2] = k;
+      const Expr factor = widened(formula_.read_broadcast(x(), left));
+      return factor * widened(formula_.read_broadcast(operands_[1], right));
+    }));
+  }
+
+  std::optional<Value> operator()(const Conv& op) { return finish(convolve(op, {})); }
+
+  std::optional<Value> operator()(const Softmax& op) {
+    const Ints axes{op.axis};
+    const ElementAt score = wide_elements();
+    const Expr largest = reduce_over(ReduceKind::max, type_.shape, axes, index(), score);
+    const ElementAt weight = [&](const Index& at) { return apply(ScalarOp::exp, score(at) - largest); };
+    const Expr total = reduce_over(ReduceKind::sum, type_.shape, axes, index(), weight);
+    return finish(weight(index()) * (Expr::constant(total.type(), 1) / total));
+  }
+
+  std::optional<Value> operator()(const Normalize& op) {
+    Ints axes(type_.rank() - op.first_axis);
+    std::iota(axes.begin(), axes.end(), op.first_axis);
+    const auto mean_of = [&](const ElementAt& element) {
+      const Expr sum = reduce_over(ReduceKind::sum, type_.shape, axes, index(), element);
+      return sum / cast(product(std::span(type_.shape).subspan(op.first_axis)), sum.type());
+    };
+    const ElementAt element = wide_elements();
+    const Expr mean = op.centered ? mean_of(element) : Expr();
+    const ElementAt deviation = [&](const Index& at) { return mean ? element(at) - mean : element(at); };
+    const Expr variance = mean_of([&](const Index& at) { return deviation(at) * deviation(at); });
+    const Expr spread = apply(ScalarOp::sqrt, variance + Expr::constant(variance.type(), op.epsilon));
+    return finish(deviation(index()) * (Expr::constant(spread.type(), 1) / spread));
+  }
+
+  std::optional<Value> operator()(const Attention& op) {
+    const auto wide = [&](size_t k) {
+      return bit_width(type_.element) < 32 ? cast(operands_[k], ElementType::f32) : operands_[k];
+    };
+    const Value query = wide(0) * op.scale;
+    Value scores = matmul(query, swap_axes(wide(1), -1, -2));
+    if (operands_.size() == 4) scores = scores + wide(3);
+    Value weights = function_.make(Softmax{scores.rank() - 1}, {scores});
+    if (op.zero_nan_rows) {
+      const Value undefined = map(ScalarOp::is_nan, {weights});
+      weights = select(undefined, scalar_like(weights, 0), weights);
+    }
+    return cast(matmul(weights, wide(2)), type_.element);
+  }
+
+  std::optional<Value> operator()(const Pack& op) {
+    Index source(index().begin(), index().end() - 3);
+    source.insert(source.end(), {index().end()[-2], index().end()[-3] * op.panel + index().back()});
+    return finish(
+        select(less(source.back(), x().dim(-1)), formula_.read(x(), source), Expr::constant(type_.element, 0)));
+  }
+
+  std::optional<Value> operator()(const PackedMatMul& op) {
+    return with_epilogue(op.epilogue, function_.make(MatMul{}, {x(), unpacked(op.columns)}));
+  }
+
+  std::optional<Value> operator()(const PackedConv& op) {
+    const int64_t rank = type_.rank();
+    const int64_t groups = operands_[1].dim(0).value();
+    Ints channels_first = identity_permutation(rank);
+    std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+    Shape kernel = to_shape(op.kernel);
+    kernel.insert(kernel.begin(), op.channels);
+    kernel.push_back(floor_div(x().dim(-1), groups));
+    const Value weights = transpose(reshape(swap_axes(unpacked(op.channels / groups), 1, 2), kernel), channels_first);
+    const Value sums = function_.make(Conv{op.strides, op.dilations, op.pads_before, op.pads_after, groups},
+                                      {transpose(x(), channels_first), weights});
+    return with_epilogue(op.epilogue, transpose(sums, inverse_permutation(channels_first)));
+  }
+
+  std::optional<Value> operator()(const FusedAttention& op) {
+    const Dim& queries = op.shape.end()[-2];
+    Values inputs;
+    const auto add_input = [&](const Expr& element, const Dim& rows, const Dim& columns) {
+      Shape shape = op.shape;
+      shape.end()[-2] = rows;
+      shape.back() = columns;
+      inputs.push_back(Formula(function_, shape, operands_).finish(element));
+    };
+    add_input(op.query, queries, op.depth);
+    add_input(op.key, op.keys, op.depth);
+    add_input(op.value, op.keys, op.shape.back());
+    if (op.bias) add_input(op.bias, queries, op.keys);
+    return transpose(function_.make(Attention{1, op.zero_nan_rows}, inputs), op.order);
+  }
+
+ private:
+  [[nodiscard]] Value x() const { return operands_.front(); }
+  [[nodiscard]] const Index& index() const { return formula_.index(); }
+  Value finish(const Expr& element) { return formula_.finish(cast_to_result(element)); }
+
+  [[nodiscard]] Expr cast_to_result(const Expr& element) const {
+    return element.type() == type_.element ? element : cast(element, type_.element);
+  }
+
+  ElementAt wide_elements() {
+    return [this](const Index& at) { return widened(formula_.read(x(), at)); };
+  }
+
+  /// The sum over the kernel's axes after the `taps` already chosen, and over the input channels.
+  Expr convolve(const Conv& op, const Index& taps) {
+    const Value weights = operands_[1];
+    if (taps.size() < op.strides.size()) {
+      return Expr::reduce(ReduceKind::sum, weights.dim(2 + std::ssize(taps)), [&](const Dim& tap) {
+        Index more = taps;
+        more.push_back(tap);
+        return convolve(op, more);
+      });
+    }
+    return Expr::reduce(ReduceKind::sum, weights.dim(1), [&](const Dim& channel) {
+      const Dim group = floor_div(index()[1], floor_div(weights.dim(0), op.groups));
+      Index source{index()[0], group * weights.dim(1) + channel};
+      Index tap{index()[1], channel};
+      Expr inside = Expr::constant(ElementType::boolean, 1);
+      for (size_t k = 0; k < taps.size(); ++k) {
+        source.push_back(index()[2 + k] * op.strides[k] + taps[k] * op.dilations[k] - op.pads_before[k]);
+        inside = inside && in_bounds(source.back(), x().shape()[2 + k]);
+        tap.push_back(taps[k]);
+      }
+      const Expr input = widened(select(inside, formula_.read(x(), source), Expr::constant(x().element(), 0)));
+      return input * widened(formula_.read(weights, tap));
+    });
+  }
+
+  [[nodiscard]] Value unpacked(const Dim& columns) const {
+    const Value packed = operands_[1];
+    Shape shape(packed.shape().begin(), packed.shape().end() - 3);
+    shape.insert(shape.end(), {packed.dim(-2), packed.dim(-3) * packed.dim(-1)});
+    return slice(reshape(swap_axes(packed, -3, -2), shape), -1, 0, columns);
+  }
+
+  Value with_epilogue(const Expr& epilogue, Value sums) {
+    const Expr sum = formula_.read(sums, index());
+    return finish(transform(formula_.adopt(epilogue, operands_), [&](const Expr& part) {
+      return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
+    }));
+  }
+
+  Function& function_;
+  const Values& operands_;
+  const Type& type_;
+  Formula formula_;
+};
+
+}  // namespace
+
+std::optional<Value> decompose(Function& function, const Operation& operation, const Values& operands) {
+  std::vector<const Type*> operand_types;
+  for (const Value operand : operands) operand_types.push_back(&operand.type());
+  const std::vector<Type> types = infer_types(operation, operand_types);
+  if (types.size() != 1) return std::nullopt;
+  return std::visit(Decomposer(function, operands, types.front()), operation);
+}
+
+}  // namespace onnxc::ir

@@ -1,0 +1,402 @@
+#include "compiler/ir/infer.h"
+
+#include <algorithm>
+
+#include "compiler/ir/function.h"
+#include "compiler/support/error.h"
+
+namespace onnxc::ir {
+namespace {
+
+template <class... Args>
+void expect(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) fail(format, std::forward<Args>(args)...);
+}
+
+bool provably_different(const Dim& a, const Dim& b) {
+  return a.range().max < b.range().min || b.range().max < a.range().min;
+}
+
+/// Whether `from` broadcasts to `to` with nothing left to settle at run time.
+bool broadcasts_statically(std::span<const Dim> from, std::span<const Dim> to) {
+  return from.size() <= to.size() &&
+         std::ranges::equal(from, to.last(from.size()), [](const Dim& a, const Dim& b) { return a == 1 || a == b; });
+}
+
+Shape common_shape(std::span<const Dim> a, std::span<const Dim> b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  Shape result(a.begin(), a.end());
+  for (size_t k = 1; k <= b.size(); ++k) {
+    if (a[a.size() - k] == 1) result[a.size() - k] = b[b.size() - k];
+  }
+  if (!broadcasts_statically(b, result)) fail("the shapes {} and {} do not broadcast", to_string(a), to_string(b));
+  return result;
+}
+
+std::span<const Dim> batch_of(const Type& type, size_t inner = 2) {
+  return std::span(type.shape).first(type.shape.size() - inner);
+}
+
+void expect_permutation(const Ints& order, int64_t rank) {
+  expect(std::ranges::is_permutation(order, identity_permutation(rank)), "the order is not a permutation of {} axes",
+         rank);
+}
+
+class Inference {
+ public:
+  explicit Inference(std::span<const Type* const> operands) : operands_(operands) {}
+
+  Type operator()(const Parameter& op) const { return op.type; }
+  Type operator()(const Constant& op) const { return {op.tensor.type(), to_shape(op.tensor.shape())}; }
+
+  Type operator()(const Dims& op) const {
+    expect(element_count(op.shape) == std::ssize(op.values), "the values do not fill the shape");
+    return {op.element, to_shape(op.shape)};
+  }
+
+  Type operator()(const Map& op) const {
+    std::vector<ElementType> elements;
+    Shape shape;
+    for (const Type* type : operands_) {
+      elements.push_back(type->element);
+      shape = common_shape(shape, type->shape);
+    }
+    return {result_type(op.op, elements, op.target), shape};
+  }
+
+  Type operator()(const Reshape& op) const {
+    if (provably_different(only().element_count(), product(op.shape))) {
+      fail("cannot reshape {} to {}", to_string(only().shape), to_string(op.shape));
+    }
+    return {only().element, op.shape};
+  }
+
+  Type operator()(const Transpose& op) const {
+    expect_permutation(op.order, only().rank());
+    return {only().element, permuted(only().shape, op.order)};
+  }
+
+  Type operator()(const Slice& op) const {
+    const size_t rank = only().shape.size();
+    expect(op.starts.size() == rank && op.steps.size() == rank && op.shape.size() == rank,
+           "a slice needs a start, a step and a size for each of {} axes", rank);
+    return {only().element, op.shape};
+  }
+
+  Type operator()(const Broadcast& op) const {
+    const Shape& from = only().shape;
+    const auto may_fit = [](const Dim& a, const Dim& b) {
+      return !provably_different(a, 1) || !provably_different(a, b);
+    };
+    if (from.size() > op.shape.size() || !std::ranges::equal(from, std::span(op.shape).last(from.size()), may_fit)) {
+      fail("cannot broadcast {} to {}", to_string(from), to_string(op.shape));
+    }
+    return {only().element, op.shape};
+  }
+
+  Type operator()(const Concat& op) const {
+    Type result = at(0);
+    expect_axis(op.axis);
+    for (const Type* part : operands_.subspan(1)) {
+      Type expected = at(0);
+      if (part->rank() == expected.rank()) expected.shape[op.axis] = part->shape[op.axis];
+      if (*part != expected) fail("cannot join {} and {} along axis {}", at(0).to_string(), part->to_string(), op.axis);
+      result.shape[op.axis] = result.shape[op.axis] + part->shape[op.axis];
+    }
+    return result;
+  }
+
+  Type operator()(const Gather& op) const {
+    expect_count(2);
+    expect_axis(op.axis);
+    expect(is_integer(at(1).element), "indices must be integers, not {}", long_name(at(1).element));
+    Type result = at(0);
+    result.shape.insert(result.shape.erase(result.shape.begin() + op.axis), at(1).shape.begin(), at(1).shape.end());
+    return result;
+  }
+
+  Type operator()(const Scatter& op) const {
+    expect_count(3);
+    expect(at(1) == Type{ElementType::i64, at(2).shape}, "positions must be int64 and shaped as the updates");
+    expect_same_element(0, 2);
+    if (op.combine) expect_reducible(*op.combine);
+    return at(0);
+  }
+
+  Type operator()(const Reduce& op) const {
+    Type result = only();
+    expect_reducible(op.kind);
+    expect(std::ranges::adjacent_find(op.axes, std::greater_equal()) == op.axes.end(), "the axes must ascend");
+    for (const int64_t axis : op.axes) {
+      expect_axis(axis);
+      result.shape[axis] = 1;
+    }
+    return result;
+  }
+
+  Type operator()(const Scan& op) const {
+    expect_axis(op.axis);
+    expect_reducible(op.kind);
+    return only();
+  }
+
+  Type operator()(const Sort& /*op*/) const {
+    expect_axis(0);
+    expect_reducible(ReduceKind::sum);
+    return {ElementType::i64, only().shape};
+  }
+
+  Type operator()(const MatMul& /*op*/) const {
+    expect_count(2);
+    expect_same_element(0, 1);
+    expect_reducible(ReduceKind::sum);
+    expect(at(1).rank() >= 2, "a matrix needs two axes");
+    return {at(0).element, product_shape(batch_of(at(1)), at(1).shape.end()[-2], at(1).shape.back())};
+  }
+
+  Type operator()(const Conv& op) const {
+    expect_count(2);
+    expect_same_element(0, 1);
+    const Shape &input = at(0).shape, &weights = at(1).shape;
+    expect(input.size() >= 3 && weights.size() == input.size(),
+           "the input and the weights need one rank, of 3 or more");
+    if (op.groups < 1 || input[1] != weights[1] * op.groups || mod(weights[0], op.groups) != 0) {
+      fail("the input {} and the weights {} do not fit {} groups", to_string(input), to_string(weights), op.groups);
+    }
+    Shape shape = window_counts(op, std::span(input).subspan(2), std::span(weights).subspan(2));
+    shape.insert(shape.begin(), {input[0], weights[0]});
+    return {at(0).element, shape};
+  }
+
+  Type operator()(const Compute& op) const {
+    expect_formula(op.element, op.shape);
+    return {op.element.type(), op.shape};
+  }
+
+  std::vector<Type> operator()(const Call& op) const {
+    expect_arguments(*op.callee, 0);
+    std::vector<Type> types;
+    for (const Value result : op.callee->results()) types.push_back(result.type());
+    return types;
+  }
+
+  std::vector<Type> operator()(const If& op) const {
+    expect_scalar(at(0), ElementType::boolean);
+    for (const Function* branch : {op.then_branch, op.else_branch}) {
+      expect_arguments(*branch, 1);
+      expect(branch->results().size() == op.results.size(), "the branches differ in their number of results");
+      for (size_t k = 0; k < op.results.size(); ++k) expect_fits(branch->results()[k].type(), op.results[k], op.binds);
+    }
+    return op.results;
+  }
+
+  std::vector<Type> operator()(const Loop& op) const {
+    const Values &parameters = op.body->parameters(), &results = op.body->results();
+    expect(op.carried >= 0 && op.carried < std::ssize(parameters) && op.carried < std::ssize(results),
+           "the body does not carry {} values", op.carried);
+    expect_count(parameters.size() + 1);
+    expect_scalar(at(0), ElementType::i64);
+    expect_scalar(at(1), ElementType::boolean);
+    expect_scalar(parameters[0].type(), ElementType::i64);
+    expect_scalar(results[0].type(), ElementType::boolean);
+    for (size_t k = 1; k < parameters.size(); ++k) expect_fits(at(k + 1), parameters[k].type(), op.binds);
+    std::vector<Type> types;
+    for (int64_t k = 1; k < std::ssize(results); ++k) {
+      Type& type = types.emplace_back(k <= op.carried ? parameters[k].type() : results[k].type());
+      expect_fits(results[k].type(), type, op.binds);
+      if (k > op.carried) type.shape.insert(type.shape.begin(), op.trips);
+    }
+    return types;
+  }
+
+  std::vector<Type> operator()(const Bind& op) const {
+    expect(op.symbol.as_atom() != nullptr && op.symbol.as_atom()->kind == Atom::Kind::symbol, "only symbols are bound");
+    expect(only().element == ElementType::i64 && only().element_count() == 1, "a size must be one int64");
+    return {};
+  }
+
+  std::vector<Type> operator()(const Check& /*op*/) const {
+    expect_count(0);
+    return {};
+  }
+
+  Type operator()(const Softmax& op) const { return float_rows(op.axis); }
+  Type operator()(const Normalize& op) const { return float_rows(op.first_axis); }
+
+  Type operator()(const Attention& /*op*/) const {
+    expect(operands_.size() == 3 || operands_.size() == 4, "attention takes 3 or 4 operands");
+    for (size_t k = 1; k < operands_.size(); ++k) expect_same_element(0, k);
+    const Type &query = at(0), &key = at(1), &value = at(2);
+    const bool fits = is_float(query.element) && query.rank() >= 2 && key.rank() == query.rank() &&
+                      value.rank() == query.rank() && std::ranges::equal(batch_of(query), batch_of(key)) &&
+                      std::ranges::equal(batch_of(key, 1), batch_of(value, 1)) &&
+                      query.shape.back() == key.shape.back();
+    if (!fits) fail("attention cannot take {}, {} and {}", query.to_string(), key.to_string(), value.to_string());
+    Type result = query;
+    result.shape.back() = key.shape.end()[-2];
+    if (operands_.size() == 4 && !broadcasts_statically(at(3).shape, result.shape)) {
+      fail("the bias {} does not broadcast to {}", to_string(at(3).shape), to_string(result.shape));
+    }
+    result.shape.back() = value.shape.back();
+    return result;
+  }
+
+  Type operator()(const Pack& op) const {
+    expect(only().rank() >= 2 && op.panel > 0, "only matrices are packed");
+    Type result = only();
+    result.shape.back() = op.panel;
+    result.shape.insert(result.shape.end() - 2, ceil_div(only().shape.back(), op.panel));
+    return result;
+  }
+
+  Type operator()(const PackedMatMul& op) const {
+    expect_packed(op.columns);
+    return with_epilogue(op.epilogue, product_shape(batch_of(at(1), 3), at(1).shape.end()[-2], op.columns));
+  }
+
+  Type operator()(const PackedConv& op) const {
+    const Shape &input = at(0).shape, &weights = at(1).shape;
+    expect(input.size() >= 3 && weights.size() == 4, "the input or the packed weights have the wrong rank");
+    expect_packed(floor_div(op.channels, weights[0]));
+    expect(weights[0] * weights[2] == input.back() * element_count(op.kernel), "the weights do not fit the input");
+    Shape shape = window_counts(op, std::span(input).subspan(1, input.size() - 2), to_shape(op.kernel));
+    shape.insert(shape.begin(), input[0]);
+    shape.emplace_back(op.channels);
+    return with_epilogue(op.epilogue, shape);
+  }
+
+  Type operator()(const FusedAttention& op) const {
+    expect_permutation(op.order, std::ssize(op.shape));
+    expect(op.order.size() >= 2 && op.order.back() + 1 == std::ssize(op.order), "the last axis must stay last");
+    for (const Expr& formula : {op.query, op.key, op.value, op.bias ? op.bias : op.query}) {
+      expect_formula(formula, op.shape);
+      expect(formula.type() == ElementType::f32, "fused attention computes in float32");
+    }
+    return {ElementType::f32, permuted(op.shape, op.order)};
+  }
+
+ private:
+  [[nodiscard]] const Type& at(size_t k) const {
+    expect(k < operands_.size(), "operand {} is missing", k);
+    return *operands_[k];
+  }
+
+  [[nodiscard]] const Type& only() const {
+    expect_count(1);
+    return at(0);
+  }
+
+  void expect_count(size_t count) const {
+    expect(operands_.size() == count, "expected {} operands, not {}", count, operands_.size());
+  }
+
+  void expect_axis(int64_t axis) const {
+    expect(axis >= 0 && axis < at(0).rank(), "axis {} is out of range for rank {}", axis, at(0).rank());
+  }
+
+  void expect_same_element(size_t a, size_t b) const {
+    result_type(ScalarOp::select, std::vector{ElementType::boolean, at(a).element, at(b).element}, {});
+  }
+
+  void expect_reducible(ReduceKind kind) const {
+    result_type(combiner_of(kind), std::vector{at(0).element, at(0).element}, {});
+  }
+
+  static void expect_scalar(const Type& type, ElementType element) {
+    if (type != Type{element, {}}) fail("expected a {} scalar, not {}", long_name(element), type.to_string());
+  }
+
+  static void expect_fits(const Type& actual, const Type& declared, const std::vector<Dim>& free) {
+    const auto fits = [&](const Dim& a, const Dim& b) { return a == b || std::ranges::count(free, b) > 0; };
+    if (actual.element != declared.element || actual.container != declared.container ||
+        !std::ranges::equal(actual.shape, declared.shape, fits)) {
+      fail("expected the type {}, not {}", declared.to_string(), actual.to_string());
+    }
+  }
+
+  void expect_arguments(const Function& callee, size_t first) const {
+    expect_count(first + callee.parameters().size());
+    for (size_t k = first; k < operands_.size(); ++k) expect_fits(at(k), callee.parameters()[k - first].type(), {});
+  }
+
+  void expect_formula(const Expr& formula, const Shape& shape) const {
+    expect(static_cast<bool>(formula), "a formula is missing");
+    expect(shape.size() >= 63 || formula.index_mask() >> shape.size() == 0,
+           "a formula has an index that nothing binds");
+    for_each_part(formula, [&](const Expr& part) {
+      if (part.kind() != Expr::Kind::load) return;
+      expect(part.type() == at(part.operand()).element, "a formula reads operand {} as another type", part.operand());
+    });
+  }
+
+  void expect_packed(const Dim& columns) const {
+    const Shape& packed = at(1).shape;
+    expect(at(0).element == ElementType::f32 && at(1).element == ElementType::f32, "contractions take float32");
+    expect(packed.size() >= 3 && packed.back().is_constant() && packed.end()[-3] == ceil_div(columns, packed.back()),
+           "the right operand is not packed for these columns");
+  }
+
+  [[nodiscard]] Type with_epilogue(const Expr& epilogue, const Shape& shape) const {
+    expect_formula(epilogue, shape);
+    return {epilogue.type(), shape};
+  }
+
+  [[nodiscard]] Type float_rows(int64_t axis) const {
+    expect_axis(axis);
+    expect(is_float(only().element), "the element type must be a float, not {}", long_name(only().element));
+    return only();
+  }
+
+  [[nodiscard]] Shape product_shape(std::span<const Dim> right_batch, const Dim& depth, const Dim& columns) const {
+    const Type& left = at(0);
+    expect(left.rank() >= 2 && (right_batch.empty() || right_batch.size() + 2 == left.shape.size()),
+           "the ranks of the matrices do not fit");
+    if (left.shape.back() != depth) {
+      fail("the inner dimensions differ: {} and {}", left.shape.back().to_string(), depth.to_string());
+    }
+    Shape shape = common_shape(batch_of(left), right_batch);
+    shape.insert(shape.end(), {left.shape.end()[-2], columns});
+    return shape;
+  }
+
+  template <class Window>
+  static Shape window_counts(const Window& op, std::span<const Dim> input, std::span<const Dim> kernel) {
+    for (const size_t size :
+         {kernel.size(), op.strides.size(), op.dilations.size(), op.pads_before.size(), op.pads_after.size()}) {
+      expect(size == input.size(), "kernel, strides, dilations and pads must each cover {} axes", input.size());
+    }
+    Shape counts;
+    for (size_t k = 0; k < input.size(); ++k) {
+      expect(op.strides[k] > 0 && op.dilations[k] > 0 && kernel[k] != 0,
+             "kernel, strides and dilations must be positive");
+      counts.push_back(
+          window_count(input[k] + op.pads_before[k] + op.pads_after[k], kernel[k], op.strides[k], op.dilations[k]));
+    }
+    return counts;
+  }
+
+  std::span<const Type* const> operands_;
+};
+
+std::vector<Type> as_list(Type type) { return {std::move(type)}; }
+std::vector<Type> as_list(std::vector<Type> types) { return types; }
+
+}  // namespace
+
+std::vector<Type> infer_types(const Operation& operation, std::span<const Type* const> operands) {
+  const Inference inference(operands);
+  std::vector<Type> types = std::visit([&](const auto& op) { return as_list(inference(op)); }, operation);
+  for (const Type& type : types) {
+    expect(type.rank() <= largest_rank, "the rank {} is over the limit of {}", type.rank(), largest_rank);
+    if (std::ranges::any_of(type.shape, [](const Dim& dim) { return dim.range().max < 0; })) {
+      fail("the shape {} has a negative dimension", to_string(type.shape));
+    }
+  }
+  return types;
+}
+
+Dim window_count(const Dim& padded_size, const Dim& kernel, int64_t stride, int64_t dilation) {
+  return floor_div(padded_size - ((kernel - 1) * dilation + 1), stride) + 1;
+}
+
+}  // namespace onnxc::ir

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "compiler/symbolic/dim.h"
+
+// Shared by the files of this folder only.
+
+namespace onnxc {
+
+struct DimFactory {
+  /// Puts the terms, whose factors are in order, in canonical form.
+  static Dim sum(std::vector<Term> terms, int64_t offset);
+  /// The atom `kind(left, right)` as it stands, with no simplification.
+  static Dim binary(Atom::Kind kind, const Dim& left, const Dim& right, Range range);
+  static Dim of(std::shared_ptr<const Atom> atom) { return sum({{1, {std::move(atom)}}}, 0); }
+  /// The term without its factor at `position`.
+  static Dim cofactor(Term term, size_t position);
+};
+
+bool same_atom(const Atom& a, const Atom& b);
+int64_t floor_div_int(int64_t a, int64_t b);
+int64_t mod_int(int64_t a, int64_t b);
+
+}  // namespace onnxc
