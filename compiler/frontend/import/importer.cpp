@@ -1,0 +1,160 @@
+#include "compiler/frontend/import/importer.h"
+
+#include <algorithm>
+
+#include "compiler/frontend/import/control_flow.h"
+#include "compiler/frontend/ops/region.h"
+#include "compiler/ir/module.h"
+#include "compiler/support/text.h"
+
+namespace onnxc::frontend {
+namespace {
+
+/// Subgraphs and calls together. Real models stay under 20, and this much fits any thread's stack.
+constexpr int deepest_nesting = 200;
+/// Calls translated in place, unrolled loops and copied consumers can multiply a small file's nodes without end.
+constexpr int64_t most_nodes = 2'000'000;
+
+/// Counts one more level for as long as it lives.
+class Nesting {
+ public:
+  explicit Nesting(int& depth) : depth_(depth) {
+    if (depth_ >= deepest_nesting)
+      fail("graphs and functions are nested beyond the limit of {} levels", deepest_nesting);
+    ++depth_;
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+ir::Origins origins_of(const Scope& scope, const Node& node) {
+  if (!scope.frame().origins.empty()) return scope.frame().origins;
+  return node.replaced_nodes.empty() ? ir::Origins{display_name(node)} : node.replaced_nodes;
+}
+
+/// In order of name, so that equal sets compare equal.
+ops::BoundAttributes with_defaults(ops::BoundAttributes attributes, const Function& function) {
+  for (const Attribute& fallback : function.default_attributes) {
+    if (std::ranges::count(attributes, fallback.name, &ops::BoundAttribute::name) > 0) continue;
+    attributes.push_back({fallback.name, &fallback.value});
+  }
+  std::ranges::sort(attributes, {}, &ops::BoundAttribute::name);
+  return attributes;
+}
+
+bool has_sequence(const ops::Items& items) {
+  return std::ranges::count(items, ops::Item::Kind::sequence, &ops::Item::kind) > 0;
+}
+
+}  // namespace
+
+ops::Items Importer::import_graph(Scope& scope, const Graph& graph, const ops::Items& inputs) {
+  const std::vector<const ValueInfo*> names = fed_inputs(graph);
+  if (inputs.size() > names.size()) {
+    fail("{} are given to a graph that takes {}", counted(std::ssize(inputs), "input"), names.size());
+  }
+  for (size_t k = 0; k < names.size(); ++k) scope.define(names[k]->name, k < inputs.size() ? inputs[k] : ops::Item());
+  for (const Initializer& initializer : graph.initializers) {
+    scope.function().set_origins({initializer.name});
+    with_context([&] { return "initializer " + quote(initializer.name); },
+                 [&] {
+                   check_limits({initializer.value.type(), to_shape(initializer.value.shape())});
+                   scope.define(initializer.name, ir::constant(scope.function(), initializer.value));
+                 });
+  }
+  for (size_t position = 0; position < graph.nodes.size();) position = import_node(scope, graph, position);
+  ops::Items outputs;
+  for (const ValueInfo& output : graph.outputs) outputs.push_back(scope.lookup(output.name));
+  return outputs;
+}
+
+size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) {
+  const Node& node = graph.nodes[position];
+  const Nesting nesting(depth_);
+  if (++nodes_imported_ > most_nodes) fail("the model expands to more than the limit of {} nodes", most_nodes);
+  scope.function().set_origins(origins_of(scope, node));
+  return with_context([&] { return describe(node); },
+                      [&] {
+                        if (const Function* callee = facts_.callee(node)) {
+                          scope.define_outputs(node, import_call(scope, node, *callee));
+                          return position + 1;
+                        }
+                        const int64_t opset = opset_version(*scope.frame().opsets, node.domain).value_or(0);
+                        const ops::Operator* entry = ops::operator_table().find(node.domain, node.op_type, opset);
+                        if (entry == nullptr) fail("the operator is not supported in opset {}", opset);
+                        ops::Op op(scope.function(), node, opset, scope.inputs_of(node), scope.attributes_of(node));
+                        if (!entry->build) return import_control_flow(*this, scope, op, graph, position);
+                        const ops::Results results = entry->build(op);
+                        op.require_inputs_read();
+                        scope.define_outputs(node, results.items);
+                        return position + 1;
+                      });
+}
+
+ops::Items Importer::import_call(Scope& scope, const Node& node, const Function& callee) {
+  const ops::Items inputs = scope.inputs_of(node);
+  Frame frame = {&callee.opsets, with_defaults(scope.attributes_of(node), callee), scope.frame().origins};
+  const bool called_once = facts_.is_called_once(callee);
+  if (!called_once && !facts_.is_small(callee) && !has_sequence(inputs)) {
+    const Signature signature = signature_of(callee, inputs, frame.attributes);
+    if (!instances_.contains(signature))
+      instances_.emplace(signature, instantiate(scope.function().module(), signature));
+    if (const std::optional<Instance>& instance = instances_.at(signature)) {
+      ir::Values arguments;
+      for (size_t k = 0; k < inputs.size(); ++k) {
+        const Signature::Argument& argument = signature.arguments[k];
+        if (argument && std::holds_alternative<ir::Parameter>(*argument)) arguments.push_back(inputs[k].tensor());
+      }
+      return instance->call(scope.function(), arguments);
+    }
+  }
+  if (!called_once && facts_.is_small(callee)) frame.origins = origins_of(scope, node);
+  Scope body(scope.function(), frame);
+  return import_graph(body, callee.body, inputs);
+}
+
+Signature Importer::signature_of(const Function& callee, const ops::Items& inputs, ops::BoundAttributes attributes) {
+  std::vector<bool> known;
+  for (const ops::Item& input : inputs) {
+    known.push_back(input.values.empty() || (ops::is_known(input.tensor()) &&
+                                             provably_at_most(product(input.tensor().shape()), ir::largest_tracked)));
+  }
+  const std::vector<bool>& deciding = facts_.deciding_arguments(callee, known);
+  Signature signature = {.function = &callee, .attributes = std::move(attributes)};
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    Signature::Argument& argument = signature.arguments.emplace_back();
+    if (inputs[k].values.empty()) continue;
+    const ir::Value value = inputs[k].tensor();
+    argument = deciding[k] ? value.node().operation() : ir::Parameter{value.type()};
+  }
+  return signature;
+}
+
+std::optional<Instance> Importer::instantiate(ir::Module& module, const Signature& signature) {
+  ir::Function& function = module.add_function(signature.function->name);
+  ops::Items inputs;
+  for (const Signature::Argument& argument : signature.arguments) {
+    const auto* parameter = argument ? std::get_if<ir::Parameter>(&*argument) : nullptr;
+    inputs.emplace_back(parameter  ? function.add_parameter(parameter->type)
+                        : argument ? function.make(*argument)
+                                   : ir::Value());
+  }
+  const Frame frame = {&signature.function->opsets, signature.attributes, {}};
+  Scope scope(function, frame);
+  const size_t symbols = module.symbols().size();
+  try {
+    const ops::Items outputs = import_graph(scope, signature.function->body, inputs);
+    // A symbol holds one value, so calls cannot share a function that binds one.
+    if (module.symbols().size() > symbols || has_sequence(outputs)) return std::nullopt;
+    return Instance(function, outputs);
+  } catch (const UserError&) {
+    // The body may need a value that only the caller knows. A real fault shows again when it is translated there.
+    return std::nullopt;
+  }
+}
+
+}  // namespace onnxc::frontend

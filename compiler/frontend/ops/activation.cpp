@@ -1,0 +1,109 @@
+#include "compiler/frontend/ops/activation.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/sizes.h"
+#include "compiler/support/text.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
+
+Value elu(Value x, double alpha, double /*beta*/ = 0) {
+  return select(is_below(x, 0), (unary(ScalarOp::exp, x) - 1) * alpha, x);
+}
+
+/// `log(1 + u)`, with the rounding of the sum made up for, so that a small `u` keeps its digits.
+Value log_one_plus(Value u) {
+  const Value sum = u + 1;
+  return unary(ScalarOp::log, sum) + (u - (sum - 1)) / sum;
+}
+
+Value softplus(Value x, double /*alpha*/ = 0, double /*beta*/ = 0) {
+  return maximum(x, 0) + log_one_plus(unary(ScalarOp::exp, -unary(ScalarOp::abs, x)));
+}
+
+constexpr Activation activations[] = {
+    {"Relu", 6, 0, 0, 0, [](Value x, double, double) { return maximum(x, 0); }},
+    {"Tanh", 0, 0, 0, 0, [](Value x, double, double) { return unary(ScalarOp::tanh, x); }},
+    {"Sigmoid", 0, 0, 0, 0, [](Value x, double, double) { return unary(ScalarOp::sigmoid, x); }},
+    {"Affine", 0, 2, 1, 0, [](Value x, double alpha, double beta) { return x * alpha + beta; }},
+    {"Clip", 0, 2, 0, 0, clamp},
+    {"ScaledTanh", 0, 2, 1, 1,
+     [](Value x, double alpha, double beta) { return unary(ScalarOp::tanh, x * beta) * alpha; }},
+    {"LeakyRelu", 6, 1, 0.01F, 0, [](Value x, double alpha, double) { return select(is_below(x, 0), x * alpha, x); }},
+    {"ThresholdedRelu", 10, 1, 1, 0,
+     [](Value x, double alpha, double) { return select(is_above(x, alpha), x, scalar_like(x, 0)); }},
+    {"HardSigmoid", 6, 2, 0.2F, 0.5F, hard_sigmoid},
+    {"HardSwish", 14, 0, 0, 0, [](Value x, double, double) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
+    {"Elu", 6, 1, 1, 0, elu},
+    {"Celu", 12, 1, 1, 0,
+     [](Value x, double alpha, double) {
+       return maximum(x, 0) + minimum((unary(ScalarOp::exp, x / alpha) - 1) * alpha, 0);
+     }},
+    {"Softsign", 1, 0, 0, 0, [](Value x, double, double) { return x / (unary(ScalarOp::abs, x) + 1); }},
+    {"Softplus", 1, 0, 0, 0, softplus},
+    {"Mish", 18, 0, 0, 0, [](Value x, double, double) { return x * unary(ScalarOp::tanh, softplus(x)); }},
+    {"Swish", 24, 1, 1, 0, [](Value x, double alpha, double) { return x * unary(ScalarOp::sigmoid, x * alpha); }},
+};
+
+Value shrink(Op& op) {
+  const Value input = op.input(0);
+  const Value x = is_float(input.element()) ? widened(input) : cast(input, ElementType::f64);
+  const double bias = op.attribute("bias", 0.0F);
+  const double limit = op.attribute("lambd", 0.5F);
+  const Value high = select(is_above(x, limit), x - bias, scalar_like(x, 0));
+  return cast(select(is_below(x, -limit), x + bias, high), input.element());
+}
+
+Results dropout(Op& op) {
+  const Value x = op.input(0);
+  const Value ratio = op.opset() >= 12 ? op.optional_input(1) : Value();
+  if (const Value training = op.opset() >= 12 ? op.optional_input(2) : Value()) {
+    const Value drops = ratio ? both(as_scalar(training), is_above(as_scalar(ratio), 0)) : training;
+    require_equal(op.function(), size_in(cast(drops, ElementType::i64), "training_mode", {0, 1}), 0,
+                  "dropout in training mode is not supported");
+  }
+  const ElementType mask = op.opset() >= 10 ? ElementType::boolean : x.element();
+  return Values{x, filled(op.function(), Scalar::from_int(mask, 1), x.shape())};
+}
+
+}  // namespace
+
+const Activation& activation_named(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const Activation& activation : activations) {
+    if (std::ranges::equal(activation.name, name, {}, lower, lower)) return activation;
+  }
+  fail("the activation {} is not supported", quote(name));
+}
+
+void add_activations(Table& table) {
+  for (const Activation& entry : activations) {
+    if (entry.since == 0) continue;
+    table.add(entry.name, since(entry.since), [&entry](Op& op) {
+      const Value x = op.input(0);
+      const Value y = entry.apply(widened(x), op.attribute("alpha", entry.alpha), op.attribute("beta", entry.beta));
+      return cast(y, x.element());
+    });
+  }
+  table.add("Selu", since(6), [](Op& op) {
+    const Value x = op.input(0);
+    return cast(elu(widened(x), op.attribute("alpha", 1.67326319F)) * op.attribute("gamma", 1.05070102F), x.element());
+  });
+  table.add("PRelu", since(7), [](Op& op) {
+    const Value x = op.input(0);
+    return select(is_below(x, 0), x * fitting(op.input(1), x.shape()), x);
+  });
+  table.add("Gelu", since(20), [](Op& op) {
+    return unary(op.choice("approximate", {"none", "tanh"}) == "tanh" ? ScalarOp::gelu_tanh : ScalarOp::gelu,
+                 op.input(0));
+  });
+  table.add("Shrink", since(9), shrink);
+  table.add("Dropout", since(7), dropout).shaped_by({1, 2}).except("training mode with a ratio above zero");
+}
+
+}  // namespace onnxc::frontend::ops

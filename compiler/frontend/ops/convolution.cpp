@@ -1,0 +1,121 @@
+#include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/sizes.h"
+#include "compiler/frontend/ops/window.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+/// The spatial sizes of a transposed convolution. Sets the padding where attributes other than `pads` imply it.
+Shape transposed_sizes(const Op& op, const Shape& input, Window& window) {
+  const int64_t rank = window.rank();
+  const Ints extra = op.attribute("output_padding", Ints(rank, 0));
+  const Shape wanted = to_shape(op.attribute("output_shape", Ints()));
+  if (std::ssize(extra) != rank || (!wanted.empty() && std::ssize(wanted) < rank)) {
+    fail("output_padding and output_shape must have a value for each spatial axis");
+  }
+  const std::string_view mode = auto_pad(op);
+  Shape sizes;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Dim full = (input[axis] - 1) * window.strides[axis] + window.span(axis) + extra[axis];
+    if (wanted.empty() && !mode.starts_with("SAME")) {
+      sizes.push_back(full - window.before[axis] - window.after[axis]);
+    } else {
+      sizes.push_back(wanted.empty() ? input[axis] * window.strides[axis] : wanted[wanted.size() - rank + axis]);
+      const Dim total = max(full - sizes.back(), 0);
+      window.before[axis] = mode == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2);
+    }
+    require_at_most(op.function(), 0, sizes.back(), "the padding is larger than the output");
+  }
+  return sizes;
+}
+
+/// The weights of a plain convolution that gives each phase of the stride as channels of its own:
+/// [groups * phases * outputs, inputs, taps...], where outputs and inputs are those of one group.
+Value weights_by_phase(Value weights, const Window& window, int64_t groups, const Shape& taps) {
+  const Shape phases = to_shape(window.strides);
+  const Dim inputs = exact_div(weights.function(), weights.dim(0), groups, "the channels must divide into the groups");
+  const Shape channels = joined(joined({groups}, phases), {weights.dim(1)});
+  Formula formula(weights.function(), joined(joined(channels, {inputs}), taps));
+  const int64_t rank = window.rank();
+  Index source = {formula.index(0) * inputs + formula.index(rank + 2), formula.index(rank + 1)};
+  Expr exists = truth(true);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Dim offset = formula.index(axis + 1) + (taps[axis] - 1 - formula.index(rank + 3 + axis)) * phases[axis];
+    exists = exists && less(offset, window.span(axis)) && equal(mod(offset, window.dilations[axis]), Dim(0));
+    source.push_back(floor_div(offset, window.dilations[axis]));
+  }
+  const Value arranged =
+      formula.finish(select(exists, formula.read(weights, source), Expr::constant(weights.element(), 0)));
+  return regroup(arranged, joined({product(channels), inputs}, taps));
+}
+
+/// A plain convolution and an interleaving of its channels, which multiplies no inserted zeros.
+Value conv_transpose(Op& op) {
+  require_rank_at_least(op.input(0), 3);
+  const Value weights = op.input(1, op.input(0).rank());
+  const Value x = with_shape(op.input(0), replacing(op.input(0).shape(), 1, weights.dim(0)),
+                             "the input's channels must match the weights");
+  const int64_t groups = op.attribute("group", 1);
+  Window window(op, axes_of(weights.shape(), 2));
+  const Shape sizes = transposed_sizes(op, axes_of(x.shape(), 2), window);
+  Shape taps;
+  Shape padding;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    taps.push_back(ceil_div(window.span(axis), window.strides[axis]));
+    padding.push_back(taps.back() - 1);
+  }
+  const Ints ones(window.rank(), 1);
+  const Value phased = op.function().make(Conv{ones, ones, padding, padding, groups},
+                                          {x, weights_by_phase(weights, window, groups, taps)});
+
+  const Dim& outputs = weights.dim(1);
+  Formula formula(op.function(), joined({x.dim(0), outputs * groups}, sizes));
+  Dim channel = floor_div(formula.index(1), outputs);
+  Index place;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const Dim position = formula.index(axis + 2) + window.before[axis];
+    channel = channel * window.strides[axis] + mod(position, window.strides[axis]);
+    place.push_back(floor_div(position, window.strides[axis]));
+  }
+  const Expr value =
+      formula.read(phased, joined({formula.index(0), channel * outputs + mod(formula.index(1), outputs)}, place));
+  const Value y =
+      formula.finish(select(all_in_bounds(as_exprs(place), axes_of(phased.shape(), 2)), value, like(value, 0)));
+  return plus_optional(y, along_axis(op.optional_input(2), y, 1));
+}
+
+Value col2im(Op& op) {
+  const Value x = op.input(0, 3);
+  const Shape image = sizes_in(op.input(1), "image_shape");
+  const Window window(op, sizes_in(op.input(2), "block_shape", {1, largest_dimension}), image);
+  const Dim block = product(window.kernel);
+  const Dim channels =
+      named(op.function(), exact_div(op.function(), x.dim(1), block, "the columns must hold whole blocks"));
+  require_equal(op.function(), product(window.places), x.dim(2), "there must be a column for each block");
+  Formula formula(op.function(), joined({x.dim(0), channels}, image));
+  return formula.finish(reduce_over(ReduceKind::sum, window.kernel, [&](const Index& tap) {
+    Index place;
+    Expr aligned = truth(true);
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      const Dim start = formula.index(axis + 2) + window.before[axis] - tap[axis] * window.dilations[axis];
+      aligned = aligned && equal(mod(start, window.strides[axis]), Dim(0));
+      place.push_back(floor_div(start, window.strides[axis]));
+    }
+    const Dim row = formula.index(1) * block + flatten_index(tap, window.kernel);
+    const Expr value = formula.read(x, {formula.index(0), row, flatten_index(place, window.places)});
+    return select(aligned && all_in_bounds(as_exprs(place), window.places), value, like(value, 0));
+  }));
+}
+
+}  // namespace
+
+void add_convolutions(Table& table) {
+  table.add("Conv", since(1), [](Op& op) {
+    const Value y = convolve(op, op.input(0), op.input(1));
+    return plus_optional(y, along_axis(op.optional_input(2), y, 1));
+  });
+  table.add("ConvTranspose", since(1), conv_transpose);
+  table.add("Col2Im", since(18), col2im).shaped_by({1, 2});
+}
+
+}  // namespace onnxc::frontend::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "compiler/frontend/ops/table.h"
+
+/// Each family of operators has a file that defines one of these.
+namespace onnxc::frontend::ops {
+
+void add_activations(Table& table);
+void add_attention(Table& table);
+void add_casts(Table& table);
+void add_convolutions(Table& table);
+void add_einsum(Table& table);
+void add_elementwise(Table& table);
+void add_indexing(Table& table);
+void add_linear(Table& table);
+void add_losses(Table& table);
+void add_microsoft(Table& table);
+void add_microsoft_attention(Table& table);
+void add_microsoft_quantization(Table& table);
+void add_ml(Table& table);
+void add_normalization(Table& table);
+void add_padding(Table& table);
+void add_pooling(Table& table);
+void add_quantization(Table& table);
+void add_recurrent(Table& table);
+void add_reductions(Table& table);
+void add_resize(Table& table);
+void add_sampling(Table& table);
+void add_selection(Table& table);
+void add_sequences(Table& table);
+void add_signal(Table& table);
+void add_sources(Table& table);
+void add_training(Table& table);
+void add_trees(Table& table);
+void add_views(Table& table);
+
+}  // namespace onnxc::frontend::ops

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/frontend/ops/common.h"
+
+namespace onnxc::frontend::ops {
+
+/// As ONNX's GatherElements.
+Value gather_elements(Value data, Value indices, int64_t axis);
+/// As ir::Scatter, with positions that broadcast to the updates.
+Value scatter(Value data, Value positions, Value updates, std::optional<ReduceKind> combine = {});
+
+/// As ONNX's ReverseSequence.
+Value reverse_prefixes(Value x, Value lengths, int64_t batch_axis, int64_t time_axis);
+
+}  // namespace onnxc::frontend::ops

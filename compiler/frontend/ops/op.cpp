@@ -1,0 +1,148 @@
+#include "compiler/frontend/ops/op.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/frontend/ops/common.h"
+#include "compiler/support/text.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+constexpr std::array<std::string_view, std::variant_size_v<AttributeValue>> attribute_kinds = {
+    "a float",          "an integer",       "a string",           "a tensor",          "a graph",
+    "a type",           "a list of floats", "a list of integers", "a list of strings", "a list of tensors",
+    "a list of graphs", "a list of types",  "a reference"};
+
+}  // namespace
+
+Item Item::sequence(Values values) {
+  Item item;
+  item.kind = Kind::sequence;
+  item.values = std::move(values);
+  return item;
+}
+
+Value Item::tensor() const {
+  if (kind != Kind::tensor)
+    fail("a tensor is needed, but the value is {}", kind == Kind::absent ? "absent" : "a sequence");
+  return values.front();
+}
+
+Op::Op(ir::Function& function, const Node& node, int64_t opset, Items inputs, BoundAttributes attributes)
+    : function_(&function),
+      node_(&node),
+      opset_(opset),
+      inputs_(std::move(inputs)),
+      attributes_(std::move(attributes)) {}
+
+Item Op::item(size_t k) {
+  inputs_read_ = std::max(inputs_read_, k + 1);
+  return k < inputs_.size() ? inputs_[k] : Item();
+}
+
+Value Op::optional_input(size_t k) {
+  const Item given = item(k);
+  if (given.kind == Item::Kind::absent) return {};
+  if (given.kind == Item::Kind::sequence) fail("input {} must be a tensor, but is a sequence", k);
+  if (given.tensor().element() == ElementType::string) fail("input {} holds strings, which are not supported", k);
+  return given.tensor();
+}
+
+Value Op::input(size_t k) {
+  const Value value = optional_input(k);
+  if (!value) fail("input {} is required, but is missing", k);
+  return value;
+}
+
+Value Op::input(size_t k, int64_t rank) {
+  const Value value = input(k);
+  if (value.rank() != rank) fail("input {} must have rank {}, but is {}", k, rank, value.type().to_string());
+  return value;
+}
+
+Values Op::inputs(size_t first) {
+  Values values{input(first)};
+  for (size_t k = first + 1; k < inputs_.size(); ++k) values.push_back(input(k));
+  return values;
+}
+
+Values Op::sequence(size_t k) {
+  const Item given = item(k);
+  if (given.kind != Item::Kind::sequence) fail("input {} must be a sequence", k);
+  return given.values;
+}
+
+void Op::require_inputs_read() const {
+  for (size_t k = inputs_read_; k < inputs_.size(); ++k) {
+    if (inputs_[k].kind == Item::Kind::absent) continue;
+    fail("input {} is not supported: in opset {} the operator takes {}", k, opset_,
+         counted(static_cast<int64_t>(inputs_read_), "input"));
+  }
+}
+
+const AttributeValue* Op::find_like(std::string_view name, size_t alternative) const {
+  const auto found = std::ranges::find(attributes_, name, &BoundAttribute::name);
+  if (found == attributes_.end()) return nullptr;
+  if (found->value->index() != alternative) {
+    fail("attribute {} must be {}, but is {}", quote(name), attribute_kinds[alternative],
+         attribute_kinds[found->value->index()]);
+  }
+  return found->value;
+}
+
+void Op::missing(std::string_view name) { fail("attribute {} is required, but is missing", quote(name)); }
+
+float Op::attribute(std::string_view name, float fallback) const {
+  const auto* value = find<float>(name);
+  return value ? *value : fallback;
+}
+
+int64_t Op::attribute(std::string_view name, int64_t fallback) const {
+  const auto* value = find<int64_t>(name);
+  return value ? *value : fallback;
+}
+
+int64_t Op::attribute(std::string_view name, int fallback) const { return attribute(name, int64_t{fallback}); }
+
+Ints Op::attribute(std::string_view name, const Ints& fallback) const {
+  const auto* value = find<Ints>(name);
+  return value ? *value : fallback;
+}
+
+bool Op::flag(std::string_view name, bool fallback) const { return attribute(name, fallback ? 1 : 0) != 0; }
+
+std::string_view Op::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
+  const auto* text = find<std::string>(name);
+  if (text == nullptr) return *choices.begin();
+  if (std::ranges::find(choices, *text) == choices.end()) {
+    fail("attribute {} is {}, but must be one of {}", quote(name), quote(*text), join(choices, ", ", quote));
+  }
+  return *text;
+}
+
+ElementType Op::element_type(std::string_view name, std::optional<ElementType> fallback) const {
+  const int64_t code = fallback ? attribute(name, 0) : required<int64_t>(name);
+  if (code == 0 && fallback) return *fallback;
+  const std::optional<ElementType> type = element_type_from_onnx(code);
+  if (type == ElementType::string) fail("attribute {} asks for strings, which are not supported", quote(name));
+  if (!type) fail("attribute {} asks for type {}, which is not supported", quote(name), code);
+  return *type;
+}
+
+int64_t Op::axis(int64_t rank, int64_t fallback) const { return normalized_axis(attribute("axis", fallback), rank); }
+
+Value Op::list(std::string_view name, size_t k, int64_t moved) {
+  const auto* values = find<Ints>(name);
+  if (opset_ < moved) return values ? int_list(function(), to_shape(*values)) : Value();
+  if (values) fail("{} is an input from opset {} on, but is given as an attribute", quote(name), moved);
+  return optional_input(k);
+}
+
+Value Op::required_list(std::string_view name, size_t k, int64_t moved) {
+  const Value value = list(name, k, moved);
+  if (!value) fail("{} {} is required, but is missing", opset_ < moved ? "attribute" : "input", quote(name));
+  return value;
+}
+
+}  // namespace onnxc::frontend::ops

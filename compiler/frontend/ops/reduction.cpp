@@ -1,0 +1,163 @@
+#include "compiler/frontend/ops/reduction.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/sizes.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+/// Reduces over ascending axes, which stay with size 1.
+using Reducer = Value (*)(Value x, const Ints& axes);
+
+Value sum(Value x, const Ints& axes) { return reduce(ReduceKind::sum, x, axes); }
+
+/// For the reductions that take a root or a logarithm, which ONNX allows of integers too.
+Value real(Value x) { return is_float(x.element()) ? x : cast(x, ElementType::f64); }
+
+Value log_sum_exp(Value input, const Ints& axes) {
+  const Value x = real(input);
+  const Value top = reduce(ReduceKind::max, x, axes);
+  const Value finite = is_below(unary(ScalarOp::abs, top), std::numeric_limits<double>::infinity());
+  const Value shift = select(finite, top, scalar_like(x, 0));
+  return unary(ScalarOp::log, sum(unary(ScalarOp::exp, x - shift), axes)) + shift;
+}
+
+struct ReduceEntry {
+  std::string_view name;
+  /// The opset in which the axes became an input.
+  int64_t moved;
+  Reducer apply;
+};
+
+constexpr ReduceEntry reduce_entries[] = {
+    {"ReduceSum", 13, sum},
+    {"ReduceMean", 18, mean},
+    {"ReduceProd", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::product, x, axes); }},
+    {"ReduceMin", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::min, x, axes); }},
+    {"ReduceMax", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::max, x, axes); }},
+    {"ReduceL1", 18, [](Value x, const Ints& axes) { return sum(unary(ScalarOp::abs, x), axes); }},
+    {"ReduceL2", 18, [](Value x, const Ints& axes) { return unary(ScalarOp::sqrt, sum(real(x) * real(x), axes)); }},
+    {"ReduceSumSquare", 18, [](Value x, const Ints& axes) { return sum(x * x, axes); }},
+    {"ReduceLogSum", 18, [](Value x, const Ints& axes) { return unary(ScalarOp::log, sum(real(x), axes)); }},
+    {"ReduceLogSumExp", 18, log_sum_exp},
+};
+
+/// Splits each axis in a kept and a reduced one, of which one has size 1.
+Value reduce_at_run_time(Value x, const Axes& axes, Reducer apply) {
+  Shape pairs;
+  Shape kept;
+  Ints reduced;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    kept.push_back(named(x.function(), choose(axes.has(axis), 1, x.dim(axis))));
+    pairs.push_back(kept.back());
+    pairs.push_back(named(x.function(), choose(axes.has(axis), x.dim(axis), 1)));
+    reduced.push_back(2 * axis + 1);
+  }
+  return regroup(apply(regroup(x, pairs), reduced), kept);
+}
+
+Value reduce_axes(Op& op, const ReduceEntry& entry) {
+  const Value input = op.input(0);
+  const Value x = input.element() == ElementType::boolean ? cast(input, ElementType::u8) : widened(input);
+  Value list = op.list("axes", 1, entry.moved);
+  if (!list || product(list.shape()) == 0)
+    list = op.flag("noop_with_empty_axes") ? int_list(op.function(), {}) : Value();
+  const Axes axes(op.function(), list, x.rank());
+  std::optional<Ints> fixed = axes.fixed();
+  if (fixed) std::ranges::sort(*fixed);
+  Value result = fixed ? entry.apply(x, *fixed) : reduce_at_run_time(x, axes, entry.apply);
+  if (input.element() == ElementType::boolean && entry.name == "ReduceMin") result = minimum(result, 1);
+  result = cast(result, input.element());
+  return op.flag("keepdims", true) ? result : regroup(result, axes.removed_from(result.shape()));
+}
+
+Value arg_reduce(Op& op, ReduceKind kind) {
+  const Value x = op.input(0);
+  const int64_t axis = op.axis(x.rank(), 0);
+  const Value positions = arg_extreme(kind, x, axis, op.flag("select_last_index"));
+  return op.flag("keepdims", true) ? positions : squeeze(positions, axis);
+}
+
+Value hardmax(Value x, int64_t axis) {
+  const Value positions = along_axis(iota(x.function(), x.dim(axis)), x, axis);
+  return cast(is_same(positions, arg_extreme(ReduceKind::max, x, axis)), x.element());
+}
+
+/// Before opset 13, all axes from the given one on count as one.
+Builder row_operator(Value (*apply)(Value, int64_t)) {
+  return [apply](Op& op) {
+    const Value x = op.input(0);
+    require_float(x);
+    if (op.opset() >= 13) return apply(x, op.axis(x.rank(), -1));
+    const int64_t axis = op.axis(x.rank(), 1);
+    const Shape rows = joined(axes_of(x.shape(), 0, axis), {product(axes_of(x.shape(), axis))});
+    return regroup(apply(regroup(x, rows), axis), x.shape());
+  };
+}
+
+Value accumulate_along(const Op& op, ReduceKind kind, Value x, int64_t axis) {
+  const bool backward = op.flag("reverse");
+  Value y = running(kind, backward ? reversed(x, axis) : x, axis);
+  if (op.flag("exclusive")) {
+    const Index none(x.rank(), 0);
+    const Value shifted = pad(y, replacing(none, axis, 1), none, identity_of(kind, x.element()));
+    y = slice(shifted, axis, 0, x.dim(axis));
+  }
+  return backward ? reversed(y, axis) : y;
+}
+
+Value accumulate(Op& op, ReduceKind kind) {
+  const Value input = op.input(0);
+  const Value x = widened(input);
+  const Axes axes(op.function(), as_scalar(op.input(1)), x.rank());
+  if (const auto fixed = axes.fixed()) return cast(accumulate_along(op, kind, x, fixed->front()), input.element());
+  Dim outer = 0;
+  Dim length = 0;
+  Dim inner = 0;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    outer = outer + axes.has(axis) * product(axes_of(x.shape(), 0, axis));
+    length = length + axes.has(axis) * x.dim(axis);
+    inner = inner + axes.has(axis) * product(axes_of(x.shape(), axis + 1));
+  }
+  const Shape grouped = {named(op.function(), outer), named(op.function(), length), named(op.function(), inner)};
+  return cast(regroup(accumulate_along(op, kind, regroup(x, grouped), 1), x.shape()), input.element());
+}
+
+}  // namespace
+
+Value arg_extreme(ReduceKind kind, Value input, int64_t axis, bool last) {
+  const Value x = widened(input);
+  Value hit = is_same(x, reduce(kind, x, {axis}));
+  if (is_float(x.element())) hit = map(ScalarOp::bit_or, {hit, unary(ScalarOp::is_nan, x)});
+  const Value positions = along_axis(iota(x.function(), x.dim(axis)), x, axis);
+  const Value miss = int_scalar(x.function(), last ? Dim(0) : x.dim(axis));
+  return reduce(last ? ReduceKind::max : ReduceKind::min, select(hit, positions, miss), {axis});
+}
+
+Value log_softmax(Value input, int64_t axis) {
+  const Value x = widened(input);
+  const Value shifted = x - reduce(ReduceKind::max, x, {axis});
+  return cast(shifted - unary(ScalarOp::log, sum(unary(ScalarOp::exp, shifted), {axis})), input.element());
+}
+
+Value softmax(Value x, int64_t axis) { return cast(x.function().make(Softmax{axis}, {widened(x)}), x.element()); }
+
+Value running(ReduceKind kind, Value x, int64_t axis) { return x.function().make(Scan{kind, axis}, {x}); }
+
+void add_reductions(Table& table) {
+  for (const ReduceEntry& entry : reduce_entries) {
+    table.add(entry.name, since(1), [&entry](Op& op) { return reduce_axes(op, entry); }).shaped_by({1});
+  }
+  table.add("ArgMax", since(1), [](Op& op) { return arg_reduce(op, ReduceKind::max); });
+  table.add("ArgMin", since(1), [](Op& op) { return arg_reduce(op, ReduceKind::min); });
+  table.add("Softmax", since(1), row_operator(softmax));
+  table.add("LogSoftmax", since(1), row_operator(log_softmax));
+  table.add("Hardmax", since(1), row_operator(hardmax));
+  table.add("CumSum", since(11), [](Op& op) { return accumulate(op, ReduceKind::sum); }).shaped_by({1});
+  table.add("CumProd", since(26), [](Op& op) { return accumulate(op, ReduceKind::product); }).shaped_by({1});
+}
+
+}  // namespace onnxc::frontend::ops

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "compiler/frontend/ops/common.h"
+
+namespace onnxc::frontend::ops {
+
+/// Whether a value is given in full by its operation, and so can be made again in another function.
+bool is_known(Value value);
+
+/// What the branches of an If, or the body of a Loop, use from outside.
+class Captures {
+ public:
+  explicit Captures(std::vector<ir::Function*> functions) : functions_(std::move(functions)) {}
+
+  /// The value as `inner` sees it: made again there if it is known, else a parameter that all the functions gain.
+  Value capture(Value outer, ir::Function& inner);
+  /// What to pass for those parameters.
+  [[nodiscard]] const Values& arguments() const { return arguments_; }
+
+ private:
+  std::vector<ir::Function*> functions_;
+  Values arguments_;
+  ValueMap<size_t> positions_;
+};
+
+struct LoopBody {
+  [[nodiscard]] Value capture(Value outer) const { return outer ? captures.capture(outer, function) : Value(); }
+
+  ir::Function& function;
+  Captures& captures;
+  /// An i64 scalar that counts from 0.
+  Value trip;
+  Values carried;
+};
+
+struct LoopStep {
+  Values carried;
+  Values stacked;
+  /// Null to go on.
+  Value go;
+};
+
+/// Gives the last carried values, then the stacked ones. `limit` is an i64 scalar and `go` a boolean one or null.
+/// `build` runs again for as long as it shows a carried shape to change between trips.
+Values make_loop(Value limit, Value go, const Values& initial, const std::function<LoopStep(const LoopBody&)>& build);
+
+}  // namespace onnxc::frontend::ops

@@ -1,0 +1,71 @@
+#include "compiler/frontend/ops/table.h"
+
+#include "compiler/frontend/ops/families.h"
+#include "compiler/support/error.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+Table make_table() {
+  Table table;
+  add_activations(table);
+  add_casts(table);
+  add_convolutions(table);
+  add_elementwise(table);
+  add_indexing(table);
+  add_linear(table);
+  add_normalization(table);
+  add_pooling(table);
+  add_reductions(table);
+  add_sources(table);
+  add_views(table);
+  // The importer translates the operators that hold graphs.
+  table.add("If", since(1), {}).shaped_by({0}).except("branches that give sequences of different lengths");
+  table.add("Loop", since(1), {}).shaped_by({0, 1}).except("sequences that grow, unless the trip count is fixed");
+  table.add("Scan", since(8), {}).except("sequence lengths in opset 8");
+  table.add("SequenceMap", since(17), {});
+  return table;
+}
+
+}  // namespace
+
+Operator& Operator::shaped_by(std::vector<size_t> inputs) {
+  shape_inputs = std::move(inputs);
+  return *this;
+}
+
+Operator& Operator::except(std::string_view text) {
+  limits = text;
+  return *this;
+}
+
+Operator& Table::add(std::string_view name, Since first, Builder build) {
+  std::vector<Operator>& versions = entries_[{first.domain, name}];
+  ONNXC_ASSERT(versions.empty() || versions.back().since < first.opset);
+  versions.push_back({.since = first.opset, .build = std::move(build)});
+  return versions.back();
+}
+
+const Operator* Table::find(std::string_view domain, std::string_view name, int64_t opset) const {
+  const auto found = entries_.find({domain, name});
+  if (found == entries_.end() || opset > newest_opset(domain)) return nullptr;
+  const Operator* newest = nullptr;
+  for (const Operator& entry : found->second) {
+    if (entry.since <= opset) newest = &entry;
+  }
+  return newest;
+}
+
+const Table& operator_table() {
+  static const Table table = make_table();
+  return table;
+}
+
+std::optional<int64_t> newest_opset(std::string_view domain) {
+  if (domain.empty()) return 26;
+  if (domain == ml_domain) return 5;
+  if (domain == microsoft_domain || domain == training_domain) return 1;
+  return std::nullopt;
+}
+
+}  // namespace onnxc::frontend::ops

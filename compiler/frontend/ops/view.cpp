@@ -1,0 +1,226 @@
+#include <algorithm>
+
+#include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/sizes.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+/// For a shape whose zeros and -1 show only at run time.
+Shape resolve_at_run_time(Value x, Shape shape, bool copies_zeros) {
+  ir::Function& function = x.function();
+  Dim others = 1;
+  Dim inferred = 0;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    Dim& size = shape[axis];
+    inferred = inferred + is_less(size, 0);
+    if (copies_zeros && axis < x.rank())
+      size = named(function, choose(is_equal(size, 0), x.dim(axis), size), any_offset);
+    others = others * max(size, -size);
+  }
+  require_at_most(function, inferred, 1, "only one size may be -1");
+  const Dim rest = named(function, floor_div(product(x.shape()), max(others, 1)));
+  for (Dim& size : shape) {
+    if (!provably_at_most(0, size)) size = named(function, choose(is_less(size, 0), rest, size));
+  }
+  return shape;
+}
+
+/// A size that was computed from other sizes is taken as it is. Should it be 0 and stand for a copy, the reshape fails
+/// its check unless the tensor is empty.
+Shape resolve_shape(Value x, Shape shape, bool copies_zeros) {
+  std::optional<size_t> inferred;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0 && copies_zeros) {
+      if (axis >= x.shape().size())
+        fail("size {} of the shape copies an axis that {} lacks", axis, x.type().to_string());
+      shape[axis] = x.shape()[axis];
+    } else if (shape[axis] == -1) {
+      if (inferred) fail("only one size may be -1");
+      inferred = axis;
+    }
+  }
+  if (inferred) {
+    const Dim others = product(replacing(shape, static_cast<int64_t>(*inferred), 1));
+    if (others == 0) fail("a size of -1 cannot be inferred beside a size of 0");
+    shape[*inferred] = floor_div(product(x.shape()), others);
+  }
+  return shape;
+}
+
+Value reshape_to(Op& op) {
+  const Value x = op.input(0);
+  const Shape shape = sizes_in(op.input(1), "shape", {-1, largest_dimension});
+  const bool copies_zeros = !op.flag("allowzero");
+  const bool settled =
+      std::ranges::all_of(shape, [](const Dim& size) { return size == -1 || provably_at_most(0, size); });
+  return reshape(x, settled ? resolve_shape(x, shape, copies_zeros) : resolve_at_run_time(x, shape, copies_zeros));
+}
+
+Value flatten(Op& op) {
+  const Value x = op.input(0);
+  const int64_t axis = op.attribute("axis", 1) == x.rank() ? x.rank() : op.axis(x.rank(), 1);
+  return regroup(x, {product(axes_of(x.shape(), 0, axis)), product(axes_of(x.shape(), axis))});
+}
+
+Value squeeze_axes(Op& op) {
+  const Value x = op.input(0);
+  if (const Value list = op.list("axes", 1, 13); list && product(list.shape()) != 0) {
+    const Axes axes(op.function(), list, x.rank());
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      require_equal(op.function(), choose(axes.has(axis), x.dim(axis), 1), 1, "a squeezed axis must have size 1");
+    }
+    return regroup(x, axes.removed_from(x.shape()));
+  }
+  Shape kept = x.shape();
+  std::erase(kept, Dim(1));
+  for (const Dim& size : kept) {
+    require_equal(op.function(), is_equal(size, 1), 0,
+                  "Squeeze without axes would drop a dynamic axis of size 1; pin that dimension");
+  }
+  return regroup(x, kept);
+}
+
+Value unsqueeze_axes(Op& op) {
+  const Value x = op.input(0);
+  const Value list = op.required_list("axes", 1, 13);
+  const int64_t added = fixed_size(product(list.shape()), "the number of axes");
+  if (added > largest_rank) fail("{} new axes exceed the limit of {} on rank", added, largest_rank);
+  return regroup(x, Axes(op.function(), list, x.rank() + added).inserted_into(x.shape()));
+}
+
+Value transpose_axes(Op& op) {
+  const Value x = op.input(0);
+  Ints backwards = identity_permutation(x.rank());
+  std::ranges::reverse(backwards);
+  const Ints order = op.attribute("perm", backwards);
+  if (!std::ranges::is_permutation(order, backwards)) {
+    fail("perm {} is not a permutation of the axes of {}", to_string(to_shape(order)), x.type().to_string());
+  }
+  return transpose(x, order);
+}
+
+/// Counts a negative position from the end, then clamps.
+Dim slice_bound(const Dim& position, const Dim& size, const Dim& low, const Dim& high) {
+  if (position == -largest_dimension) return min(low, high);
+  return min(max(choose(is_less(position, 0), position + size, position), low), high);
+}
+
+Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const Dim& step) {
+  ir::Function& function = x.function();
+  const Dim& size = x.dim(axis);
+  require_equal(function, is_equal(step, 0), 0, "a step must not be zero");
+  const bool simple = step.is_constant();
+  const auto settled = [&](const Dim& value) { return simple ? value : named(function, value, any_offset); };
+  const Dim backward = settled(is_less(step, 0));
+  const Dim first = settled(slice_bound(start, size, 0, size - backward));
+  const Dim last = settled(slice_bound(end, size, -backward, size - backward));
+  const Dim count = max(ceil_div(choose(backward, first - last, last - first), max(max(step, -step), 1)), 0);
+  return slice(x, axis, first, simple ? count : named(function, count), step);
+}
+
+Value slice_axes(Op& op) {
+  Value x = op.input(0);
+  const Index starts = offsets_in(op.required_list("starts", 1, 10), "starts");
+  const Index ends = offsets_in(op.required_list("ends", 2, 10), "ends");
+  const Value list = op.list("axes", 3, 10);
+  const Value given_steps = op.list("steps", 4, 10);
+  const Index steps = given_steps ? offsets_in(given_steps, "steps") : Index(starts.size(), 1);
+  const Axes axes(op.function(), list ? list : int_list(op.function(), to_shape(axis_range(0, std::ssize(starts)))),
+                  x.rank());
+  const Index first = axes.spread(starts, Index(x.rank(), 0));
+  const Index last = axes.spread(ends, x.shape());
+  const Index step = axes.spread(steps, Index(x.rank(), 1));
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axes.has(axis) != 0) x = slice_axis(x, axis, first[axis], last[axis], step[axis]);
+  }
+  return x;
+}
+
+Shape split_sizes(Op& op, const Dim& total) {
+  const auto parts = static_cast<int64_t>(op.output_count());
+  if (const Value list = op.list("split", 1, 13); list && product(list.shape()) != 0) return sizes_in(list, "split");
+  if (op.opset() < 18) return Shape(parts, exact_div(op.function(), total, parts, "the axis must split evenly"));
+  if (op.attribute("num_outputs", parts) != parts)
+    fail("attribute \"num_outputs\" is not the number of outputs, {}", parts);
+  require_at_most(op.function(), 1, parts, "there must be an output");
+  const Dim size = ceil_div(total, parts);
+  Shape sizes;
+  for (int64_t k = 0; k < parts; ++k) sizes.push_back(k + 1 < parts ? size : total - k * size);
+  require_at_most(op.function(), 0, sizes.back(), "the axis is too short for so many parts");
+  return sizes;
+}
+
+Values split(Op& op) {
+  const Value x = op.input(0);
+  const int64_t axis = op.axis(x.rank(), 0);
+  const Shape sizes = split_sizes(op, x.dim(axis));
+  if (sizes.size() != op.output_count()) fail("{} sizes are given for {} outputs", sizes.size(), op.output_count());
+  return split_into(x, axis, sizes);
+}
+
+Value tile(Op& op) {
+  const Value x = op.input(0);
+  const Shape repeats = sizes_in(op.input(1), "repeats");
+  if (std::ssize(repeats) != x.rank()) fail("{} repeats are given for {}", repeats.size(), x.type().to_string());
+  Shape spread;
+  Shape repeated;
+  Shape result;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] != 1) {
+      spread.emplace_back(1);
+      repeated.push_back(repeats[axis]);
+    }
+    spread.push_back(x.dim(axis));
+    repeated.push_back(x.dim(axis));
+    result.push_back(x.dim(axis) * repeats[axis]);
+  }
+  return regroup(broadcast_to(regroup(x, spread), repeated), result);
+}
+
+Value depth_to_space(Op& op) {
+  const Value x = op.input(0, 4);
+  const Dim block = op.required<int64_t>("blocksize");
+  require_at_most(op.function(), 1, block, "blocksize must be positive");
+  const Dim channels = exact_div(op.function(), x.dim(1), block * block, "the channels must divide into blocks");
+  const Value moved =
+      op.choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? transpose(regroup(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
+          : transpose(regroup(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
+  return regroup(moved, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block});
+}
+
+Value space_to_depth(Op& op) {
+  const Value x = op.input(0, 4);
+  const Dim block = op.required<int64_t>("blocksize");
+  const Dim height = exact_div(op.function(), x.dim(2), block, "the height must divide into blocks");
+  const Dim width = exact_div(op.function(), x.dim(3), block, "the width must divide into blocks");
+  const Value moved = transpose(regroup(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  return regroup(moved, {x.dim(0), x.dim(1) * block * block, height, width});
+}
+
+}  // namespace
+
+void add_views(Table& table) {
+  table.add("Identity", since(1), [](Op& op) { return op.item(0); });
+  table.add("Reshape", since(5), reshape_to).shaped_by({1});
+  table.add("Flatten", since(1), flatten);
+  table.add("Squeeze", since(1), squeeze_axes).shaped_by({1}).except("without axes, a dynamic axis that has size 1");
+  table.add("Unsqueeze", since(1), unsqueeze_axes).shaped_by({1});
+  table.add("Transpose", since(1), transpose_axes);
+  table.add("Slice", since(1), slice_axes).shaped_by({1, 2, 3, 4});
+  table.add("Split", since(2), split).shaped_by({1});
+  table.add("Concat", since(4), [](Op& op) { return concat(op.inputs(), op.required<int64_t>("axis")); });
+  table
+      .add("Expand", since(8),
+           [](Op& op) {
+             const Value x = op.input(0);
+             return broadcast_to(x, broadcast_shapes(op.function(), x.shape(), sizes_in(op.input(1), "shape")));
+           })
+      .shaped_by({1});
+  table.add("Tile", since(6), tile).shaped_by({1});
+  table.add("DepthToSpace", since(1), depth_to_space);
+  table.add("SpaceToDepth", since(1), space_to_depth);
+}
+
+}  // namespace onnxc::frontend::ops
