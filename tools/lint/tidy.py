@@ -1,0 +1,86 @@
+"""Run clang-tidy on the given C++ sources in parallel, from the project's root.
+
+A clean result is remembered under a hash of the tool, its configuration, the flags and every file that the source reads.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TIDY = "clang-tidy-19"
+COMPILER = "clang++-19"
+# For sources that CMake compiles by a custom command, and so leaves out of compile_commands.json.
+DEFAULT_FLAGS = ["-std=c++20", f"-I{Path.cwd()}"]
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def compile_flags(build: Path) -> dict[Path, list[str]]:
+    flags = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"])
+        flags[Path(entry["file"]).resolve()] = words[1 : words.index("-o")]
+    return flags
+
+
+@functools.cache
+def file_digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+@functools.cache
+def tool_version() -> str:
+    return output_of(TIDY, "--version")
+
+
+def cache_key(source: Path, flags: list[str]) -> str:
+    rule = output_of(COMPILER, *flags, "-M", str(source))
+    inputs = shlex.split(rule.replace("\\\n", " "))[1:]
+    configs = [str(config) for folder in source.parents if (config := folder / ".clang-tidy").exists()]
+    # Without the root's path, another checkout of the same sources gets the same key.
+    settings = shlex.join([tool_version(), str(source), *flags]).replace(str(Path.cwd()), "")
+    return hashlib.sha256(settings.encode() + b"".join(map(file_digest, inputs + configs))).hexdigest()
+
+
+def findings(source: Path, flags: list[str], cache: Path) -> str:
+    """What is wrong with `source`; empty if it is clean."""
+    try:
+        stamp = cache / cache_key(source, flags)
+        if not stamp.exists():
+            output_of(TIDY, "--quiet", str(source), "--", *flags)
+            stamp.touch()
+    except subprocess.CalledProcessError as failure:
+        return str(failure.stdout or failure.stderr or f"{failure}\n")
+    return ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="+", type=Path, help="headers among them are checked where they are included")
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--cache", type=Path, default=Path("build/clang-tidy"))
+    args = parser.parse_args()
+
+    args.cache.mkdir(parents=True, exist_ok=True)
+    flags = compile_flags(args.build)
+    sources = [source.resolve() for source in args.sources if source.suffix == ".cpp"]
+    failures = 0
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for text in pool.map(lambda source: findings(source, flags.get(source, DEFAULT_FLAGS), args.cache), sources):
+            print(text, end="", flush=True)
+            failures += bool(text)
+    print(f"{len(sources) - failures} of {len(sources)} sources are clean")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
