@@ -1,0 +1,101 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "compiler/support/error.h"
+#include "compiler/support/text.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/exit_status.h"
+#include "tools/driver/version.h"
+
+namespace onnxc::cli {
+namespace {
+
+/// The first is the default.
+std::vector<Command> all_commands() { return {compile_command(), run_command(), bench_command()}; }
+
+std::string examples_section(const std::vector<std::string>& examples) {
+  return "Examples:\n" + join(examples, "\n", [](const std::string& line) { return "  " + line; });
+}
+
+/// Why `value` does not suit the option; empty if it does.
+std::string objection(const Option& option, const std::string& value) {
+  if (value.empty()) return "the value is empty";
+  if (!option.choices.empty() && std::ranges::find(option.choices, value) == option.choices.end()) {
+    return fmt::format("{} is not one of {}", quote(value), join(option.choices, ", ", std::identity()));
+  }
+  if (!option.at_least) return {};
+  double number = 0;
+  if (!CLI::detail::lexical_cast(value, number)) return fmt::format("{} is not a number", quote(value));
+  return number >= *option.at_least ? "" : fmt::format("{} is less than {}", value, *option.at_least);
+}
+
+void add_option(CLI::App& app, const Option& option) {
+  std::visit(
+      [&]<class Value>(Value* target) {
+        if constexpr (std::is_same_v<Value, bool>) {
+          app.add_flag(option.names, *target, option.help);
+        } else {
+          CLI::Option* added = app.add_option(option.names, *target, option.help);
+          added->required(option.required)->option_text(option.value_name.empty() ? " " : option.value_name);
+          added->check([&option](const std::string& value) { return objection(option, value); });
+          if (!option.names.starts_with('-')) return;
+          // Each use takes one value, so that it does not swallow the model; of a single value, the last use wins.
+          added->allow_extra_args(false);
+          if (!std::is_same_v<Value, std::vector<std::string>>) added->take_last();
+        }
+      },
+      option.target);
+}
+
+void describe_program(CLI::App& app, const std::vector<Command>& commands) {
+  app.set_version_flag("--version", "onnx-compile " + driver::version(), "Print the version and exit");
+  app.require_subcommand(1);
+  std::vector<std::string> examples;
+  for (const Command& command : commands) {
+    CLI::App* parser = app.add_subcommand(command.name, command.summary);
+    parser->group("Commands")->footer(examples_section(command.examples));
+    for (const Option& option : command.options) add_option(*parser, option);
+    if (!command.examples.empty()) examples.push_back(command.examples.front());
+  }
+  app.footer(examples_section(examples) + "\n\n`onnx-compile COMMAND --help` lists a command's options.");
+}
+
+/// Puts the default command's name before arguments that start with no command.
+void imply_command(std::vector<std::string>& arguments, const std::vector<Command>& commands) {
+  const std::string first = arguments.front();
+  if (first == "-h" || first == "--help" || first == "--version") return;
+  if (std::ranges::find(commands, first, &Command::name) != commands.end()) return;
+  if (first.find_first_of("-./") == std::string::npos && !CLI::ExistingPath(first).empty()) {
+    throw UsageError(fmt::format("{} is neither a command nor a file", quote(first)),
+                     "the commands are " + join(commands, ", ", [](const Command& command) { return command.name; }));
+  }
+  arguments.insert(arguments.begin(), commands.front().name);
+}
+
+void dispatch(std::vector<std::string> arguments) {
+  if (arguments.empty())
+    throw UsageError("no model is given", "try `onnx-compile model.onnx` or `onnx-compile --help`");
+  const std::vector<Command> commands = all_commands();
+  imply_command(arguments, commands);
+  const std::string name = arguments.front();
+  CLI::App app("Compiles an ONNX model to a native library that needs only the C library.", "onnx-compile");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  describe_program(app, commands);
+  try {
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+  } catch (const CLI::Success& help_or_version) {
+    app.exit(help_or_version);
+    return;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what(), fmt::format("see `onnx-compile {} --help`", name));
+  }
+  std::ranges::find(commands, name, &Command::name)->run();
+}
+
+}  // namespace
+}  // namespace onnxc::cli
+
+int main(int argc, char** argv) {
+  return onnxc::cli::exit_status_of([&] { onnxc::cli::dispatch({argv + std::min(argc, 1), argv + argc}); });
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/artifact/artifact.h"
+#include "compiler/frontend/repeats/find_repeats.h"
+#include "passes/pass_manager.h"
+
+namespace onnxc::driver {
+
+/// What one compile found, made and took.
+struct Report {
+  std::string model;
+  /// Of the main graph, as the file has it.
+  int64_t nodes = 0;
+  /// The files that were written.
+  std::vector<std::string> outputs;
+  /// The emitted text, if the output is "-".
+  std::string text;
+  std::string target;
+  backends::Machine machine;
+  std::vector<frontend::Block> blocks;
+  /// Absent if text was emitted.
+  std::optional<backends::ArtifactFacts> artifact;
+  std::vector<backends::StageTime> stages;
+  std::vector<passes::PassRecord> passes;
+  double seconds = 0;
+};
+
+/// The format that docs/commands.md describes. Keys may be added to it, but never removed or given a new meaning.
+std::string to_json(const Report& report);
+
+}  // namespace onnxc::driver

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/artifact/loaded_artifact.h"
+
+/// The inputs and outputs of a compiled model as files: a .npz file, or a folder in ONNX's test layout.
+namespace onnxc::driver {
+
+struct InputFiles {
+  /// A .npz file or a folder; none if empty.
+  std::string bundle;
+  /// "NAME=FILE", where the file is .npy or .pb. These go before what the bundle has.
+  std::vector<std::string> assignments;
+};
+
+struct GivenInputs {
+  /// In the model's order.
+  std::vector<std::optional<Tensor>> values;
+  /// The files that they came from.
+  std::vector<std::string> paths;
+};
+
+/// Throws UserError for a file that cannot be read, and for a value that the model has no input for.
+GivenInputs read_inputs(const onnxc_model_info& model, const InputFiles& files);
+
+/// Throws UserError that lists the inputs that were not given.
+std::vector<Tensor> require_all(const onnxc_model_info& model, const GivenInputs& inputs);
+
+/// The files that write_outputs() writes.
+std::vector<std::string> output_paths(const onnxc_model_info& model, const std::string& destination);
+
+/// Writes all of the outputs or none. `destination` is a .npz file, or else a folder, which is made if need be.
+void write_outputs(const onnxc_model_info& model, const std::vector<Tensor>& outputs, const std::string& destination);
+
+/// "float32[1,3,224,224]".
+std::string describe_type(const Tensor& tensor);
+
+}  // namespace onnxc::driver

@@ -1,0 +1,7 @@
+#include "tools/driver/version.h"
+
+namespace onnxc::driver {
+
+std::string version() { return ONNXC_VERSION; }
+
+}  // namespace onnxc::driver
