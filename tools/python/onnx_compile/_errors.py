@@ -1,0 +1,6 @@
+class Error(RuntimeError):
+    """A library could not be loaded, or a run failed."""
+
+
+class InvalidArgument(Error, ValueError):
+    """A name, a type or a shape is not what the model takes."""

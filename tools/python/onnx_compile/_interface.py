@@ -1,0 +1,86 @@
+"""The declarations of backends/runtime/interface.h. Structs may end early, since C only ever appends to them."""
+
+import ctypes
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+
+from ._errors import Error, InvalidArgument
+
+VERSION = 1
+TENSOR = 0
+UNKNOWN = -1
+INVALID_ARGUMENT, OUT_OF_MEMORY = 1, 3
+
+
+class Failure(Structure):
+    _fields_ = (("message", ctypes.c_char * 1024),)
+
+    def check(self, status: int) -> None:
+        if status:
+            kind = {INVALID_ARGUMENT: InvalidArgument, OUT_OF_MEMORY: MemoryError}.get(status, Error)
+            raise kind(self.message.decode(errors="replace"))
+
+
+class ValueInfo(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("kind", c_int32),
+        ("type", c_int32),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("dimension_names", POINTER(c_char_p)),
+    )
+
+
+class ModelInfo(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("input_count", c_size_t),
+        ("inputs", POINTER(POINTER(ValueInfo))),
+        ("output_count", c_size_t),
+        ("outputs", POINTER(POINTER(ValueInfo))),
+    )
+
+
+class Value(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("kind", c_int32),
+        ("type", c_int32),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+        ("bytes", c_int64),
+        ("buffer", c_void_p),
+        ("capacity", c_size_t),
+    )
+
+
+class SessionOptions(Structure):
+    _fields_ = (("struct_size", c_size_t), ("threads", c_int64))
+
+
+# A call through CFUNCTYPE releases the GIL.
+_Create = (POINTER(c_void_p), POINTER(Failure))
+_Run = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, POINTER(Failure))
+
+
+class Api(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("get_info", CFUNCTYPE(POINTER(ModelInfo))),
+        ("load", CFUNCTYPE(c_int32, c_void_p, *_Create)),
+        ("free_model", CFUNCTYPE(None, c_void_p)),
+        ("create_session", CFUNCTYPE(c_int32, c_void_p, POINTER(SessionOptions), *_Create)),
+        ("free_session", CFUNCTYPE(None, c_void_p)),
+        ("run", _Run),
+        ("infer_outputs", _Run),
+        ("set_profiling", c_void_p),
+        ("get_profile", c_void_p),
+        ("get_threads", CFUNCTYPE(c_int64, c_void_p)),
+    )
+
+
+GetApi = CFUNCTYPE(POINTER(Api), ctypes.c_uint32)

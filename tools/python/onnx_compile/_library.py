@@ -1,0 +1,77 @@
+"""Opening a compiled library, and closing it when nothing uses it."""
+
+import contextlib
+import ctypes
+import os
+import struct
+import weakref
+from collections.abc import Callable
+
+from . import _interface as c
+from ._errors import Error
+
+_ELF_HEADER = struct.Struct("<5s27xQ16xH")  # The magic with the class, e_phoff and e_phnum.
+_SEGMENT = struct.Struct("<8xQ16xQ16x")  # p_offset and p_filesz.
+
+
+def on_collection(owner: object, release: Callable[[], object]) -> None:
+    """Not at exit, when a daemon thread may still be inside a run."""
+    weakref.finalize(owner, release).atexit = False
+
+
+def _check_whole_library(path: str) -> None:
+    """The dynamic loader would kill the process on a file that is cut short."""
+    with open(path, "rb") as file:
+        magic, table, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\0"))
+        if magic != b"\x7fELF\x02":
+            raise Error(f"{path}: this is not a compiled model; `onnx-compile MODEL.onnx` makes one")
+        size = os.fstat(file.fileno()).st_size
+        if table + count * _SEGMENT.size <= size:
+            file.seek(table)
+            if all(start + length <= size for start, length in _SEGMENT.iter_unpack(file.read(count * _SEGMENT.size))):
+                return
+    raise Error(f"{path}: the file is cut short")
+
+
+def _fresh_spelling(path: str) -> str:
+    """A name for the file that dlopen has not seen.
+
+    For a name that it knows, dlopen returns the library that it has, though the file may have been replaced. For a new
+    name it compares inodes, which is right.
+    """
+    folder, name = os.path.split(os.path.realpath(path))
+    return folder + "".join("/." if byte & 1 else "/" for byte in os.urandom(64)) + "/" + name
+
+
+def _open(path: str, cleanup: contextlib.ExitStack) -> c.Api:
+    _check_whole_library(path)
+    spelling = _fresh_spelling(path)
+    try:
+        library = ctypes.CDLL(spelling)
+    except OSError as error:
+        raise Error(f"{path}: cannot load the library: {str(error).removeprefix(spelling + ': ')}") from None
+    cleanup.callback(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+    try:
+        table = c.GetApi(("onnxc_get_api", library))(c.VERSION)
+    except AttributeError:
+        raise Error(f"{path}: this library was not written by onnx-compile") from None
+    if not table:
+        raise Error(f"{path}: the library is too old for this package; compile the model again")
+    api: c.Api = table.contents
+    return api
+
+
+class Model:
+    """A loaded model. Whatever uses `api` or `handle` must keep this object alive."""
+
+    def __init__(self, path: str) -> None:
+        with contextlib.ExitStack() as cleanup:
+            self.api = _open(path, cleanup)
+            self.handle = ctypes.c_void_p()
+            failure = c.Failure()
+            try:
+                failure.check(self.api.load(None, self.handle, failure))
+            except Error as error:
+                raise Error(f"{path}: {error}") from None
+            cleanup.callback(self.api.free_model, self.handle)
+            on_collection(self, cleanup.pop_all().close)

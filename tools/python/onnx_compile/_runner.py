@@ -1,0 +1,116 @@
+"""One session of the C interface, with the arguments of its last run kept ready for the next."""
+
+import ctypes
+import sys
+
+import numpy as np
+
+from . import _interface as c
+from ._library import Model, on_collection
+from ._values import Port
+
+_ALIGNMENT = 64
+# A caller's loop still holds the last run's outputs while the next one is under way.
+_BLOCKS_PER_OUTPUT = 2
+
+
+class _Block:
+    """Memory for an output. It serves again once no array refers to it, as fresh pages cost more than most kernels."""
+
+    __slots__ = ("_idle_references", "address", "capacity", "memory", "offset")
+
+    def __init__(self, size: int) -> None:
+        # The slack lets an output that grows a little with each run, such as a key-value cache, stay in its block.
+        self.capacity = size + size // 8
+        self.memory = np.empty(self.capacity + _ALIGNMENT, np.uint8)
+        self.offset = -self.memory.ctypes.data % _ALIGNMENT
+        self.address = self.memory.ctypes.data + self.offset
+        self._idle_references = sys.getrefcount(self.memory)
+
+    def can_hold(self, size: int) -> bool:
+        return size <= self.capacity <= 2 * size and sys.getrefcount(self.memory) == self._idle_references
+
+
+def _take_block(blocks: list[_Block], size: int) -> _Block:
+    for block in blocks:
+        if block.can_hold(size):
+            return block
+    blocks[:] = [_Block(size), *blocks[: _BLOCKS_PER_OUTPUT - 1]]
+    return blocks[0]
+
+
+def _make_values(count: int) -> "ctypes.Array[c.Value]":
+    return (c.Value * count)(*[c.Value(ctypes.sizeof(c.Value))] * count)
+
+
+class Runner:
+    """Serves one thread at a time."""
+
+    def __init__(self, model: Model, inputs: list[Port], outputs: list[Port], threads: int) -> None:
+        self._failure = c.Failure()
+        self._handle = handle = ctypes.c_void_p()
+        options = c.SessionOptions(ctypes.sizeof(c.SessionOptions), threads)
+        self._failure.check(model.api.create_session(model.handle, options, handle, self._failure))
+        on_collection(self, lambda: model.api.free_session(handle))
+        self.threads: int = model.api.get_threads(handle)
+        self._run, self._infer_outputs = model.api.run, model.api.infer_outputs
+
+        self._input_array = _make_values(len(inputs))
+        self._inputs = list(zip(inputs, self._input_array, strict=True))
+        for port, value in self._inputs:
+            value.type = port.code
+        self._output_ports = outputs
+        self._blocks: list[list[_Block]] = [[] for _ in outputs]
+        self._prepared_for: object = None
+
+    def _call(self, function: "ctypes._CFuncPtr") -> None:
+        inputs, outputs = self._input_array, self._output_array
+        self._failure.check(function(self._handle, inputs, len(inputs), outputs, len(outputs), self._failure))
+
+    def _prepare(self, shapes: list[tuple[int, ...]], wanted: list[int] | None) -> None:
+        self._prepared_for = None
+        for (_, value), shape in zip(self._inputs, shapes, strict=True):
+            value.rank, value.shape = len(shape), (ctypes.c_int64 * len(shape))(*shape)
+        indices = range(len(self._output_ports)) if wanted is None else wanted
+        self._output_array = _make_values(len(indices))
+        if wanted is not None:
+            for value, index in zip(self._output_array, wanted, strict=True):
+                value.name = self._output_ports[index].raw_name
+        self._call(self._infer_outputs)
+        self._outputs = [
+            (self._output_ports[index], self._blocks[index], value, value.bytes, tuple(value.shape[: value.rank]))
+            for value, index in zip(self._output_array, indices, strict=True)
+        ]
+        self._prepared_for = (shapes, wanted)
+
+    def run(self, arrays: list[np.ndarray], wanted: list[int] | None) -> list[np.ndarray]:
+        """`arrays` have been accepted by their ports. `wanted` holds distinct indices of outputs, or None for all."""
+        elements = []
+        for (port, value), array in zip(self._inputs, arrays, strict=True):
+            elements.append(array if port.bits >= 8 else port.pack(array))
+            value.data = elements[-1].ctypes.data
+        shapes = [array.shape for array in arrays]
+        if (shapes, wanted) != self._prepared_for:
+            self._prepare(shapes, wanted)
+
+        results: list[np.ndarray] = []
+        left_in_session = []
+        for port, blocks, value, size, shape in self._outputs:
+            if size == c.UNKNOWN or port.bits < 8:
+                left_in_session.append((len(results), port, value))
+                results.append(np.empty(0))
+                continue
+            block = _take_block(blocks, size)
+            value.buffer, value.capacity = block.address, size
+            results.append(np.ndarray(shape, port.dtype, block.memory, block.offset))
+        self._call(self._run)
+        for position, port, value in left_in_session:
+            results[position] = _copy_out(port, value)
+        return results
+
+
+def _copy_out(port: Port, value: c.Value) -> np.ndarray:
+    memory = np.empty(value.bytes, np.uint8)
+    ctypes.memmove(memory.ctypes.data, value.data, value.bytes)
+    shape = tuple(value.shape[: value.rank])
+    return memory.view(port.dtype).reshape(shape) if port.bits >= 8 else port.unpack(memory, shape)
