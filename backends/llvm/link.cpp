@@ -36,12 +36,14 @@ void run_linker(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-std::string link_elf(std::span<const std::string_view> inputs, std::span<const std::string> flags,
-                     const std::string& last_resort_folder) {
+std::string link_elf(std::span<const std::string_view> inputs, std::string_view script,
+                     std::span<const std::string> flags, const std::string& last_resort_folder) {
   const TemporaryFolder folder(last_resort_folder);
   const std::string output = folder / "output";
   // A mapped output would turn a full disk into SIGBUS.
-  std::vector<std::string> arguments{"ld.lld", "--threads=1", "--no-mmap-output-file", "-o", output};
+  std::vector<std::string> arguments{"ld.lld", "--threads=1", "--no-mmap-output-file", "-o",
+                                     output,   "-T",          folder / "script"};
+  write_file(arguments.back(), script);
   arguments.insert(arguments.end(), flags.begin(), flags.end());
   for (size_t k = 0; k < inputs.size(); ++k) {
     arguments.push_back(folder / fmt::format("input{}", k));

@@ -8,10 +8,10 @@
 
 namespace onnxc::backends {
 
-/// Runs LLD in this process on the contents of `inputs`: objects, shared libraries and linker scripts. Gives the
+/// Runs LLD in this process on the contents of `inputs`, which are objects and shared libraries. Gives the
 /// contents of its output. LLD needs files, which go to `last_resort_folder` if there is no temporary folder.
-std::string link_elf(std::span<const std::string_view> inputs, std::span<const std::string> flags,
-                     const std::string& last_resort_folder);
+std::string link_elf(std::span<const std::string_view> inputs, std::string_view script,
+                     std::span<const std::string> flags, const std::string& last_resort_folder);
 
 /// A copy of an object in which each first name has become the second.
 std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names);

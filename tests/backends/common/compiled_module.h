@@ -10,7 +10,7 @@
 
 namespace onnxc::test {
 
-/// A module compiled for the CPU into a temporary folder, as "model.so" and "model.h".
+/// A module compiled for the CPU into a temporary folder, as NAME.so and NAME.h.
 class CompiledModule {
  public:
   /// Runs the back end's pipeline on `module`, which changes it. Inputs and outputs without names are given some.

@@ -1,0 +1,15 @@
+onnxc_library(artifact PUBLIC onnxc_ir PRIVATE onnxc_plan onnxc_interpreter onnxc_llvm ${CMAKE_DL_LIBS})
+
+set(runtime_folder "${PROJECT_BINARY_DIR}/backends/runtime")
+set(interface_header "${PROJECT_SOURCE_DIR}/backends/runtime/interface.h")
+set(embedded "${interface_header}")
+foreach(architecture x86_64 aarch64)
+  foreach(file runtime.o libc.so.6 libm.so.6 libpthread.so.0)
+    list(APPEND embedded "${runtime_folder}/${architecture}/${file}")
+  endforeach()
+endforeach()
+add_dependencies(onnxc_artifact onnxc_runtime_files)
+set_source_files_properties(
+  target_files.cpp PROPERTIES
+  COMPILE_DEFINITIONS "ONNXC_RUNTIME_FOLDER=\"${runtime_folder}\";ONNXC_INTERFACE_HEADER=\"${interface_header}\""
+  OBJECT_DEPENDS "${embedded}")

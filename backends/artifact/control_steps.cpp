@@ -1,0 +1,228 @@
+#include "backends/artifact/control_steps.h"
+
+#include <algorithm>
+
+#include "compiler/support/error.h"
+#include "compiler/support/text.h"
+
+namespace onnxc::backends {
+namespace {
+
+using runtime::Address;
+using runtime::Cell;
+using Kind = StepWriter::Kind;
+using Op = SlotTable::Op;
+
+bool is_among(const Dim& dim, const std::vector<Dim>& symbols) {
+  return std::ranges::find(symbols, dim) != symbols.end();
+}
+
+/// Gives each of `binds` that is a dimension in `declared` the size at that place in `actual`, all at the same moment.
+void bind_sizes(StepWriter& writer, const ir::Node& node, const std::vector<Dim>& binds,
+                std::span<const ir::Value> declared, std::span<const ir::Value> actual) {
+  SlotTable& slots = writer.slots();
+  std::vector<std::pair<Slot, Slot>> assignments;
+  for (size_t k = 0; k < declared.size(); ++k) {
+    for (int64_t axis = 0; axis < declared[k].rank(); ++axis) {
+      if (!is_among(declared[k].dim(axis), binds)) continue;
+      const Slot symbol = slots.of(declared[k].dim(axis));
+      const Slot size = slots.variable();
+      writer.assign(size, slots.of(actual[k].dim(axis)));
+      const auto earlier = std::ranges::find(assignments, symbol, &std::pair<Slot, Slot>::first);
+      if (earlier == assignments.end()) {
+        assignments.emplace_back(symbol, size);
+      } else {
+        writer.check({earlier->second, size, false, failure_message(node, "two sizes that must be equal differ")});
+      }
+    }
+  }
+  for (const auto& [symbol, size] : assignments) writer.assign(symbol, size);
+}
+
+void write_if(StepWriter& writer, const ir::Node& node, const ir::If& branch) {
+  const ir::Values results = node.results();
+  const auto take = [&](const ir::Function& callee) {
+    const std::vector<Address> arguments = writer.addresses(std::span(node.operands()).subspan(1));
+    writer.call(callee, node, arguments, writer.addresses(results));
+    bind_sizes(writer, node, branch.binds, results, callee.results());
+  };
+  const uint32_t to_else = writer.jump_unless(writer.load(Kind::load_flag, writer.address(node.operand(0))));
+  take(*branch.then_branch);
+  const uint32_t to_end = writer.jump_unless(SlotTable::zero);
+  writer.land(to_else);
+  take(*branch.else_branch);
+  writer.land(to_end);
+}
+
+void write_bind(StepWriter& writer, const ir::Node& node, const ir::Bind& bind) {
+  SlotTable& slots = writer.slots();
+  const Slot value = writer.load(Kind::load_int, writer.address(node.operand(0)));
+  const Range range = bind.symbol.range();
+  const std::string message = failure_message(node, quote(bind.symbol.as_atom()->name) + " is out of range");
+  writer.check({slots.constant(range.min), value, true, message});
+  writer.check({value, slots.constant(range.max), true, message});
+  writer.assign(slots.of(bind.symbol), value);
+}
+
+/// The body reads each carried value where the trip before left it, and writes stacked items straight into the results.
+class LoopWriter {
+ public:
+  LoopWriter(StepWriter& writer, const ir::Node& node, const ir::Loop& loop)
+      : writer_(writer),
+        slots_(writer.slots()),
+        node_(node),
+        loop_(loop),
+        results_(node.results()),
+        workspace_(writer.workspace(node)),
+        counts_trips_(is_among(loop.trips, loop.binds)),
+        trip_(slots_.variable()),
+        next_trip_(slots_.add(trip_, slots_.constant(1))) {}
+
+  void write() {
+    const Slot limit = writer_.load(Kind::load_int, writer_.address(node_.operand(0)));
+    const Slot go = writer_.load(Kind::load_flag, writer_.address(node_.operand(1)));
+    enter();
+    const uint32_t top = writer_.position();
+    const uint32_t when_stopped = writer_.jump_unless(go);
+    const uint32_t when_out_of_trips = writer_.jump_unless(slots_.apply(Op::less, trip_, limit));
+    call_body();
+    writer_.assign(go, writer_.load(Kind::load_flag, writer_.address(workspace_.go)));
+    advance();
+    writer_.jump_unless(SlotTable::zero, top);
+    writer_.land(when_stopped);
+    writer_.land(when_out_of_trips);
+    leave();
+  }
+
+ private:
+  struct Carried {
+    Cell current;
+    Cell next;
+    Cell spare;
+  };
+
+  static Address at(Cell cell) { return {cell, SlotTable::zero}; }
+
+  /// Gives the symbols of the body's carried parameters the sizes of `values` from `first` on.
+  void bind_carried(const ir::Values& values, size_t first) {
+    bind_sizes(writer_, node_, loop_.binds, std::span(loop_.body->parameters()).subspan(1, loop_.carried),
+               std::span(values).subspan(first));
+  }
+
+  void enter() {
+    writer_.assign(trip_, SlotTable::zero);
+    bind_carried(node_.operands(), 2);
+    for (int64_t k = 0; k < loop_.carried; ++k) {
+      carried_.push_back({writer_.add_shared_cell(), writer_.add_shared_cell(), writer_.add_shared_cell()});
+      writer_.point(carried_[k].current, writer_.address(node_.operand(2 + k)));
+      writer_.share(carried_[k].next, writer_.address(workspace_.carried[k][0]));
+      writer_.share(carried_[k].spare, writer_.address(workspace_.carried[k][1]));
+    }
+    for (const ir::Value stacked : std::span(results_).subspan(loop_.carried)) {
+      writer_.allocate(writer_.address(stacked), counts_trips_ ? SlotTable::zero : writer_.bytes(stacked));
+    }
+  }
+
+  /// Where this trip's item of a stacked result goes.
+  Address item_address(ir::Value stacked) {
+    const Dim bits = product(std::span(stacked.shape()).subspan(1)) * bit_width(stacked.element());
+    if (mod(bits, 8) != 0) fail("{}", failure_message(node_, "items that are not whole bytes cannot be stacked"));
+    const Slot item_bytes = slots_.size(floor_div(bits, 8));
+    const Address start = writer_.address(stacked);
+    if (counts_trips_) writer_.allocate(start, slots_.apply(Op::multiply, next_trip_, item_bytes));
+    const Cell item = writer_.schedule().add_cells(1);
+    writer_.point(item, {start.cell, slots_.add(start.offset, slots_.apply(Op::multiply, trip_, item_bytes))});
+    return at(item);
+  }
+
+  [[nodiscard]] bool stacks_into_fixed_memory() const { return !counts_trips_ && std::ssize(results_) > loop_.carried; }
+
+  void call_body() {
+    if (stacks_into_fixed_memory()) {
+      writer_.check({next_trip_, slots_.of(loop_.trips), true, failure_message(node_, "too many trips")});
+    }
+    std::vector<Address> arguments{writer_.address(workspace_.trip_number)};
+    std::vector<Address> results{writer_.address(workspace_.go)};
+    writer_.store(arguments[0], trip_);
+    for (const Carried& carried : carried_) {
+      arguments.push_back(at(carried.current));
+      results.push_back(at(carried.next));
+    }
+    for (const ir::Value captured : std::span(node_.operands()).subspan(2 + loop_.carried)) {
+      arguments.push_back(writer_.address(captured));
+    }
+    for (const ir::Value stacked : std::span(results_).subspan(loop_.carried)) results.push_back(item_address(stacked));
+    writer_.call(*loop_.body, node_, arguments, results);
+  }
+
+  void advance() {
+    bind_carried(loop_.body->results(), 1);
+    for (const Carried& carried : carried_) {
+      writer_.share(carried.current, at(carried.next));
+      writer_.share(carried.next, at(carried.spare));
+      writer_.share(carried.spare, at(carried.current));
+    }
+    writer_.assign(trip_, next_trip_);
+  }
+
+  void leave() {
+    if (counts_trips_) writer_.assign(slots_.of(loop_.trips), trip_);
+    if (stacks_into_fixed_memory()) {
+      writer_.check({slots_.of(loop_.trips), trip_, true, failure_message(node_, "too few trips")});
+    }
+    for (int64_t k = 0; k < loop_.carried; ++k) {
+      writer_.copy(writer_.address(results_[k]), at(carried_[k].current), writer_.bytes(results_[k]));
+    }
+  }
+
+  StepWriter& writer_;
+  SlotTable& slots_;
+  const ir::Node& node_;
+  const ir::Loop& loop_;
+  const ir::Values results_;
+  const passes::Workspace& workspace_;
+  /// Whether the number of trips is known only afterwards.
+  const bool counts_trips_;
+  const Slot trip_;
+  const Slot next_trip_;
+  std::vector<Carried> carried_;
+};
+
+}  // namespace
+
+bool write_control_steps(StepWriter& writer, const ir::Node& node) {
+  if (const auto* call = node.as<ir::Call>()) {
+    const std::vector<Address> arguments = writer.addresses(node.operands());
+    writer.call(*call->callee, node, arguments, writer.addresses(node.results()));
+    writer.add_shape_checks_of(*call->callee);
+  } else if (const auto* branch = node.as<ir::If>()) {
+    write_if(writer, node, *branch);
+  } else if (const auto* loop = node.as<ir::Loop>()) {
+    LoopWriter(writer, node, *loop).write();
+  } else if (const auto* bind = node.as<ir::Bind>()) {
+    write_bind(writer, node, *bind);
+  } else if (const auto* check = node.as<ir::Check>()) {
+    SlotTable& slots = writer.slots();
+    writer.check(
+        {slots.of(check->left), slots.of(check->right), check->at_most, failure_message(node, check->message)});
+  } else {
+    return false;
+  }
+  return true;
+}
+
+std::string failure_message(const ir::Node& node, std::string_view cause) {
+  // The cause must still fit into an onnxc_error.
+  constexpr size_t longest_list = 500;
+  const ir::Origins& origins = node.origins();
+  if (origins.empty()) return std::string(cause);
+  std::string names;
+  size_t listed = 0;
+  for (; listed < origins.size() && names.size() < longest_list; ++listed) {
+    names += (listed == 0 ? "" : ", ") + quote(std::string_view(origins[listed]).substr(0, longest_list / 2));
+  }
+  if (listed < origins.size()) names += fmt::format(" and {} more", origins.size() - listed);
+  return fmt::format("{} {}: {}", origins.size() == 1 ? "node" : "nodes", names, cause);
+}
+
+}  // namespace onnxc::backends

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/artifact/slot_table.h"
+#include "backends/artifact/weight_layout.h"
+#include "backends/backend.h"
+
+namespace onnxc::backends {
+
+struct ScheduledLaunch {
+  int64_t kernel = 0;
+  std::vector<runtime::Address> buffers;
+  std::vector<Slot> scalars;
+  runtime::LaunchSizes sizes{};
+  std::vector<std::string> failures;
+  const ir::Node* node = nullptr;
+};
+
+struct ScheduledCheck {
+  Slot left = 0;
+  Slot right = 0;
+  bool at_most = false;
+  std::string message;
+};
+
+struct ScheduledFunction {
+  const ir::Function* function = nullptr;
+  uint32_t index = 0;
+  std::vector<runtime::Step> steps;
+  /// Callers set these cells. Those of parameters and results follow their first.
+  runtime::Cell arena = 0;
+  runtime::Cell first_parameter = 0;
+  runtime::Cell first_result = 0;
+  Slot arena_bytes = 0;
+  /// Its own, and with those of its callees.
+  int64_t launches = 0;
+  int64_t launches_with_callees = 0;
+  int64_t call_sites = 0;
+  /// The checks on the inputs' shapes that every call passes.
+  std::vector<uint32_t> shape_checks;
+};
+
+/// All that the runtime does for a lowered module; runtime::Program, but in containers.
+struct Schedule {
+  /// Gives `backend` the nodes that need kernels.
+  Schedule(const ir::Module& module, Backend& backend);
+  Schedule(const Schedule&) = delete;
+  Schedule& operator=(const Schedule&) = delete;
+
+  [[nodiscard]] const ScheduledFunction& entry() const { return functions.back(); }
+  /// The first of `count` new cells.
+  runtime::Cell add_cells(size_t count) { return std::exchange(cell_count, cell_count + count); }
+
+  const ir::Module& module;
+  passes::MemoryPlan plan;
+  SlotTable slots;
+  WeightLayout weights;
+  /// Callees first.
+  std::vector<ScheduledFunction> functions;
+  std::unordered_map<const ir::Function*, uint32_t> function_indices;
+  std::vector<ScheduledLaunch> launches;
+  std::vector<ScheduledCheck> checks;
+  std::vector<runtime::Cell> storage_cells;
+  uint32_t cell_count = runtime::first_free_cell;
+};
+
+}  // namespace onnxc::backends

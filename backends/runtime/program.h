@@ -1,0 +1,171 @@
+#pragma once
+
+#include "backends/runtime/interface.h"
+
+// The tables that the compiler writes and the runtime follows. Both are in one artifact, so this layout may change
+// freely. No struct has padding, which keeps artifacts reproducible.
+
+namespace onnxc::runtime {
+
+/// A place in a session's array of integers: a constant, a symbol, a variable or the result of a Formula.
+using Slot = uint32_t;
+/// A place in a session's array of pointers. Some cells also refer to storage, which can grow.
+using Cell = uint32_t;
+
+inline constexpr Cell weights_cell = 0;
+inline constexpr Cell arena_cell = 1;
+inline constexpr Cell first_free_cell = 2;
+inline constexpr int64_t most_threads = 1024;
+
+template <class T>
+struct Table {
+  const T* items;
+  uint64_t count;
+
+  [[nodiscard]] const T* begin() const { return items; }
+  [[nodiscard]] const T* end() const { return items + count; }
+  const T& operator[](uint64_t k) const { return items[k]; }
+};
+
+struct Address {
+  Cell cell;
+  Slot offset;
+};
+
+struct Formula {
+  /// Division rounds down, and gives zero for a zero divisor, as does mod.
+  enum class Op : uint32_t { add, multiply, floor_div, mod, min, max, less };
+  Op op;
+  Slot result;
+  Slot left;
+  Slot right;
+};
+
+/// Returns false on overflow.
+inline bool apply(Formula::Op op, int64_t a, int64_t b, int64_t& result) {
+  using enum Formula::Op;
+  if (op == add) return !__builtin_add_overflow(a, b, &result);
+  if (op == multiply) return !__builtin_mul_overflow(a, b, &result);
+  if (op == less) {
+    result = a < b ? 1 : 0;
+  } else if (op == min || op == max) {
+    result = (a < b) == (op == min) ? a : b;
+  } else if (b == 0 || b == -1) {
+    return !__builtin_mul_overflow(a, op == mod ? 0 : b, &result);
+  } else {
+    const bool rounds = a % b != 0 && (a < 0) != (b < 0);
+    result = op == mod ? a % b + (rounds ? b : 0) : a / b - (rounds ? 1 : 0);
+  }
+  return true;
+}
+
+struct Step {
+  enum class Kind : uint32_t {
+    launch,       ///< launches[index].
+    call,         ///< functions[index], whose cells earlier steps have set.
+    check,        ///< checks[index].
+    compute,      ///< varying_formulas[index].
+    point,        ///< The target's cell becomes the source address, without storage.
+    share,        ///< The target's cell becomes a copy of the source's, with its storage.
+    allocate,     ///< If the target's cell has storage, that grows to `slot` bytes and keeps its contents.
+    copy,         ///< `slot` bytes.
+    assign,       ///< `slot` takes the value of slot `index`.
+    load_int,     ///< `slot` takes the i64 at the source.
+    load_flag,    ///< `slot` takes the boolean at the source.
+    store_int,    ///< The i64 at the target takes the value of `slot`.
+    jump_unless,  ///< To step `index` of this function, if `slot` is zero.
+  };
+  Kind kind;
+  uint32_t index;
+  Slot slot;
+  Address target;
+  Address source;
+};
+
+/// See backends::KernelLaunch.
+using Kernel = int32_t (*)(void* const* buffers, const int64_t* scalars, int64_t first_task, int64_t end_task,
+                           void* scratch);
+
+struct LaunchSizes {
+  Slot tasks;
+  Slot scratch_bytes;
+  Slot cycles;
+  Slot flops;
+  Slot bytes;
+  Slot unused;
+};
+
+struct Launch {
+  Kernel kernel;
+  Table<Address> buffers;
+  Table<Slot> scalars;
+  LaunchSizes sizes;
+  /// Whole messages, which name the node.
+  Table<const char*> failures;
+  const char* name;
+  const char* kind;
+  const char* function;
+  Table<const char*> nodes;
+};
+
+struct Check {
+  Slot left;
+  Slot right;
+  uint64_t at_most;
+  const char* message;
+};
+
+struct Axis {
+  Slot size;
+  uint32_t depends_on_data;
+  /// Of an input: the first axis that has this size, and the sizes allowed.
+  uint32_t first_input;
+  uint32_t first_axis;
+  int64_t min;
+  int64_t max;
+};
+
+/// An input or an output.
+struct Port {
+  Table<Axis> axes;
+  /// As messages spell them: `"ids"`, and `int64 [batch, 128]`.
+  const char* quoted_name;
+  const char* type_text;
+  Cell cell;
+  Slot bytes;
+  uint32_t alignment;
+  uint32_t depends_on_data;
+};
+
+struct Program {
+  onnxc_model_info info;
+  Table<const char*> features;
+  /// By onnxc_type; null where there is none.
+  Table<const char*> type_names;
+  Table<char> weights;
+  Table<Port> inputs;
+  Table<Port> outputs;
+
+  Table<int64_t> initial_slots;
+  /// These need only the inputs' shapes, and are evaluated in this order when those change.
+  Table<Formula> shape_formulas;
+  /// These depend on data, and steps evaluate them.
+  Table<Formula> varying_formulas;
+  Table<Check> checks;
+  /// Those that every run passes and that need only the inputs' shapes.
+  Table<uint32_t> shape_checks;
+  Table<Launch> launches;
+  /// The entry is the last.
+  Table<Table<Step>> functions;
+  /// The cells that have storage of their own.
+  Table<Cell> storage_cells;
+
+  uint32_t cell_count;
+  uint32_t most_buffers;
+  uint32_t most_scalars;
+  Slot threads;
+  Slot arena_bytes;
+  Slot unused;
+};
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,1 @@
+onnxc_library(plan PUBLIC onnxc_ir)

@@ -1,0 +1,147 @@
+#include "passes/plan/memory_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/support/error.h"
+
+namespace onnxc::passes {
+namespace {
+
+/// What a dimension is taken to be when buffers are compared by size.
+constexpr int64_t typical_dimension = 32;
+
+int64_t typical_value(const Dim& dim) {
+  try {
+    return evaluate(dim,
+                    [](const Atom& atom) { return std::clamp(typical_dimension, atom.range.min, atom.range.max); });
+  } catch (const UserError&) {
+    return std::numeric_limits<int64_t>::max();
+  }
+}
+
+class Planner {
+ public:
+  Planner(const MemoryPlan& module_plan, const ir::Function& function)
+      : module_plan_(module_plan), function_(function) {}
+
+  FunctionPlan plan() && {
+    find_last_uses();
+    const ir::Values& parameters = function_.parameters();
+    for (int64_t k = 0; k < std::ssize(parameters); ++k) plan_.places[parameters[k]] = {Place::Kind::parameter, k};
+    claim_results();
+    for (const auto& node : function_.nodes()) {
+      place_results(*node);
+      place_workspace(*node);
+      ++step_;
+    }
+    plan_.layout = lay_out_arena(requests_);
+    plan_.storage_count = std::ssize(storage_busy_until_);
+    return std::move(plan_);
+  }
+
+ private:
+  static ir::Value without_reshapes(ir::Value value) {
+    while (value.as<ir::Reshape>() != nullptr) value = value.operand(0);
+    return value;
+  }
+
+  void find_last_uses() {
+    int64_t step = 0;
+    for (const auto& node : function_.nodes()) {
+      for (const ir::Value result : node->results()) last_use_[result] = step;
+      for (const ir::Value operand : node->operands()) last_use_[without_reshapes(operand)] = step;
+      ++step;
+    }
+    for (const ir::Value result : function_.results()) last_use_[without_reshapes(result)] = step;
+  }
+
+  void claim_results() {
+    for (int64_t k = 0; k < std::ssize(function_.results()); ++k) {
+      const ir::Value result = function_.results()[k];
+      const ir::Value source = without_reshapes(result);
+      // If only a later Check makes the sizes equal, the source could overrun the caller's memory before that fails.
+      if (source.as<ir::Constant>() != nullptr || source.type().bytes() != result.type().bytes()) continue;
+      plan_.places.try_emplace(source, Place{Place::Kind::result, k});
+    }
+  }
+
+  void place_results(const ir::Node& node) {
+    if (node.as<ir::Reshape>() != nullptr) {
+      const Place place = plan_.places.at(node.operand(0));
+      plan_.places[node.result()] = place;
+    } else if (const auto* constant = node.as<ir::Constant>()) {
+      plan_.places[node.result()] = {Place::Kind::constant, std::ssize(plan_.constants)};
+      plan_.constants.push_back(constant->tensor);
+    } else {
+      for (const ir::Value result : node.results()) {
+        if (!plan_.places.contains(result))
+          plan_.places[result] = allocate(result.type().bytes(), last_use_.at(result));
+      }
+    }
+  }
+
+  void place_workspace(const ir::Node& node) {
+    const std::vector<ir::Function*> callees = ir::callees_of(node.operation());
+    if (callees.empty()) return;
+    int64_t typical_bytes = 0;
+    for (const ir::Function* callee : callees) {
+      typical_bytes = std::max(typical_bytes, module_plan_.of(*callee).layout.typical_bytes);
+    }
+    Workspace& workspace = plan_.workspaces[&node];
+    workspace.callee_arena = add_buffer({0, callees}, typical_bytes, step_);
+    const auto* loop = node.as<ir::Loop>();
+    if (loop == nullptr) return;
+    workspace.trip_number = allocate(sizeof(int64_t), step_);
+    workspace.go = allocate(1, step_);
+    for (int64_t k = 0; k < loop->carried; ++k) {
+      const Dim bytes = loop->body->parameters()[1 + k].type().bytes();
+      workspace.carried.push_back({allocate(bytes, step_), allocate(bytes, step_)});
+    }
+  }
+
+  Place allocate(const Dim& bytes, int64_t last_step) {
+    if (!module_plan_.depends_on_data(bytes)) return add_buffer({bytes, {}}, typical_value(bytes), last_step);
+    auto storage = std::ranges::find_if(storage_busy_until_, [&](int64_t step) { return step < step_; });
+    if (storage == storage_busy_until_.end()) storage = storage_busy_until_.emplace(storage);
+    *storage = last_step;
+    return {Place::Kind::storage, storage - storage_busy_until_.begin()};
+  }
+
+  Place add_buffer(ArenaBuffer buffer, int64_t typical_bytes, int64_t last_step) {
+    plan_.buffers.push_back(std::move(buffer));
+    requests_.push_back({typical_bytes, step_, last_step});
+    return {Place::Kind::arena, std::ssize(requests_) - 1};
+  }
+
+  const MemoryPlan& module_plan_;
+  const ir::Function& function_;
+  FunctionPlan plan_;
+  ir::ValueMap<int64_t> last_use_;
+  std::vector<ArenaRequest> requests_;
+  std::vector<int64_t> storage_busy_until_;
+  int64_t step_ = 0;
+};
+
+}  // namespace
+
+MemoryPlan::MemoryPlan(const ir::Module& module) {
+  collect(*module.entry);
+  for (const ir::Function* function : functions_) plans_[function] = Planner(*this, *function).plan();
+}
+
+void MemoryPlan::collect(const ir::Function& function) {
+  if (!plans_.try_emplace(&function).second) return;
+  for (const auto& node : function.nodes()) {
+    for (const ir::Function* callee : ir::callees_of(node->operation())) collect(*callee);
+    for (const Dim& symbol : ir::symbols_bound_by(node->operation())) bound_by_nodes_.insert(symbol);
+  }
+  functions_.push_back(&function);
+}
+
+bool MemoryPlan::depends_on_data(const Dim& dim) const {
+  return !bound_by_nodes_.empty() &&
+         std::ranges::any_of(symbols_in(dim), [&](const Dim& symbol) { return bound_by_nodes_.contains(symbol); });
+}
+
+}  // namespace onnxc::passes
