@@ -1,6 +1,6 @@
 """Run clang-tidy on the given C++ sources in parallel, from the project's root.
 
-A clean result is remembered under a hash of the tool, its configuration, the flags and every file that the source reads.
+A clean result is remembered under a hash of the tool, its configuration, the flags and every file that is included.
 """
 
 import argparse
