@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Runner:
         self._blocks: list[list[_Block]] = [[] for _ in outputs]
         self._prepared_for: object = None
 
-    def _call(self, function: "ctypes._CFuncPtr") -> None:
+    def _call(self, function: Callable[..., int]) -> None:
         inputs, outputs = self._input_array, self._output_array
         self._failure.check(function(self._handle, inputs, len(inputs), outputs, len(outputs), self._failure))
 
