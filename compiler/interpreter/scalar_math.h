@@ -7,7 +7,7 @@
 namespace onnxc::interpreter {
 
 /// The meaning of each scalar operation. `target` counts only for cast and bitcast.
-Scalar apply(ir::ScalarOp op, std::span<const Scalar> operands, ElementType target = ElementType::f32);
+Scalar apply_op(ir::ScalarOp op, std::span<const Scalar> operands, ElementType target = ElementType::f32);
 
 /// A running reduction. Floats accumulate in double.
 class Accumulator {

@@ -35,7 +35,12 @@ Tensor::Tensor(ElementType type, std::vector<int64_t> shape, std::span<const std
 Tensor Tensor::uninitialized(ElementType type, std::vector<int64_t> shape) {
   const auto length = static_cast<size_t>(storage_bytes(type, element_count(shape)));
   const std::shared_ptr<void> storage(::operator new(length), [](void* memory) { ::operator delete(memory); });
-  Tensor tensor(type, std::move(shape), {static_cast<const std::byte*>(storage.get()), length}, storage);
+  return uninitialized(type, std::move(shape), storage.get(), storage);
+}
+
+Tensor Tensor::uninitialized(ElementType type, std::vector<int64_t> shape, void* memory, std::shared_ptr<void> owner) {
+  const auto length = static_cast<size_t>(storage_bytes(type, element_count(shape)));
+  Tensor tensor(type, std::move(shape), {static_cast<const std::byte*>(memory), length}, std::move(owner));
   tensor.writable_ = true;
   // The bits after the last packed element take part in comparisons.
   if (length > 0) tensor.mutable_bytes().back() = std::byte{0};

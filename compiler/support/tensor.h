@@ -26,6 +26,8 @@ class Tensor {
   /// New elements, aligned for any type, to be filled through mutable_bytes() or set() before the tensor is shared.
   static Tensor zeros(ElementType type, std::vector<int64_t> shape);
   static Tensor uninitialized(ElementType type, std::vector<int64_t> shape);
+  /// As uninitialized(), in memory that `owner` keeps alive.
+  static Tensor uninitialized(ElementType type, std::vector<int64_t> shape, void* memory, std::shared_ptr<void> owner);
   static Tensor filled(Scalar value, std::vector<int64_t> shape = {});
   static Tensor from_ints(ElementType type, std::vector<int64_t> shape, std::span<const int64_t> values);
   static Tensor from_floats(std::vector<int64_t> shape, std::span<const float> values);

@@ -1,0 +1,1 @@
+onnxc_library(interpreter PUBLIC onnxc_ir)

@@ -1,0 +1,97 @@
+#include "compiler/interpreter/elementwise.h"
+
+#include <cstring>
+
+#include "compiler/interpreter/scalar_math.h"
+
+namespace onnxc::interpreter {
+namespace {
+
+using ir::ScalarOp;
+
+/// Fills one row of the result. Position 0 is the result's, and the operands' follow.
+using RowKernel = std::function<void(const Positions& start, const JointAxis& row)>;
+
+template <class T>
+T read(const std::byte* elements, int64_t position) {
+  T value;
+  std::memcpy(&value, elements + position * int64_t{sizeof value}, sizeof value);
+  return value;
+}
+
+float* floats_of(Tensor& result) { return reinterpret_cast<float*>(result.mutable_bytes().data()); }
+
+template <class Op>
+RowKernel float_arithmetic(std::span<const View> operands, Tensor& result) {
+  return [operands, &result](const Positions& start, const JointAxis& row) {
+    float* out = floats_of(result) + start[0];
+    const std::byte* a = operands[0].base.bytes().data() + start[1] * int64_t{sizeof(float)};
+    const std::byte* b = operands[1].base.bytes().data() + start[2] * int64_t{sizeof(float)};
+    const auto loop = [=, count = row.size](auto a_step, auto b_step) {
+      for (int64_t i = 0; i < count; ++i) out[i] = Op()(read<float>(a, i * a_step), read<float>(b, i * b_step));
+    };
+    // Known steps let the loop be vectorized.
+    constexpr std::integral_constant<int64_t, 0> still;
+    constexpr std::integral_constant<int64_t, 1> unit;
+    if (row.strides[1] == 1 && row.strides[2] == 1) return loop(unit, unit);
+    if (row.strides[1] == 1 && row.strides[2] == 0) return loop(unit, still);
+    if (row.strides[1] == 0 && row.strides[2] == 1) return loop(still, unit);
+    loop(row.strides[1], row.strides[2]);
+  };
+}
+
+/// Widens narrow weights to f32 through a table of all their values.
+template <class Bits>
+RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) {
+  std::vector<float> table(size_t{1} << (8 * sizeof(Bits)));
+  for (size_t bits = 0; bits < table.size(); ++bits) {
+    const std::array argument{Scalar::from_bits(operand.type(), bits)};
+    table[bits] = static_cast<float>(apply_op(map.op, argument, map.target).as_double());
+  }
+  return [table = std::move(table), &operand, &result](const Positions& start, const JointAxis& row) {
+    float* out = floats_of(result) + start[0];
+    const std::byte* in = operand.base.bytes().data();
+    for (int64_t i = 0; i < row.size; ++i) out[i] = table[read<Bits>(in, start[1] + i * row.strides[1])];
+  };
+}
+
+RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  return [map, operands, &result](const Positions& start, const JointAxis& row) {
+    std::array<Scalar, 3> arguments;
+    for (int64_t i = 0; i < row.size; ++i) {
+      for (size_t k = 0; k < operands.size(); ++k) {
+        arguments.at(k) = operands[k].base.at(start[k + 1] + i * row.strides[k + 1]);
+      }
+      result.set(start[0] + i, apply_op(map.op, std::span(arguments).first(operands.size()), map.target));
+    }
+  };
+}
+
+RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  if (result.type() != ElementType::f32) return one_by_one(map, operands, result);
+  if (map.op == ScalarOp::add) return float_arithmetic<std::plus<>>(operands, result);
+  if (map.op == ScalarOp::sub) return float_arithmetic<std::minus<>>(operands, result);
+  if (map.op == ScalarOp::mul) return float_arithmetic<std::multiplies<>>(operands, result);
+  if (map.op == ScalarOp::div) return float_arithmetic<std::divides<>>(operands, result);
+  const int width = bit_width(operands[0].type());
+  if (map.op == ScalarOp::cast && width <= 16 && result.size() > int64_t{1} << width) {
+    if (width == 8) return table_lookup<uint8_t>(map, operands[0], result);
+    if (width == 16) return table_lookup<uint16_t>(map, operands[0], result);
+  }
+  return one_by_one(map, operands, result);
+}
+
+}  // namespace
+
+void evaluate_map(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  std::vector<View> views{result};
+  for (const View& operand : operands) views.push_back(operand.broadcast(result.shape()));
+  if (result.size() == 0) return;
+  std::vector<JointAxis> axes = joint_axes(views);
+  const JointAxis row = axes.back();
+  axes.pop_back();
+  const RowKernel kernel = choose_kernel(map, operands, result);
+  for_each_position(axes, offsets_of(views), [&](const Positions& start) { kernel(start, row); });
+}
+
+}  // namespace onnxc::interpreter

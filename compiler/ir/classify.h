@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/ir/ops.h"
+
+namespace onnxc::ir {
+
+template <class... Ops>
+bool is_any_of(const Operation& operation) {
+  return (std::holds_alternative<Ops>(operation) || ...);
+}
+
+inline bool is_control(const Operation& operation) { return is_any_of<Call, If, Loop, Bind, Check>(operation); }
+
+/// Calls `visitor` on each symbol that the attributes mention, perhaps several times.
+inline void for_each_symbol(const Operation& operation, const std::function<void(const Atom&)>& visitor) {
+  substitute(operation, [&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::symbol) visitor(atom);
+    return std::optional<Dim>();
+  });
+}
+
+/// Whether no attribute mentions a symbol.
+inline bool is_static(const Operation& operation) {
+  bool found = false;
+  for_each_symbol(operation, [&](const Atom&) { found = true; });
+  return !found;
+}
+
+}  // namespace onnxc::ir
