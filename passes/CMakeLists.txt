@@ -1,1 +1,1 @@
-onnxc_add_folders()
+onnxc_library(passes RECURSE PUBLIC onnxc_ir PRIVATE onnxc_interpreter)

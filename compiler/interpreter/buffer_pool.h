@@ -7,8 +7,8 @@
 
 namespace onnxc::interpreter {
 
-/// Makes tensors, and uses the memory of large dead ones again: the page faults of a fresh buffer cost more than filling
-/// it. Threads may share a pool, and tensors may outlive it.
+/// Makes tensors, and uses the memory of large dead ones again: the page faults of a fresh buffer cost more than
+/// filling it. Threads may share a pool, and tensors may outlive it.
 class BufferPool {
  public:
   BufferPool();

@@ -20,7 +20,7 @@ constexpr int64_t largest_exponent = 4;
 /// Whether arithmetic in `type` gives `value` without wrapping. Models keep sizes in 32 and 64 bits on the premise that
 /// they fit; we share it, unless even small sizes break it, as in a hash.
 bool fits(const Dim& value, ElementType type) {
-  constexpr int64_t small_size = 64;
+  static constexpr int64_t small_size = 64;
   Range range = value.range();
   if (type == ElementType::i64) return true;
   if (type == ElementType::u64) return range.min >= 0;

@@ -212,8 +212,8 @@ View evaluate_operation(const ir::Operation& operation, std::span<const View> op
                         const Symbols& symbols, const BufferPool& pool) {
   if (const auto* constant = std::get_if<ir::Constant>(&operation)) return constant->tensor;
   const Evaluator evaluator{operands, result.element, symbols.values_of(result.shape), symbols, pool};
-  const bool has_strings = result.element == ElementType::string ||
-                           std::ranges::count(operands, ElementType::string, &View::type) > 0;
+  const bool has_strings =
+      result.element == ElementType::string || std::ranges::count(operands, ElementType::string, &View::type) > 0;
   return has_strings ? evaluate_with_strings(operation, evaluator) : evaluator.evaluate(operation);
 }
 

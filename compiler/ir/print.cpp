@@ -163,7 +163,9 @@ std::string print(const Operation& operation, const PrintOptions& options) {
 
 std::string print(const Function& function, const PrintOptions& options) {
   ValueMap<size_t> numbers;
-  const auto name = [&](Value value) { return fmt::format("%{}", numbers.emplace(value, numbers.size()).first->second); };
+  const auto name = [&](Value value) {
+    return fmt::format("%{}", numbers.emplace(value, numbers.size()).first->second);
+  };
   const auto declare = [&](Value parameter) {
     return (parameter.as<Parameter>()->weight ? "weight " : "") + name(parameter) + ": " + parameter.type().to_string();
   };
