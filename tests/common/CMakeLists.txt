@@ -1,0 +1,1 @@
+onnxc_library(test_common PUBLIC onnxc_interpreter GTest::gtest)
