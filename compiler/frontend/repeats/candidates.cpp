@@ -1,0 +1,72 @@
+#include "compiler/frontend/repeats/candidates.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <tuple>
+#include <unordered_map>
+
+namespace onnxc::frontend {
+namespace {
+
+/// A call takes the place of a node, so a block of two would save next to nothing.
+constexpr int32_t min_period = 3;
+
+/// Chooses where in a run of `extent` labels the first instance starts.
+Candidate choose_phase(const Sequence& sequence, int32_t start, int32_t extent, int32_t period) {
+  // Judged between the first two instances, where both sides of the cut are the block.
+  const auto cut = [&](int32_t phase) { return sequence.cuts[start + period + phase]; };
+  const auto cost = [&](int32_t phase) { return std::pair(cut(phase).crossings, cut(phase).tear); };
+  const int32_t keeping_all = std::ranges::min(std::views::iota(0, extent % period + 1), {}, cost);
+  const int32_t cheapest = std::ranges::min(std::views::iota(0, period), {}, cost);
+  // A narrower cut is worth one instance: without it every instance would be torn in the middle.
+  const bool give_up_one = extent >= 3 * period && cut(cheapest).crossings < cut(keeping_all).crossings;
+  return {start + (give_up_one ? cheapest : keeping_all), period, true};
+}
+
+/// Trims a match at `first` and `second` to the best cut in each of its halves.
+Candidate trim_match(const Sequence& sequence, int32_t first, int32_t second, int32_t length) {
+  const auto cost = [&](int32_t offset, int32_t trimmed) {
+    const Cut one = sequence.cuts[first + offset];
+    const Cut other = sequence.cuts[second + offset];
+    return std::tuple(one.crossings + other.crossings, static_cast<int32_t>(std::max(one.tear, other.tear)) + trimmed);
+  };
+  const auto half = std::views::iota(0, (length + 1) / 2);
+  const int32_t front = std::ranges::min(half, {}, [&](int32_t trimmed) { return cost(trimmed, trimmed); });
+  const int32_t back = std::ranges::min(half, {}, [&](int32_t trimmed) { return cost(length - trimmed, trimmed); });
+  return {first + front, length - front - back, false};
+}
+
+std::optional<Candidate> candidate_from_match(const Sequence& sequence, int32_t first, int32_t second, int32_t length) {
+  const int32_t extent = length >= second - first ? second - first + length : length;
+  const int32_t period = shortest_period(std::span(sequence.labels).subspan(first, extent));
+  if (extent >= 2 * period) {
+    return period >= min_period ? std::optional(choose_phase(sequence, first, extent, period)) : std::nullopt;
+  }
+  const Candidate trimmed = trim_match(sequence, first, second, length);
+  return trimmed.length >= min_scattered_length ? std::optional(trimmed) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Candidate> find_candidates(const Sequence& sequence, const SuffixArray& suffixes, int32_t offset) {
+  std::vector<Candidate> candidates;
+  std::unordered_map<std::string_view, size_t> by_labels;
+  for (size_t rank = 1; rank < suffixes.starts.size(); ++rank) {
+    const int32_t first = offset + std::min(suffixes.starts[rank - 1], suffixes.starts[rank]);
+    const int32_t second = offset + std::max(suffixes.starts[rank - 1], suffixes.starts[rank]);
+    // Only matches that cannot grow to the left; their lengths sum to O(n log n).
+    if (suffixes.common[rank] < min_period) continue;
+    if (first > offset && sequence.labels[first - 1] == sequence.labels[second - 1]) continue;
+    const std::optional<Candidate> candidate = candidate_from_match(sequence, first, second, suffixes.common[rank]);
+    if (!candidate) continue;
+    const std::string_view labels(reinterpret_cast<const char*>(&sequence.labels[candidate->start]),
+                                  candidate->length * sizeof(int32_t));
+    const auto [known, added] = by_labels.try_emplace(labels, candidates.size());
+    if (added) candidates.push_back(*candidate);
+    if (candidate->periodic) candidates[known->second] = *candidate;
+  }
+  return candidates;
+}
+
+}  // namespace onnxc::frontend
