@@ -12,12 +12,14 @@ ir::Value CallSite::argument(size_t parameter) const {
 
 std::unordered_map<const ir::Function*, CallSites> find_call_sites(const ir::Module& module) {
   std::unordered_map<const ir::Function*, CallSites> sites;
-  for (const ir::Function* function : module.functions()) {
-    for (const auto& node : function->nodes()) {
-      for (const ir::Function* callee : callees_of(node->operation())) sites[callee].push_back({node.get()});
-    }
-  }
+  for (const ir::Function* function : module.functions()) add_call_sites(*function, sites);
   return sites;
+}
+
+void add_call_sites(const ir::Function& caller, std::unordered_map<const ir::Function*, CallSites>& sites) {
+  for (const auto& node : caller.nodes()) {
+    for (const ir::Function* callee : callees_of(node->operation())) sites[callee].push_back({node.get()});
+  }
 }
 
 std::vector<Dim> symbols_bound_within(const ir::Function& function) {

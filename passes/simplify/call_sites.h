@@ -21,6 +21,7 @@ using CallSites = std::vector<CallSite>;
 
 /// The sites of each function that has any. They are valid until their callers are rewritten.
 std::unordered_map<const ir::Function*, CallSites> find_call_sites(const ir::Module& module);
+void add_call_sites(const ir::Function& caller, std::unordered_map<const ir::Function*, CallSites>& sites);
 
 /// The symbols that get their values while a function runs, in its callees too.
 std::vector<Dim> symbols_bound_within(const ir::Function& function);

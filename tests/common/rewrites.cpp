@@ -43,6 +43,14 @@ class CanonicalPrinter {
 
 }  // namespace
 
+std::string function_text(std::string_view parameters, std::string body) {
+  for (size_t k = body.find(';'); k != std::string::npos; k = body.find(';', k + 1)) {
+    const size_t next = body.find_first_not_of(' ', k + 1);
+    if (next != std::string::npos && body[next] == '%') body[k] = '\n';
+  }
+  return "func @main(" + std::string(parameters) + ") {\n" + body + (body.empty() ? "return %x }" : "\nreturn %r }");
+}
+
 std::string canonical_text(const ir::Module& module) {
   return join(module.functions(), "", [](const ir::Function* function) { return CanonicalPrinter().print(*function); });
 }

@@ -19,6 +19,9 @@ struct AnyPass {
   std::function<bool(ir::Module&)> run;
 };
 
+/// The text of a function that returns %r, or %x if `body` is empty. In `body`, "; %" and ";%" start a new line.
+std::string function_text(std::string_view parameters, std::string body);
+
 /// A text that is the same for modules that differ only in origins, dead nodes and the order of independent nodes.
 std::string canonical_text(const ir::Module& module);
 

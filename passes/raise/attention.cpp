@@ -1,0 +1,173 @@
+#include "passes/raise/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ir/build.h"
+#include "passes/matcher.h"
+#include "passes/simplify/mark_weights.h"
+
+namespace onnxc::passes {
+namespace {
+
+using ir::ScalarOp;
+using ir::Value;
+
+/// More steps than any exporter puts between the product and the softmax.
+constexpr int most_steps = 12;
+/// Adding this or less to a score, which is nowhere near as large, gives the same as replacing the score with it.
+constexpr double absorbing_fill = -1e30;
+
+bool is_absorbing(Value fill) { return uniform_number(fill).value_or(0) <= absorbing_fill; }
+
+/// The last two axes of `matrices`, under the batch axes of `like`.
+Shape rebatched(const Shape& matrices, Shape like) {
+  std::copy(matrices.end() - 2, matrices.end(), like.end() - 2);
+  return like;
+}
+
+/// Whether `value` is its operand with the batch axes regrouped, or a step to or from the f32 in which attention on a
+/// narrower `element` type computes anyway.
+bool is_transparent(Value value, ElementType element) {
+  if (is_map(value, ScalarOp::cast)) {
+    const auto is_step = [&](Value own, Value wide) {
+      return own.element() == element && wide.element() == ElementType::f32;
+    };
+    return bit_width(element) < 32 && (is_step(value, value.operand(0)) || is_step(value.operand(0), value));
+  }
+  if (value.as<ir::Reshape>() == nullptr) return false;
+  const Value x = value.operand(0);
+  return value.rank() >= 2 && x.rank() >= 2 && value.dim(-1) == x.dim(-1) && value.dim(-2) == x.dim(-2);
+}
+
+/// `scale * query * keys + bias`, where `keys` is transposed, and all have the batch axes of `shape`.
+struct Scores {
+  Value query;
+  Value keys;
+  double scale = 1;
+  Value bias;
+  Shape shape;
+
+  /// Makes a mask that broadcasts to `level` fit `shape`. The first mask decides the batch axes, as it would have to be
+  /// expanded to follow any others.
+  Value fit(Value mask, const Shape& level) {
+    if (!bias) shape = level;
+    return shape == level ? mask : reshaped(stretched(mask, level), shape);
+  }
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const ir::Function& function) : fixed_(function) {}
+
+  Value raised(Value value) {
+    if (!is_batched_product(value)) return {};
+    element_ = value.element();
+    bool zero_nan_rows = false;
+    const Value softmax = find_softmax(value.operand(0), zero_nan_rows);
+    if (!softmax || value.operand(0).shape() != rebatched(value.operand(0).shape(), value.shape())) return {};
+    const std::optional<Scores> scores = match_scores(softmax.operand(0), most_steps);
+    if (!scores || scores->query.element() != value.element() || !std::isnormal(static_cast<float>(scores->scale))) {
+      return {};
+    }
+    const auto batched = [&](Value x) { return reshaped(x, rebatched(x.shape(), scores->shape)); };
+    const Value values = stretched(value.operand(1), rebatched(value.operand(1).shape(), value.shape()));
+    ir::Values operands{batched(scores->query), swap_axes(batched(scores->keys), -1, -2), batched(values)};
+    if (scores->bias && scores->bias.element() != value.element()) return {};
+    if (scores->bias && uniform_number(scores->bias) != 0) operands.push_back(scores->bias);
+    return reshaped(value.function().make(ir::Attention{scores->scale, zero_nan_rows}, operands), value.shape());
+  }
+
+ private:
+  /// A product with a matrix of weights is better off with the weights packed.
+  bool is_batched_product(Value value) {
+    if (value.as<ir::MatMul>() == nullptr || !is_float(value.element())) return false;
+    return value.operand(1).rank() > 2 || !fixed_.contains(value.operand(1));
+  }
+
+  /// Probabilities that something else reads have to be stored anyway.
+  Value find_softmax(Value value, bool& zero_nan_rows) const {
+    for (int own_uses = 1; value.uses() == own_uses;) {
+      const auto* softmax = value.as<ir::Softmax>();
+      if (softmax != nullptr) return softmax->axis == value.rank() - 1 ? value : Value();
+      const bool guards = is_map(value, ScalarOp::select) && is_map(value.operand(0), ScalarOp::is_nan) &&
+                          value.operand(0).operand(0) == value.operand(2) && uniform_number(value.operand(1)) == 0 &&
+                          value.operand(0).uses() == 1 && value.operand(2).type() == value.type();
+      if (!guards && !is_transparent(value, element_)) break;
+      zero_nan_rows |= guards;
+      own_uses = guards ? 2 : 1;
+      value = value.operand(guards ? 2 : 0);
+    }
+    return {};
+  }
+
+  std::optional<Scores> match_product(Value value) {
+    if (!is_batched_product(value)) return std::nullopt;
+    const Scaled query = strip_scale(value.operand(0));
+    const Scaled keys = strip_scale(value.operand(1));
+    const auto batched = [&](Value x) { return stretched(x, rebatched(x.shape(), value.shape())); };
+    return Scores{batched(query.base), batched(keys.base), query.factor * keys.factor, {}, value.shape()};
+  }
+
+  std::optional<Scores> match_scores(Value value, int steps) {
+    if (steps == 0 || value.uses() != 1) return std::nullopt;
+    if (is_transparent(value, element_)) return match_scores(value.operand(0), steps - 1);
+    if (value.as<ir::Map>() == nullptr) return match_product(value);
+    const ir::Values& operands = value.node().operands();
+    for (size_t k = 0; k < operands.size(); ++k) {
+      if (operands[k].type() != value.type() || !can_absorb(value, k)) continue;
+      std::optional<Scores> scores = match_scores(operands[k], steps - 1);
+      if (scores && absorb(*scores, value, k)) return scores;
+    }
+    return std::nullopt;
+  }
+
+  /// Whether the Map `value` keeps the form of Scores, with those as its operand `k`.
+  static bool can_absorb(Value value, size_t k) {
+    const ScalarOp op = value.as<ir::Map>()->op;
+    if (op == ScalarOp::add) return true;
+    if (op == ScalarOp::sub) return k == 0;
+    if (op == ScalarOp::select) return k > 0 && is_absorbing(value.operand(3 - k));
+    if (op == ScalarOp::max) return is_absorbing(value.operand(1 - k));
+    const bool scales = op == ScalarOp::mul || (op == ScalarOp::div && k == 0);
+    return scales && value.operand(1 - k).type().element_count() == 1;
+  }
+
+  static bool absorb(Scores& scores, Value value, size_t k) {
+    if (value.element() != (scores.bias ? scores.bias : scores.query).element()) return false;
+    const ScalarOp op = value.as<ir::Map>()->op;
+    const auto single = [&](Value x) { return scalar(x.function(), *uniform_element(x)); };
+    if (op == ScalarOp::select) {
+      ir::Values arms{scores.fit(value.operand(0), value.shape()), {}, {}};
+      arms[k] = scores.bias ? scores.bias : scalar_like(value, 0);
+      arms[3 - k] = single(value.operand(3 - k));
+      scores.bias = map(op, arms);
+    } else if (op == ScalarOp::add || op == ScalarOp::sub) {
+      const Value mask = scores.fit(value.operand(1 - k), value.shape());
+      scores.bias = scores.bias ? map(op, {scores.bias, mask}) : op == ScalarOp::sub ? -mask : mask;
+    } else if (op == ScalarOp::max) {
+      if (scores.bias) scores.bias = map(op, {scores.bias, single(value.operand(1 - k))});
+    } else {
+      const Value factor = reshaped(value.operand(1 - k), {});
+      const std::optional<double> number = uniform_number(factor);
+      if (number) scores.scale *= op == ScalarOp::mul ? *number : 1 / *number;
+      if (!number) scores.query = map(op, {scores.query, factor});
+      if (scores.bias) scores.bias = map(op, {scores.bias, factor});
+    }
+    return true;
+  }
+
+  FixedValues fixed_;
+  /// Of the attention being matched.
+  ElementType element_ = ElementType::f32;
+};
+
+}  // namespace
+
+bool raise_attention(ir::Function& function) {
+  function.sweep();
+  Matcher matcher(function);
+  return rewrite_values(function, [&](Value value) { return matcher.raised(value); });
+}
+
+}  // namespace onnxc::passes

@@ -1,0 +1,87 @@
+#include "passes/simplify/fold_batch_norm.h"
+
+#include "compiler/ir/build.h"
+#include "passes/matcher.h"
+#include "passes/simplify/mark_weights.h"
+
+namespace onnxc::passes {
+namespace {
+
+using ir::ScalarOp;
+using ir::Value;
+
+/// The result of a Conv or MatMul with fixed weights, plus a fixed bias if there is one.
+struct Layer {
+  Value contraction;
+  Value bias;
+
+  [[nodiscard]] bool is_conv() const { return contraction.as<ir::Conv>() != nullptr; }
+  /// Counted from the end.
+  [[nodiscard]] int64_t channel_axis() const { return is_conv() ? 1 - contraction.rank() : -1; }
+};
+
+class Folder {
+ public:
+  explicit Folder(const ir::Function& function) : fixed_(function) {}
+
+  Value fold(Value value) {
+    // Scaled weights of a narrower type would lose too much.
+    if (value.as<ir::Map>() == nullptr || !is_float(value.element()) || bit_width(value.element()) < 32) return {};
+    const ScalarOp op = value.as<ir::Map>()->op;
+    const auto apply = [&](Value x, Value amount) {
+      const std::optional<Layer> layer = x.type() == value.type() ? find_layer(x) : std::nullopt;
+      return layer && is_per_channel(amount, *layer) ? absorb(*layer, op, amount) : Value();
+    };
+    if (op == ScalarOp::add || op == ScalarOp::mul) return either_order(value, op, apply);
+    return op == ScalarOp::sub || op == ScalarOp::div ? apply(value.operand(0), value.operand(1)) : Value();
+  }
+
+ private:
+  std::optional<Layer> find_bare_layer(Value x) {
+    const bool contracts = x.as<ir::Conv>() != nullptr || x.as<ir::MatMul>() != nullptr;
+    if (!contracts || x.uses() != 1 || !fixed_.contains(x.operand(1))) return std::nullopt;
+    return Layer{x, {}};
+  }
+
+  std::optional<Layer> find_layer(Value x) {
+    if (x.uses() != 1) return std::nullopt;
+    const auto biased = [&](Value product, Value bias) -> std::optional<Layer> {
+      const std::optional<Layer> layer = product.type() == x.type() ? find_bare_layer(product) : std::nullopt;
+      if (!layer || !is_per_channel(bias, *layer)) return std::nullopt;
+      return Layer{product, is_map(x, ScalarOp::sub) ? -bias : bias};
+    };
+    if (is_map(x, ScalarOp::sub)) return biased(x.operand(0), x.operand(1));
+    return is_map(x, ScalarOp::add) ? either_order(x, ScalarOp::add, biased) : find_bare_layer(x);
+  }
+
+  /// One factor for all channels is left alone: it is free in an epilogue, and saves a pass over the weights.
+  bool is_per_channel(Value amount, const Layer& layer) {
+    const int64_t axis = layer.channel_axis();
+    return amount.rank() >= -axis && amount.dim(axis) == layer.contraction.dim(axis) &&
+           amount.type().element_count() == amount.dim(axis) && fixed_.contains(amount);
+  }
+
+  static Value absorb(const Layer& layer, ScalarOp op, Value amount) {
+    const Value bias = layer.bias ? map(op, {layer.bias, amount}) : Value();
+    if (op == ScalarOp::add || op == ScalarOp::sub) return bias ? layer.contraction + bias : Value();
+    const Value weights = layer.contraction.operand(1);
+    Shape along_channels(layer.is_conv() ? weights.rank() : 1, 1);
+    along_channels.front() = amount.dim(layer.channel_axis());
+    const Value scaled =
+        weights.function().make(layer.contraction.node().operation(),
+                                {layer.contraction.operand(0), map(op, {weights, reshaped(amount, along_channels)})});
+    return bias ? scaled + bias : scaled;
+  }
+
+  FixedValues fixed_;
+};
+
+}  // namespace
+
+bool fold_batch_norm(ir::Function& function) {
+  function.sweep();
+  Folder folder(function);
+  return rewrite_values(function, [&](Value value) { return folder.fold(value); });
+}
+
+}  // namespace onnxc::passes

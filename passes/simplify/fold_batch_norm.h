@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/ir/function.h"
+
+namespace onnxc::passes {
+
+/// Moves a scale of each output channel of a Conv or MatMul into its weights, and merges the shifts around it into one
+/// bias, where all of these are fixed at compile time. Needs mark_weights().
+bool fold_batch_norm(ir::Function& function);
+
+}  // namespace onnxc::passes

@@ -1,0 +1,1 @@
+onnxc_tests(raise onnxc_passes onnxc_test_common)
