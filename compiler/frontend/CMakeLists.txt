@@ -1,1 +1,1 @@
-onnxc_library(frontend RECURSE PUBLIC onnxc_support PRIVATE onnxc_onnx nlohmann_json::nlohmann_json)
+onnxc_library(frontend RECURSE PUBLIC onnxc_interpreter PRIVATE onnxc_onnx nlohmann_json::nlohmann_json)

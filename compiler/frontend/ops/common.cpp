@@ -90,6 +90,12 @@ Value move_axis(Value x, int64_t from, int64_t to) {
 
 Value reversed(Value x, int64_t axis) { return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
 
+Value repeat_elements(Value x, int64_t axis, const Dim& count, const Dim& size) {
+  if (count == 1 && size == x.dim(axis)) return x;
+  Formula formula(x.function(), replacing(x.shape(), axis, size));
+  return formula.finish(formula.read(x, replacing(formula.index(), axis, floor_div(formula.index(axis), count))));
+}
+
 Value along_axis(Value vector, Value like, int64_t axis) {
   if (!vector) return {};
   const Value sized = with_shape(vector, {like.dim(axis)}, "a parameter must have one element for each channel");
@@ -111,9 +117,19 @@ Value int_list(ir::Function& function, std::vector<Dim> values) {
   return dims(function, std::move(values), {count});
 }
 
+Value int_list(ir::Function& function, const Ints& values) {
+  return constant(function, Tensor::from_ints(ElementType::i64, {std::ssize(values)}, values));
+}
+
 Value int_scalar(ir::Function& function, const Dim& value) { return dims(function, {value}, {}); }
 
+Value size_as(Value like, const Dim& size) { return cast(int_scalar(like.function(), size), like.element()); }
+
 Value bool_scalar(ir::Function& function, bool value) { return scalar(function, truth(value).value()); }
+
+Value float_list(ir::Function& function, const std::vector<float>& values) {
+  return constant(function, Tensor::from_floats({std::ssize(values)}, values));
+}
 
 Value zeros(ir::Function& function, ElementType type, const Shape& shape) {
   return filled(function, Scalar::from_int(type, 0), shape);
@@ -130,6 +146,10 @@ Expr all_in_bounds(const std::vector<Expr>& index, const Shape& shape) {
   Expr inside = truth(true);
   for (size_t k = 0; k < index.size(); ++k) inside = inside && in_bounds(index[k], shape[k]);
   return inside;
+}
+
+Expr read_or_zero(Formula& formula, Value x, const std::vector<Expr>& index) {
+  return select(all_in_bounds(index, x.shape()), formula.read_at(x, index), Expr::constant(x.element(), 0));
 }
 
 Expr position_in(const std::vector<Expr>& index, const Shape& shape) {

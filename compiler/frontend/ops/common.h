@@ -14,6 +14,7 @@ namespace onnxc::frontend::ops {
 using namespace ir;
 using ir::maximum;
 using ir::minimum;
+using ir::select;
 using Index = std::vector<Dim>;
 
 // Element-wise.
@@ -28,6 +29,11 @@ inline Value is_below(Value a, double b) { return is_below(a, scalar_like(a, b))
 inline Value is_above(Value a, double b) { return is_below(scalar_like(a, b), a); }
 inline Value is_same(Value a, Value b) { return map(ScalarOp::equal, {a, b}); }
 inline Value both(Value a, Value b) { return map(ScalarOp::bit_and, {a, b}); }
+inline Value either(Value a, Value b) { return map(ScalarOp::bit_or, {a, b}); }
+inline Value is_at_most(Value a, Value b) { return map(ScalarOp::less_equal, {a, b}); }
+inline Value select(Value condition, Value if_true, double if_false) {
+  return select(condition, if_true, scalar_like(if_true, if_false));
+}
 inline Value unary(ScalarOp op, Value x) { return map(op, {x}); }
 /// `x + bias` and `x * scale`, where the second operand may be null.
 inline Value plus_optional(Value x, Value bias) { return bias ? x + bias : x; }
@@ -70,6 +76,8 @@ Value pick(Value x, int64_t axis, const Dim& position);
 Values split_into(Value x, int64_t axis, const Shape& sizes);
 Value move_axis(Value x, int64_t from, int64_t to);
 Value reversed(Value x, int64_t axis);
+/// Each element along an axis `count` times in a row, up to a length of `size`.
+Value repeat_elements(Value x, int64_t axis, const Dim& count, const Dim& size);
 /// A vector, shaped to broadcast along `axis` of `like`. Passes on a null value.
 Value along_axis(Value vector, Value like, int64_t axis);
 /// Broadcasts to `shape`, which must not grow by it, and returns `x` in a form that Map takes beside that shape.
@@ -78,8 +86,12 @@ Value fitting(Value x, const Shape& shape);
 // Sources.
 
 Value int_list(ir::Function& function, std::vector<Dim> values);
+Value int_list(ir::Function& function, const Ints& values);
 Value int_scalar(ir::Function& function, const Dim& value);
+/// A size as a scalar of another type.
+Value size_as(Value like, const Dim& size);
 Value bool_scalar(ir::Function& function, bool value);
+Value float_list(ir::Function& function, const std::vector<float>& values);
 Value zeros(ir::Function& function, ElementType type, const Shape& shape);
 /// 0, 1, 2 and so on as i64.
 Value iota(ir::Function& function, const Dim& count);
@@ -112,6 +124,7 @@ Expr operator-(double a, const E& b) {
 std::vector<Expr> as_exprs(const Index& index);
 /// Whether every index is inside its axis of `shape`.
 Expr all_in_bounds(const std::vector<Expr>& index, const Shape& shape);
+Expr read_or_zero(Formula& formula, Value x, const std::vector<Expr>& index);
 /// The row-major position of an index that may depend on data.
 Expr position_in(const std::vector<Expr>& index, const Shape& shape);
 /// Nested reductions over all indices of `extents`.

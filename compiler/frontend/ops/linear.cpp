@@ -3,6 +3,9 @@
 #include <cmath>
 
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/indexing.h"
+#include "compiler/frontend/ops/reduction.h"
+#include "compiler/frontend/ops/region.h"
 
 namespace onnxc::frontend::ops {
 namespace {
@@ -11,6 +14,36 @@ Value scaled(Value x, float factor) {
   if (factor == 1) return x;
   if (!is_float(x.element()) && factor != std::trunc(factor)) fail("integers cannot be scaled by {}", factor);
   return x * factor;
+}
+
+/// One step of Gaussian elimination on [matrices, n, n], with the largest pivot, and its factor of the determinant.
+Values eliminate(Value matrices, Value determinant, Value k) {
+  const Value rows = iota(k.function(), matrices.dim(1));
+  const Value candidates = select(is_at_most(k, rows), unary(ScalarOp::abs, gather(matrices, k, 2)), -1);
+  const Value best = arg_extreme(ReduceKind::max, candidates, 1);
+  const Value sources = select(is_same(rows, k), best, select(is_same(rows, best), k, rows));
+  const Value swapped = gather_elements(matrices, broadcast_to(unsqueeze(sources, 2), matrices.shape()), 1);
+  const Value pivot_row = gather(swapped, k, 1);
+  const Value pivot = unsqueeze(gather(pivot_row, k, 1), 1);
+  const Value clears = both(is_below(k, rows), is_above(unary(ScalarOp::abs, pivot), 0));
+  const Value factors = select(clears, gather(swapped, k, 2) / pivot, 0);
+  const Value remainder = swapped - unsqueeze(factors, 2) * unsqueeze(pivot_row, 1);
+  return {remainder, determinant * select(is_same(best, k), pivot, -pivot)};
+}
+
+Value determinant(Op& op) {
+  const Value x = op.input(0);
+  require_float(x);
+  require_rank_at_least(x, 2);
+  const Dim& n = x.dim(-1);
+  require_equal(op.function(), x.dim(-2), n, "the matrices must be square");
+  const Shape batch = axes_of(x.shape(), 0, x.rank() - 2);
+  const Value matrices = regroup(cast(x, ElementType::f64), {product(batch), n, n});
+  const Values initial = {matrices, broadcast_to(scalar_like(matrices, 1), {product(batch), 1})};
+  const Values results = make_loop(int_scalar(op.function(), n), {}, initial, [](const LoopBody& loop) {
+    return LoopStep{eliminate(loop.carried[0], loop.carried[1], loop.trip)};
+  });
+  return cast(regroup(results[1], batch), x.element());
 }
 
 }  // namespace
@@ -33,6 +66,7 @@ void add_linear(Table& table) {
     return matmul(a, op.input(1));
   });
   table.add("Gemm", since(7), gemm);
+  table.add("Det", since(11), determinant);
 }
 
 }  // namespace onnxc::frontend::ops

@@ -86,8 +86,7 @@ Value lp_normalization(Op& op) {
 
 Value mean_variance_normalization(Op& op) {
   const Value x = widened(op.input(0));
-  Ints axes =
-      *Axes(op.function(), int_list(op.function(), to_shape(op.attribute("axes", Ints{0, 2, 3}))), x.rank()).fixed();
+  Ints axes = *Axes(op.function(), int_list(op.function(), op.attribute("axes", Ints{0, 2, 3})), x.rank()).fixed();
   std::ranges::sort(axes);
   const Value deviation = x - mean(x, axes);
   return cast(deviation / (square_root(mean(deviation * deviation, axes)) + 1e-9), op.input(0).element());

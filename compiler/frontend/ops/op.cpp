@@ -134,7 +134,7 @@ int64_t Op::axis(int64_t rank, int64_t fallback) const { return normalized_axis(
 
 Value Op::list(std::string_view name, size_t k, int64_t moved) {
   const auto* values = find<Ints>(name);
-  if (opset_ < moved) return values ? int_list(function(), to_shape(*values)) : Value();
+  if (opset_ < moved) return values ? int_list(function(), *values) : Value();
   if (values) fail("{} is an input from opset {} on, but is given as an attribute", quote(name), moved);
   return optional_input(k);
 }

@@ -64,7 +64,7 @@ Value reduce_axes(Op& op, const ReduceEntry& entry) {
   const Value x = input.element() == ElementType::boolean ? cast(input, ElementType::u8) : widened(input);
   Value list = op.list("axes", 1, entry.moved);
   if (!list || product(list.shape()) == 0)
-    list = op.flag("noop_with_empty_axes") ? int_list(op.function(), {}) : Value();
+    list = op.flag("noop_with_empty_axes") ? int_list(op.function(), Ints()) : Value();
   const Axes axes(op.function(), list, x.rank());
   std::optional<Ints> fixed = axes.fixed();
   if (fixed) std::ranges::sort(*fixed);
@@ -114,16 +114,7 @@ Value accumulate(Op& op, ReduceKind kind) {
   const Value x = widened(input);
   const Axes axes(op.function(), as_scalar(op.input(1)), x.rank());
   if (const auto fixed = axes.fixed()) return cast(accumulate_along(op, kind, x, fixed->front()), input.element());
-  Dim outer = 0;
-  Dim length = 0;
-  Dim inner = 0;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    outer = outer + axes.has(axis) * product(axes_of(x.shape(), 0, axis));
-    length = length + axes.has(axis) * x.dim(axis);
-    inner = inner + axes.has(axis) * product(axes_of(x.shape(), axis + 1));
-  }
-  const Shape grouped = {named(op.function(), outer), named(op.function(), length), named(op.function(), inner)};
-  return cast(regroup(accumulate_along(op, kind, regroup(x, grouped), 1), x.shape()), input.element());
+  return cast(regroup(accumulate_along(op, kind, regroup(x, axes.around(x.shape())), 1), x.shape()), input.element());
 }
 
 }  // namespace

@@ -109,6 +109,9 @@ Axes::Axes(ir::Function& function, Value list, int64_t rank) : function_(&functi
   require_equal(function, distinct, count(), "an axis is listed twice");
 }
 
+Axes::Axes(const Op& op, int64_t rank)
+    : Axes(op.function(), int_list(op.function(), op.attribute("axes", identity_permutation(rank))), rank) {}
+
 Dim Axes::settled(const Dim& value, Range range) const { return fixed() ? value : named(*function_, value, range); }
 
 std::vector<Dim> Axes::spread(const std::vector<Dim>& values, const std::vector<Dim>& others, Range range) const {
@@ -120,6 +123,17 @@ std::vector<Dim> Axes::spread(const std::vector<Dim>& values, const std::vector<
     result.push_back(settled(value, range));
   }
   return result;
+}
+
+Shape Axes::around(const Shape& shape) const {
+  Shape sizes(3);
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    sizes[0] = sizes[0] + has(axis) * product(axes_of(shape, 0, axis));
+    sizes[1] = sizes[1] + has(axis) * shape[axis];
+    sizes[2] = sizes[2] + has(axis) * product(axes_of(shape, axis + 1));
+  }
+  for (Dim& size : sizes) size = settled(size, any_size);
+  return sizes;
 }
 
 Dim Axes::is_unlisted_number(int64_t axis, int64_t place) const {

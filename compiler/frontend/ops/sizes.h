@@ -28,6 +28,8 @@ class Axes {
  public:
   /// A null list stands for all axes. Negative axes count from the end.
   Axes(ir::Function& function, Value list, int64_t rank);
+  /// From the attribute "axes".
+  Axes(const Op& op, int64_t rank);
 
   [[nodiscard]] int64_t count() const { return std::ssize(axes_); }
   /// The axes as listed, if they are all constant.
@@ -38,6 +40,8 @@ class Axes {
   /// For each axis of the tensor, the value that stands beside it in the list, or else its entry in `others`.
   [[nodiscard]] std::vector<Dim> spread(const std::vector<Dim>& values, const std::vector<Dim>& others,
                                         Range range = any_offset) const;
+  /// For a list of one axis: the product of the sizes before it, its own size, and the product of those after it.
+  [[nodiscard]] Shape around(const Shape& shape) const;
   /// `shape` without these axes.
   [[nodiscard]] Shape removed_from(const Shape& shape) const;
   /// `shape` with an axis of size 1 at each of these places.

@@ -9,15 +9,27 @@ namespace {
 Table make_table() {
   Table table;
   add_activations(table);
+  add_attention(table);
   add_casts(table);
   add_convolutions(table);
+  add_einsum(table);
   add_elementwise(table);
   add_indexing(table);
   add_linear(table);
+  add_losses(table);
   add_normalization(table);
+  add_padding(table);
   add_pooling(table);
+  add_quantization(table);
+  add_recurrent(table);
   add_reductions(table);
+  add_resize(table);
+  add_sampling(table);
+  add_selection(table);
+  add_sequences(table);
+  add_signal(table);
   add_sources(table);
+  add_training(table);
   add_views(table);
   // The importer translates the operators that hold graphs.
   table.add("If", since(1), {}).shaped_by({0}).except("branches that give sequences of different lengths");

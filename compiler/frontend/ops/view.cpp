@@ -126,8 +126,7 @@ Value slice_axes(Op& op) {
   const Value list = op.list("axes", 3, 10);
   const Value given_steps = op.list("steps", 4, 10);
   const Index steps = given_steps ? offsets_in(given_steps, "steps") : Index(starts.size(), 1);
-  const Axes axes(op.function(), list ? list : int_list(op.function(), to_shape(axis_range(0, std::ssize(starts)))),
-                  x.rank());
+  const Axes axes(op.function(), list ? list : int_list(op.function(), axis_range(0, std::ssize(starts))), x.rank());
   const Index first = axes.spread(starts, Index(x.rank(), 0));
   const Index last = axes.spread(ends, x.shape());
   const Index step = axes.spread(steps, Index(x.rank(), 1));

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "compiler/frontend/ops/common.h"
+
+namespace onnxc::frontend::ops {
+
+/// The elements of an axis that make up a value between them. Both have the shape of the coordinates, and then an axis
+/// over the taps.
+struct Taps {
+  [[nodiscard]] const Dim& count() const { return positions.dim(-1); }
+
+  /// i64, and not limited to the axis.
+  Value positions;
+  Value weights;
+};
+
+struct Filter {
+  /// 1 is linear and 2 cubic.
+  int64_t radius = 1;
+  double cubic_a = -0.75;
+};
+
+/// A float that is a whole number, as an i64 that is safe to compute with.
+Value to_position(Value whole);
+/// With `narrowing`, a scalar of at most 1, the filter is stretched by its reciprocal, and the weights need scaling.
+Taps taps_at(Value coordinates, const Filter& filter, Value narrowing = {});
+/// The nearest positions inside an axis.
+Value clamp_to_axis(Value positions, const Dim& size);
+
+}  // namespace onnxc::frontend::ops

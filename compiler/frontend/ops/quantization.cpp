@@ -1,0 +1,143 @@
+#include "compiler/frontend/ops/quantization.h"
+
+#include "compiler/frontend/ops/cast.h"
+#include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/window.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+bool is_single(Value parameter) { return product(parameter.shape()) == 1; }
+
+/// A scale or zero point for the whole of `x`, or for each position along an axis.
+Value per_axis(Value parameter, Value x, int64_t axis) {
+  if (!parameter) return {};
+  return is_single(parameter) ? regroup(parameter, {}) : along_axis(parameter, x, normalized_axis(axis, x.rank()));
+}
+
+/// The same by the attributes of QuantizeLinear and DequantizeLinear, which also allow one for each block.
+Value spread(const Op& op, Value parameter, Value x) {
+  const int64_t block = op.attribute("block_size", 0);
+  if (!parameter || block == 0 || is_single(parameter)) return per_axis(parameter, x, op.attribute("axis", 1));
+  if (block < 0) fail("attribute \"block_size\" must not be negative");
+  const int64_t axis = op.axis(x.rank(), 1);
+  const Shape blocks = replacing(x.shape(), axis, ceil_div(x.dim(axis), block));
+  return repeat_elements(with_shape(parameter, blocks, "there must be a scale and a zero point for each block"), axis,
+                         block, x.dim(axis));
+}
+
+Value per_row(Value parameter) { return parameter && parameter.rank() == 1 ? unsqueeze(parameter, 1) : parameter; }
+
+Value centered(Value x, Value zero_point, ElementType type) {
+  return zero_point ? cast(x, type) - fitting(cast(zero_point, type), x.shape()) : cast(x, type);
+}
+
+Value quantize_linear(Op& op) {
+  const Value x = op.input(0);
+  const Value zero_point = spread(op, op.optional_input(2), x);
+  const ElementType type = op.element_type("output_dtype", zero_point ? zero_point.element() : ElementType::u8);
+  if (zero_point && zero_point.element() != type) fail("attribute \"output_dtype\" is not the type of the zero point");
+  const Value scale = spread(op, op.input(1), x);
+  const bool divides = is_float(scale.element()) && bit_width(scale.element()) >= 16;
+  const ElementType precision = op.element_type("precision", divides ? scale.element() : ElementType::f32);
+  const Value scaled = widened(cast(x, precision) / cast(scale, precision));
+  if (!is_float(type)) return round_to(type, scaled, zero_point);
+  // The zero point of an 8-bit float can only be zero, and adding it would lose the sign of -0.
+  const Value shifted = zero_point && bit_width(type) < 8 ? scaled + cast(zero_point, scaled.element()) : scaled;
+  return op.flag("saturate", true) ? saturating_cast(shifted, type) : cast(shifted, type);
+}
+
+Value dequantize_linear(Op& op) {
+  const Value x = op.input(0);
+  const Value scale = spread(op, op.input(1), x);
+  return cast(dequantize(x, scale, spread(op, op.optional_input(2), x)),
+              op.element_type("output_dtype", scale.element()));
+}
+
+Value integer_conv(const Op& op, const Quantized& x, const Quantized& weights) {
+  const Value input = centered(x.values, x.zero_point ? as_scalar(x.zero_point) : Value(), ElementType::i32);
+  return convolve(op, input,
+                  centered(weights.values, per_axis(weights.zero_point, weights.values, 0), ElementType::i32));
+}
+
+Value qlinear_conv(Op& op) {
+  const Quantized x = quantized_input(op, 0);
+  const Quantized weights = quantized_input(op, 3);
+  const Value sums = integer_conv(op, x, weights);
+  const Value biased = plus_optional(sums, along_axis(op.optional_input(8), sums, 1));
+  const Value scale = as_scalar(x.scale) * per_axis(weights.scale, sums, 1) / as_scalar(op.input(6));
+  return round_to(op.input(7).element(), cast(biased, scale.element()) * scale, as_scalar(op.input(7)));
+}
+
+Value qlinear_matmul(Op& op) {
+  const Quantized a = quantized_input(op, 0);
+  const Quantized b = quantized_input(op, 3);
+  const Value scale = matmul_scale(a, b) / widened(as_scalar(op.input(6)));
+  return round_to(op.input(7).element(), cast(integer_matmul(a, b), scale.element()) * scale, as_scalar(op.input(7)));
+}
+
+Value single_as_scalar(Value parameter) {
+  return parameter && is_single(parameter) ? regroup(parameter, {}) : parameter;
+}
+
+}  // namespace
+
+Value dequantize(Value x, Value scale, Value zero_point) {
+  const Value factor = widened(scale);
+  require_float(factor);
+  return centered(x, zero_point, factor.element()) * factor;
+}
+
+Value round_to(ElementType type, Value scaled, Value zero_point) {
+  if (!is_integer(type)) fail("values cannot be quantized to {}", long_name(type));
+  const Value rounded = unary(ScalarOp::round, scaled);
+  const Value shifted = zero_point ? rounded + cast(zero_point, scaled.element()) : rounded;
+  return cast(clamp(shifted, Scalar::lowest(type).as_double(), Scalar::highest(type).as_double()), type);
+}
+
+Quantized quantized_input(Op& op, size_t first) {
+  return {op.input(first), single_as_scalar(op.input(first + 1)), single_as_scalar(op.optional_input(first + 2))};
+}
+
+Quantized quantize_dynamically(Value x) {
+  require_float(x);
+  const Ints axes = identity_permutation(x.rank());
+  const Value low = minimum(as_scalar(reduce(ReduceKind::min, x, axes)), 0);
+  const Value high = maximum(as_scalar(reduce(ReduceKind::max, x, axes)), 0);
+  const Value scale = select(is_below(low, high), (high - low) / Scalar::highest(ElementType::u8).as_double(), 1);
+  const Value zero_point = round_to(ElementType::u8, -low / scale, {});
+  return {round_to(ElementType::u8, x / scale, zero_point), scale, zero_point};
+}
+
+Value integer_matmul(const Quantized& a, const Quantized& b) {
+  require_integer(a.values, "a quantized input");
+  require_integer(b.values, "a quantized input");
+  const Value left = centered(a.values, per_row(single_as_scalar(a.zero_point)), ElementType::i32);
+  return matmul(left, centered(b.values, single_as_scalar(b.zero_point), ElementType::i32));
+}
+
+Value matmul_scale(const Quantized& a, const Quantized& b) {
+  const Value rows = widened(per_row(single_as_scalar(a.scale)));
+  return rows * widened(single_as_scalar(b.scale));
+}
+
+void add_quantization(Table& table) {
+  for (const Since first : {since(10), microsoft}) {
+    table.add("QuantizeLinear", first, quantize_linear);
+    table.add("DequantizeLinear", first, dequantize_linear);
+  }
+  table.add("DynamicQuantizeLinear", since(11), [](Op& op) {
+    const Quantized y = quantize_dynamically(op.input(0));
+    return Values{y.values, y.scale, y.zero_point};
+  });
+  table.add("MatMulInteger", since(10), [](Op& op) {
+    return integer_matmul({op.input(0), {}, op.optional_input(2)}, {op.input(1), {}, op.optional_input(3)});
+  });
+  table.add("ConvInteger", since(10), [](Op& op) {
+    return integer_conv(op, {op.input(0), {}, op.optional_input(2)}, {op.input(1), {}, op.optional_input(3)});
+  });
+  table.add("QLinearMatMul", since(10), qlinear_matmul);
+  table.add("QLinearConv", since(10), qlinear_conv);
+}
+
+}  // namespace onnxc::frontend::ops

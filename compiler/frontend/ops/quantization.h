@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/frontend/ops/common.h"
+
+// Scales and zero points broadcast to what they belong to. A zero point may be null.
+
+namespace onnxc::frontend::ops {
+
+/// In f32, or in f64 for such a scale.
+Value dequantize(Value x, Value scale, Value zero_point);
+/// Rounds, shifts and saturates a value that has been divided by its scale.
+Value round_to(ElementType type, Value scaled, Value zero_point);
+
+struct Quantized {
+  Value values;
+  Value scale;
+  Value zero_point;
+};
+
+/// Three inputs in a row, from `first` on.
+Quantized quantized_input(Op& op, size_t first);
+/// As ONNX's DynamicQuantizeLinear.
+Quantized quantize_dynamically(Value x);
+/// The exact i32 product. A vector of zero points is one for each row of `a`, or each column of `b`.
+Value integer_matmul(const Quantized& a, const Quantized& b);
+/// The product of the scales, shaped to go with that product.
+Value matmul_scale(const Quantized& a, const Quantized& b);
+
+}  // namespace onnxc::frontend::ops
