@@ -143,6 +143,9 @@ struct Function {
   std::vector<Opset> opsets;
 };
 
+/// From this version of the format on, an initializer need not be an input, and one that is gives only a default.
+inline constexpr int64_t first_ir_with_defaults = 4;
+
 struct Model {
   int64_t ir_version = 0;
   /// At most one entry for each domain.

@@ -37,7 +37,9 @@ struct Command {
 };
 
 Command compile_command();
+Command outline_command();
 Command run_command();
 Command bench_command();
+Command inspect_command();
 
 }  // namespace onnxc::cli

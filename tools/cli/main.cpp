@@ -11,7 +11,9 @@ namespace onnxc::cli {
 namespace {
 
 /// The first is the default.
-std::vector<Command> all_commands() { return {compile_command(), run_command(), bench_command()}; }
+std::vector<Command> all_commands() {
+  return {compile_command(), outline_command(), run_command(), bench_command(), inspect_command()};
+}
 
 std::string examples_section(const std::vector<std::string>& examples) {
   return "Examples:\n" + join(examples, "\n", [](const std::string& line) { return "  " + line; });

@@ -9,7 +9,6 @@
 namespace onnxc::frontend {
 namespace {
 
-constexpr int64_t first_ir_with_free_initializers = 4;
 constexpr int64_t first_ir_with_functions = 8;
 constexpr int64_t first_ir_with_attribute_defaults = 9;
 constexpr int64_t first_ir_with_overloads = 10;
@@ -17,7 +16,7 @@ constexpr int64_t first_ir_with_overloads = 10;
 int64_t needed_ir_version(const Model& model) {
   int64_t version = model.ir_version;
   if (fed_inputs(model.graph).size() + model.graph.initializers.size() > model.graph.inputs.size()) {
-    version = std::max(version, first_ir_with_free_initializers);
+    version = std::max(version, first_ir_with_defaults);
   }
   for (const Function& function : model.functions) {
     version = std::max(version, first_ir_with_functions);

@@ -4,6 +4,7 @@
 #include <map>
 #include <queue>
 #include <tuple>
+#include <unordered_map>
 
 #include "compiler/frontend/repeats/candidates.h"
 #include "compiler/frontend/repeats/suffix_array.h"
@@ -21,7 +22,11 @@ constexpr int64_t min_torn_saving = 20;
 class BlockSearch {
  public:
   BlockSearch(const Dataflow& flow, const Sequence& sequence, bool in_function)
-      : flow_(flow), sequence_(sequence), in_function_(in_function), suffixes_(sequence.labels) {}
+      : flow_(flow), sequence_(sequence), in_function_(in_function), suffixes_(sequence.labels) {
+    for (const Id operation : sequence.operations) {
+      plain_before_.push_back(plain_before_.back() + (flow.operations[operation].is_call ? 0 : 1));
+    }
+  }
 
   /// Greedy. A score only falls as ranges are taken or wiring is checked, so the queue holds upper bounds.
   std::vector<Repeat> run() {
@@ -85,13 +90,17 @@ class BlockSearch {
     });
   }
 
-  /// The nodes that leave this graph, less what their edges tear.
+  [[nodiscard]] int32_t plain_count(int32_t start, int32_t length) const {
+    return plain_before_[start + length] - plain_before_[start];
+  }
+
+  /// The nodes that leave this graph, calls aside, less what their edges tear.
   [[nodiscard]] int64_t score(const Repeat& repeat) const {
     int64_t points = 0;
     for (const int32_t start : repeat.starts) {
       const int32_t torn = static_cast<int32_t>(sequence_.cuts[start].tear) +
                            static_cast<int32_t>(sequence_.cuts[start + repeat.length].tear);
-      points += std::max(repeat.length - 1 - torn, 1);
+      points += std::max(plain_count(start, repeat.length) - 1 - torn, 1);
     }
     return points;
   }
@@ -102,9 +111,44 @@ class BlockSearch {
     return points;
   }
 
+  /// Whether some instance directly follows another and reads its last result, as layers do and branches do not.
+  [[nodiscard]] bool is_chained(const Repeat& repeat) const {
+    const auto feeds_next = [&](int32_t start, int32_t next) {
+      if (next != start + repeat.length) return false;
+      const auto in_next = [&](Id user) { return sequence_.reach[user] < next + repeat.length; };
+      return std::ranges::any_of(flow_.operations[sequence_.operations[next - 1]].results, [&](Id result) {
+        return result != no_id && std::ranges::any_of(flow_.values[result].users, in_next);
+      });
+    };
+    return std::ranges::adjacent_find(repeat.starts, feeds_next) != repeat.starts.end();
+  }
+
+  /// The end of one branch and the start of the next can repeat together, but they are no block.
+  [[nodiscard]] bool is_connected(int32_t start, int32_t length) const {
+    int32_t earliest_source = start + length;
+    std::unordered_map<Id, int32_t> first_readers;
+    for (int32_t position = start; position < start + length; ++position) {
+      for (const Id value : flow_.operations[sequence_.operations[position]].operands)
+        first_readers.try_emplace(value, position);
+    }
+    for (int32_t position = start + length - 1; position > start; --position) {
+      for (const Id value : flow_.operations[sequence_.operations[position]].operands) {
+        if (value == no_id || flow_.values[value].constant != nullptr) continue;
+        const int32_t made = flow_.producer(value) == no_id ? -1 : sequence_.reach[flow_.producer(value)];
+        earliest_source = std::min(earliest_source, made >= start ? made : first_readers.at(value));
+      }
+      if (earliest_source >= position) return false;
+    }
+    return true;
+  }
+
   [[nodiscard]] bool is_worthwhile(const Repeat& repeat) const {
     const int64_t saving = std::ssize(repeat.starts) * (repeat.length - 1) - repeat.length;
-    if (saving < min_saving) return false;
+    if (saving < min_saving || plain_count(repeat.starts.front(), repeat.length) == 0) return false;
+    const Tear tear = worst_tear(repeat.starts.front(), repeat.length);
+    if (is_chained(repeat) && (!in_function_ || tear < Tear::epilogue)) return true;
+    // What is left of a stack of calls is not worth a second level, unless much else repeats with it.
+    if (tear == Tear::attention || plain_count(repeat.starts.front(), repeat.length) < min_period) return false;
     const auto is_whole = [&](int32_t start) { return is_whole_layer(start, repeat.length, 1); };
     return !in_function_ || saving >= min_torn_saving || std::ranges::count_if(repeat.starts, is_whole) >= 2;
   }
@@ -121,7 +165,9 @@ class BlockSearch {
       if (added) repeats.push_back({.length = alike.length});
       repeats[group->second].starts.push_back(start);
     }
-    std::erase_if(repeats, [&](const Repeat& repeat) { return !is_worthwhile(repeat); });
+    std::erase_if(repeats, [&](const Repeat& repeat) {
+      return !is_worthwhile(repeat) || (!candidate.periodic && !is_connected(repeat.starts.front(), repeat.length));
+    });
     return repeats;
   }
 
@@ -139,7 +185,10 @@ class BlockSearch {
       if (candidate.length < min_scattered_length) continue;
       const auto is_whole = [&](int32_t start) { return is_whole_layer(offset + start, candidate.length, crossings); };
       const std::vector<int32_t> starts = inside.occurrences(candidate.start - offset, candidate.length);
-      if (disjoint(starts, candidate.length, is_whole).starts.size() < 2) continue;
+      Repeat here = disjoint(starts, candidate.length, [](int32_t /*start*/) { return true; });
+      const bool whole = std::ranges::count_if(here.starts, is_whole) >= 2;
+      for (int32_t& start : here.starts) start += offset;
+      if (!whole && !(candidate.periodic && is_chained(here))) continue;
       std::vector<Repeat> repeats = verified_repeats(candidate);
       if (score(repeats) > score(best)) best = std::move(repeats);
     }
@@ -151,6 +200,8 @@ class BlockSearch {
   const Sequence& sequence_;
   bool in_function_;
   SuffixArray suffixes_;
+  /// For each position, how many operations before it are not calls.
+  std::vector<int32_t> plain_before_{0};
   /// From the end of each chosen range to its start.
   std::map<int32_t, int32_t> taken_;
   std::vector<Repeat> chosen_;

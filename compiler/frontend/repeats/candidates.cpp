@@ -9,9 +9,6 @@
 namespace onnxc::frontend {
 namespace {
 
-/// A call takes the place of a node, so a block of two would save next to nothing.
-constexpr int32_t min_period = 3;
-
 /// Chooses where in a run of `extent` labels the first instance starts.
 Candidate choose_phase(const Sequence& sequence, int32_t start, int32_t extent, int32_t period) {
   // Judged between the first two instances, where both sides of the cut are the block.

@@ -8,6 +8,8 @@
 
 namespace onnxc::frontend {
 
+/// A call takes the place of a node, so a block of two would save next to nothing.
+inline constexpr int32_t min_period = 3;
 /// The fewest operations of a block whose instances are not side by side. Shorter matches are mostly chance.
 inline constexpr int32_t min_scattered_length = 5;
 

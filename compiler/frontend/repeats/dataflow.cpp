@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/frontend/names.h"
+#include "compiler/frontend/repeats/find_repeats.h"
 #include "compiler/frontend/repeats/operator_traits.h"
 #include "compiler/frontend/repeats/structure_keys.h"
 #include "compiler/support/hash.h"
@@ -153,7 +154,8 @@ class DataflowBuilder {
   }
 
   Operation make_operation(const Node& node) {
-    Operation operation{.node = &node, .commutative = is_commutative(node) && !functions_.find(node)};
+    Operation operation{.node = &node, .is_call = node.domain == outlined_domain || functions_.find(node)};
+    operation.commutative = !operation.is_call && is_commutative(node);
     std::string key = keys_.node_key(node, operation.captures);
     operation.hash = hash_text(key);
     // Such a node means something only in the function where it stands.

@@ -60,6 +60,7 @@ struct Dataflow {
     int32_t label = 0;
     /// Equal where the labels are, and independent of the order of the file.
     uint64_t hash = 0;
+    bool is_call = false;
     bool commutative = false;
     /// Whether `operands` has the node's two inputs the other way round.
     bool swapped = false;

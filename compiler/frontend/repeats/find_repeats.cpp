@@ -14,8 +14,6 @@ namespace {
 
 /// No smaller graph can hold a repeat that is worth outlining.
 constexpr size_t min_searched_nodes = 9;
-/// From this version of the format on, an initializer that is also an input is only a default.
-constexpr int64_t first_ir_with_defaults = 4;
 
 /// Where a graph stands.
 struct Setting {

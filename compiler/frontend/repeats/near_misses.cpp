@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "compiler/frontend/repeats/wiring.h"
+#include "compiler/support/text.h"
 
 namespace onnxc::frontend {
 namespace {
@@ -70,9 +71,9 @@ class NearMissSearch {
     const Node& found = node_at(position);
     std::string difference = "other operands, or another constant for a shape";
     if (same == length) {
-      difference = "no " + expected.op_type + " after it";
+      difference = "no " + quote(expected.op_type) + " after it";
     } else if (found.op_type != expected.op_type) {
-      difference = "the block has " + expected.op_type + " here";
+      difference = "the block has " + quote(expected.op_type) + " here";
     } else if (sequence_.labels[position] != sequence_.labels[model_start_ + same]) {
       difference = subgraphs(found).empty() ? "other attributes, or other optional operands" : "another subgraph";
     }

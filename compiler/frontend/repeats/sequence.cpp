@@ -57,7 +57,7 @@ Tear tear_after(const Dataflow& flow, const std::vector<Role>& roles, Id operati
     }
   }
   if (users == 0) return Tear::none;
-  if (feeds_attention || roles[operation] == Role::attention) return Tear::attention;
+  if (feeds_attention || is_standard(*flow.operations[operation].node, "Softmax")) return Tear::attention;
   if (roles[operation] != Role::cheap) return Tear::epilogue;
   return users == 1 ? Tear::chain : Tear::none;
 }
