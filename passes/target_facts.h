@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace onnxc::passes {
 
@@ -8,8 +9,8 @@ namespace onnxc::passes {
 struct TargetFacts {
   /// f32 elements in a vector register.
   int64_t lanes = 8;
-  /// Columns of packed weights, in vectors, that the contraction kernel takes at once.
-  int64_t panel_vectors = 2;
+  /// The widths of packed weights that the contraction kernel takes, fastest first.
+  std::vector<int64_t> panels{16, 24, 8};
 };
 
 }  // namespace onnxc::passes

@@ -182,18 +182,9 @@ class Decomposer {
   }
 
   std::optional<Value> operator()(const FusedAttention& op) {
-    const Dim& queries = op.shape.end()[-2];
     Values inputs;
-    const auto add_input = [&](const Expr& element, const Dim& rows, const Dim& columns) {
-      Shape shape = op.shape;
-      shape.end()[-2] = rows;
-      shape.back() = columns;
+    for (const auto& [shape, element] : inputs_of(op))
       inputs.push_back(Formula(function_, shape, operands_).finish(element));
-    };
-    add_input(op.query, queries, op.depth);
-    add_input(op.key, op.keys, op.depth);
-    add_input(op.value, op.keys, op.shape.back());
-    if (op.bias) add_input(op.bias, queries, op.keys);
     return transpose(function_.make(Attention{1, op.zero_nan_rows}, inputs), op.order);
   }
 

@@ -46,6 +46,21 @@ struct Substituter {
 
 }  // namespace
 
+std::vector<Compute> inputs_of(const FusedAttention& attention) {
+  const Dim& queries = attention.shape.end()[-2];
+  std::vector<Compute> inputs;
+  const auto add = [&](const Expr& element, const Dim& rows, const Dim& columns) {
+    Shape& shape = inputs.emplace_back(Compute{attention.shape, element}).shape;
+    shape.end()[-2] = rows;
+    shape.back() = columns;
+  };
+  add(attention.query, queries, attention.depth);
+  add(attention.key, attention.keys, attention.depth);
+  add(attention.value, attention.keys, attention.shape.back());
+  if (attention.bias) add(attention.bias, queries, attention.keys);
+  return inputs;
+}
+
 std::string_view name_of(const Operation& operation) {
   return std::visit([](const auto& op) { return op.name; }, operation);
 }

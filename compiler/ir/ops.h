@@ -258,6 +258,9 @@ struct FusedAttention {
   ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias);
 };
 
+/// The query, key, value and any bias, each with the shape that its formula runs over.
+std::vector<Compute> inputs_of(const FusedAttention& attention);
+
 using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
                                Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax,
                                Normalize, Attention, Pack, PackedMatMul, PackedConv, FusedAttention>;

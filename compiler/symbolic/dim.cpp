@@ -74,7 +74,7 @@ Dim finish_atom(Atom atom) {
        {static_cast<uint64_t>(atom.kind), static_cast<uint64_t>(atom.number), atom.left.hash(), atom.right.hash()}) {
     atom.hash = hash_combine(atom.hash, part);
   }
-  return DimFactory::of(std::make_shared<const Atom>(std::move(atom)));
+  return Dim::of(std::make_shared<const Atom>(std::move(atom)));
 }
 
 /// The terms, with the offset as one more.
@@ -90,7 +90,7 @@ Dim substitute_atom(const AtomPointer& atom, const Substitution& replacement) {
   }
   const Dim left = substitute(atom->left, replacement);
   const Dim right = substitute(atom->right, replacement);
-  if (left == atom->left && right == atom->right) return DimFactory::of(atom);
+  if (left == atom->left && right == atom->right) return Dim::of(atom);
   switch (atom->kind) {
     case Atom::Kind::index:
       return Dim::index(atom->number, left);
@@ -119,7 +119,7 @@ void collect_symbols(const Dim& dim, std::vector<Dim>& symbols) {
     for (const AtomPointer& atom : term.factors) {
       if (atom->kind == Atom::Kind::symbol) {
         const auto same = [&](const Dim& known) { return known.as_atom()->name == atom->name; };
-        if (std::ranges::none_of(symbols, same)) symbols.push_back(DimFactory::of(atom));
+        if (std::ranges::none_of(symbols, same)) symbols.push_back(Dim::of(atom));
       } else if (atom->kind != Atom::Kind::index) {
         collect_symbols(atom->left, symbols);
         collect_symbols(atom->right, symbols);
@@ -183,6 +183,8 @@ Dim Dim::index(int64_t number, const Dim& extent) {
   return finish_atom(
       {.kind = Atom::Kind::index, .number = number, .left = extent, .range = range, .index_mask = index_bit(number)});
 }
+
+Dim Dim::of(std::shared_ptr<const Atom> atom) { return DimFactory::sum({{1, {std::move(atom)}}}, 0); }
 
 int64_t Dim::value() const {
   ONNXC_ASSERT(is_constant());

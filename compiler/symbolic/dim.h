@@ -35,6 +35,7 @@ class Dim {
   static Dim symbol(std::string name, Range range = {0, largest_dimension});
   /// The loop index `number`, which runs from 0 to `extent` - 1.
   static Dim index(int64_t number, const Dim& extent);
+  static Dim of(std::shared_ptr<const Atom> atom);
 
   [[nodiscard]] bool is_constant() const { return sum_ == nullptr; }
   /// Requires is_constant().

@@ -11,7 +11,6 @@ struct DimFactory {
   static Dim sum(std::vector<Term> terms, int64_t offset);
   /// The atom `kind(left, right)` as it stands, with no simplification.
   static Dim binary(Atom::Kind kind, const Dim& left, const Dim& right, Range range);
-  static Dim of(std::shared_ptr<const Atom> atom) { return sum({{1, {std::move(atom)}}}, 0); }
   /// The term without its factor at `position`.
   static Dim cofactor(Term term, size_t position);
 };

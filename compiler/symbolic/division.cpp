@@ -154,7 +154,7 @@ std::vector<Dim> respellings(const Atom& digit, const Dim& dim) {
   for (const Term& term : dim.terms()) {
     for (const auto& next : term.factors) {
       if (next->kind != Atom::Kind::mod || next->left != higher || next->right.range().min < 0) continue;
-      result.push_back(mod(digit.left, digit.right * next->right) - digit.right * DimFactory::of(next));
+      result.push_back(mod(digit.left, digit.right * next->right) - digit.right * Dim::of(next));
     }
   }
   return result;
@@ -185,7 +185,7 @@ Dim recombine_digits(const Dim& dim) {
       const Atom& digit = *term.factors[k];
       if (digit.kind != Atom::Kind::mod || digit.index_mask == 0 || digit.right.range().min < 0) continue;
       for (const Dim& respelled : respellings(digit, dim)) {
-        const Dim candidate = dim + DimFactory::cofactor(term, k) * (respelled - DimFactory::of(term.factors[k]));
+        const Dim candidate = dim + DimFactory::cofactor(term, k) * (respelled - Dim::of(term.factors[k]));
         if (count_divisions(candidate) < divisions) return recombine_digits(candidate);
       }
     }

@@ -39,7 +39,7 @@ std::optional<Dim> bound_over_indices(const Dim& dim, Side side) {
     for (const auto& atom : term.factors) {
       // A product grows with each factor only if none is negative.
       if (varies && term.factors.size() > 1 && atom->range.min < 0) return std::nullopt;
-      std::optional<Dim> factor = atom->index_mask == 0 ? DimFactory::of(atom) : bound_of_atom(*atom, factor_side);
+      std::optional<Dim> factor = atom->index_mask == 0 ? Dim::of(atom) : bound_of_atom(*atom, factor_side);
       if (!factor) return std::nullopt;
       if (varies && term.factors.size() > 1 && factor_side == Side::lower) factor = max(*factor, 0);
       product = product * *factor;
@@ -58,7 +58,7 @@ bool provably_nonnegative(const Dim& dim, int depth) {
       if (atom.kind != Atom::Kind::min && atom.kind != Atom::Kind::max) continue;
       const Dim cofactor = DimFactory::cofactor(term, k);
       const auto holds_for = [&](const Dim& operand) {
-        return provably_nonnegative(dim + cofactor * (operand - DimFactory::of(term.factors[k])), depth - 1);
+        return provably_nonnegative(dim + cofactor * (operand - Dim::of(term.factors[k])), depth - 1);
       };
       // The atom equals one operand, and where it counts in our favour it is at least as good as either.
       const bool either = atom.kind == Atom::Kind::max ? cofactor.range().min >= 0 : cofactor.range().max <= 0;

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/cpu/generators.h"
+#include "backends/kernel/formula_emitter.h"
+#include "passes/lower/loop_nest.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using namespace kernel;
+using ir::Compute;
+using ir::Expr;
+
+/// A long row is cut into tasks of about this cost, in the units of formula_cost.
+constexpr double task_cost = 16384;
+/// A larger formula has enough independent work in one vector, and would only compile slower with two.
+constexpr int64_t largest_doubled_formula = 40;
+
+/// A formula for the bytes of a result whose elements are narrower than that.
+Compute in_bytes(const Compute& compute) {
+  const int width = bit_width(compute.element.type());
+  if (width >= 8) return compute;
+  const Dim count = product(compute.shape);
+  const Shape shape{ceil_div(count, 8 / width)};
+  const Expr zero = Expr::constant(ElementType::u8, 0);
+  Expr byte = zero;
+  for (int shift = 0; shift < 8; shift += width) {
+    const Dim position = indices_over(shape).front() * (8 / width) + shift / width;
+    const Expr element = at_index(compute.element, unflatten_index(position, compute.shape));
+    const Expr bits = Expr::apply(ir::ScalarOp::bitcast, {element}, width == 4 ? ElementType::u4 : ElementType::u2);
+    const Expr placed = cast(bits, ElementType::u8) * Expr::constant(ElementType::u8, 1 << shift);
+    byte = byte + select(less(position, count), placed, zero);
+  }
+  return {shape, byte};
+}
+
+int64_t scattered_loads(const Expr& expr, int64_t index) {
+  int64_t count = 0;
+  for_each_part(expr, [&](const Expr& part) {
+    if (part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), index)) ++count;
+  });
+  return count;
+}
+
+struct Schedule {
+  /// The leading axes that are spread over tasks. The others are loops in a task.
+  int64_t task_axes = 0;
+  /// Lanes along the last axis; 1 leaves the vectors to the reductions.
+  int64_t width = 1;
+  /// Elements of the last axis in one task, or 0 for all.
+  int64_t chunk = 0;
+};
+
+Schedule choose_schedule(const Compute& loops, const CpuTarget& target, double element_cost) {
+  const int64_t last = std::ssize(loops.shape) - 1;
+  Schedule schedule{.task_axes = last};
+  bool shared_reduction = false;
+  bool own_reduction = false;
+  bool better_along_reduction = false;
+  for_each_part(loops.element, [&](const Expr& part) {
+    if (part.kind() != Expr::Kind::reduce) return;
+    if ((part.index_mask() & index_bit(last)) != 0) {
+      own_reduction = true;
+      better_along_reduction |= part.reduction_depth() == 1 && part.extent().range().max >= target.lanes &&
+                                scattered_loads(part, part.bound_index()) < scattered_loads(part, last);
+    } else if (part.index_mask() >> last == 0) {
+      // All the elements that share a reduction belong to one task.
+      shared_reduction = true;
+      schedule.task_axes = std::min<int64_t>(schedule.task_axes, std::bit_width(part.index_mask()));
+    }
+  });
+  const Dim& extent = loops.shape.back();
+  const bool short_gathers = extent.range().max < target.lanes && scattered_loads(loops.element, last) > 0;
+  if (better_along_reduction || short_gathers || extent == 1) {
+    schedule.width = 1;
+  } else if (scattered_loads(loops.element, last) > 0) {
+    schedule.width = target.lanes;
+  } else if (own_reduction) {
+    schedule.width = 4 * target.lanes;
+  } else {
+    schedule.width = passes::formula_size(loops.element) <= largest_doubled_formula ? 2 * target.lanes : target.lanes;
+  }
+  const auto vectors = static_cast<int64_t>(std::ceil(task_cost / element_cost / static_cast<double>(schedule.width)));
+  if (!shared_reduction && extent.range().max > vectors * schedule.width) schedule.chunk = vectors * schedule.width;
+  return schedule;
+}
+
+class ComputeGenerator {
+ public:
+  ComputeGenerator(Frame& frame, const CpuTarget& target, Compute loops, const Schedule& schedule)
+      : frame_(frame), emitter_(frame, target.lanes), loops_(std::move(loops)), schedule_(schedule) {}
+
+  void generate() {
+    const Dim chunks = schedule_.chunk == 0 ? 1 : ceil_div(extent(), schedule_.chunk);
+    const auto outer = std::span(loops_.shape).first(schedule_.task_axes);
+    frame_.launch().tasks = product(outer) * chunks * min(product(std::span(loops_.shape).subspan(outer.size())), 1);
+    frame_.for_each_task([&](const Value& task) {
+      chunk_ = remainder(task, frame_.size(chunks));
+      const Value position = quotient(task, frame_.size(chunks));
+      emitter_.with_indices(0, frame_.unflatten(position, outer), [&] { emit_loops(schedule_.task_axes, position); });
+    });
+  }
+
+ private:
+  [[nodiscard]] const Dim& extent() const { return loops_.shape.back(); }
+
+  /// `outer` is the row-major position over the axes before `axis`.
+  void emit_loops(int64_t axis, const Value& outer) {
+    emitter_.hoist(loops_.element);
+    const Value size = frame_.size(loops_.shape[axis]);
+    const Value base = outer * size;
+    if (axis + 1 < std::ssize(loops_.shape)) {
+      return frame_.builder().loop(
+          size, [&](const Value& at) { emitter_.with_indices(axis, {at}, [&] { emit_loops(axis + 1, base + at); }); });
+    }
+    const Value start = chunk_ * schedule_.chunk;
+    const Value count = schedule_.chunk == 0 ? size : lesser(size - start, schedule_.chunk);
+    emitter_.for_each_vector(axis, start, count, extent(), schedule_.width,
+                             [&](const Value& at) { emitter_.store(frame_.result(), base + at, loops_.element); });
+  }
+
+  Frame& frame_;
+  FormulaEmitter emitter_;
+  Compute loops_;
+  Schedule schedule_;
+  Value chunk_;
+};
+
+}  // namespace
+
+void generate_compute(Frame& frame, const CpuTarget& target) {
+  const Compute loops = passes::simplest_loops(in_bytes(*frame.node().as<Compute>()));
+  const Dim count = product(loops.shape);
+  if (count == 0) return;
+  const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::typical(count);
+  const Schedule schedule = choose_schedule(loops, target, element_cost);
+  ComputeGenerator(frame, target, loops, schedule).generate();
+  frame.launch().cycles = ceil_div(count * static_cast<int64_t>(std::min(element_cost, 1e9)), target.lanes);
+}
+
+}  // namespace onnxc::backends::cpu

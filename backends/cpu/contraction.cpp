@@ -1,0 +1,282 @@
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "backends/cpu/contraction_form.h"
+#include "backends/cpu/generators.h"
+#include "backends/kernel/formula_emitter.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using namespace kernel;
+using ir::Expr;
+using Form = ContractionForm;
+
+int64_t knob(const char* name, int64_t fallback) { return getenv(name) ? atoll(getenv(name)) : fallback; }
+
+constexpr int64_t element_bytes = 4;
+constexpr int64_t cache_line = 64;
+/// Bounds the table of row pointers and the partial sums.
+constexpr int64_t most_block_tiles = 48;
+
+/// A task is a block of tiles by a block of panels. It takes the reduction in slices, so that a slice of all its rows
+/// stays in the second-level cache while the weights stream past once.
+struct Blocking {
+  /// A slice is some whole taps, or a part of one.
+  int64_t slice_taps = 1;
+  int64_t slice_depth = 0;
+  Dim slices_per_tap = 1;
+  Dim slices;
+
+  int64_t block_tiles = 0;
+  Dim row_blocks;
+  Dim panel_blocks;
+  /// The weights all fit in the cache, so a tile can go through every panel while its rows are in the first level.
+  bool tile_by_tile = false;
+};
+
+Blocking choose_blocking(const Form& form, const RowTiles& tiles, const CpuTarget& target) {
+  const int64_t longest_slice = knob("KC", 512);
+  const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)).value(); };
+  Blocking blocking{.slice_depth = longest_slice};
+  if (form.depth.is_constant()) {
+    const int64_t depth = form.depth.value();
+    blocking.slice_depth = depth <= longest_slice ? depth : (ceil_div(evenly(depth, longest_slice), 16) * 16).value();
+    blocking.slice_taps = evenly(form.taps, std::max<int64_t>(longest_slice * 3 / 2 / depth, 1));
+  }
+  blocking.slices_per_tap = max(ceil_div(form.depth, blocking.slice_depth), 1);
+  blocking.slices = blocking.slices_per_tap * ceil_div(form.taps, blocking.slice_taps);
+
+  const Dim panels = ceil_div(form.columns, form.panel);
+  const Dim weight_bytes = panels * form.panel * form.taps * form.depth * element_bytes;
+  blocking.tile_by_tile =
+      weight_bytes.range().max <= target.cache_bytes * knob("WF", 50) / 100 && tiles.count().range().max >= 8;
+  // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
+  const int64_t tile_bytes = tiles.heights().front() * blocking.slice_depth * element_bytes;
+  blocking.block_tiles =
+      std::clamp<int64_t>(target.cache_bytes * knob("AF", 60) / 100 / tile_bytes, 1, most_block_tiles);
+  blocking.row_blocks = ceil_div(tiles.count(), blocking.block_tiles);
+  const Dim tasks_per_batch = ceil_div(wanted_tasks(), max(form.batches, 1));
+  if (blocking.tile_by_tile) {
+    blocking.row_blocks = min(ceil_div(blocking.row_blocks, tasks_per_batch) * tasks_per_batch, tiles.count());
+    blocking.panel_blocks = min(ceil_div(thread_count(), max(form.batches * blocking.row_blocks, 1)), panels);
+    return blocking;
+  }
+  // Partial sums share the cache with the rows.
+  const int64_t sum_bytes = blocking.block_tiles * tiles.heights().front() * form.panel * element_bytes;
+  const Dim fewest_blocks =
+      blocking.slices == 1
+          ? 1
+          : ceil_div(panels, std::max<int64_t>(target.cache_bytes * knob("CF", 25) / 100 / sum_bytes, 1));
+  const Dim wanted_blocks = ceil_div(blocking.slices == 1 ? tasks_per_batch : ceil_div(tasks_per_batch, knob("TD", 4)),
+                                     max(blocking.row_blocks, 1));
+  blocking.panel_blocks = min(ceil_div(max(fewest_blocks, wanted_blocks), thread_count()) * thread_count(), panels);
+  return blocking;
+}
+
+class ContractionGenerator {
+ public:
+  ContractionGenerator(Frame& frame, const CpuTarget& target, Microkernels& microkernels)
+      : frame_(frame),
+        builder_(frame.builder()),
+        target_(target),
+        microkernels_(microkernels),
+        emitter_(frame, target.lanes),
+        form_(contraction_form(frame.node())),
+        tiles_(form_.rows, target.tile_rows(form_.panel)),
+        blocking_(choose_blocking(form_, tiles_, target)),
+        block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
+
+  void generate() {
+    KernelLaunch& launch = frame_.launch();
+    launch.tasks = form_.batches * blocking_.row_blocks * blocking_.panel_blocks;
+    launch.flops = 2 * form_.batches * form_.rows * form_.columns * form_.taps * form_.depth;
+    launch.cycles = ceil_div(launch.flops, 4 * target_.lanes) +
+                    ceil_div(form_.batches * form_.columns * form_.taps * form_.depth, 4);
+    allocate_scratch();
+    const Variable tabled(builder_, {Base::i64}, -1);
+    frame_.for_each_task([&](const Value& task) {
+      const Value rows_id = quotient(task, size(blocking_.panel_blocks));
+      const Value batch = quotient(rows_id, size(blocking_.row_blocks));
+      locate(remainder(rows_id, size(blocking_.row_blocks)), remainder(task, size(blocking_.panel_blocks)));
+      emitter_.with_indices(Form::batch, {batch}, [&] {
+        builder_.when(not_equal(tabled.get(), rows_id), [&] { fill_row_table(); });
+        tabled.set(rows_id);
+        weights_ = offset(frame_.operand(1), emitter_.emit(form_.weights_start));
+        blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
+      });
+    });
+  }
+
+ private:
+  struct Slice {
+    Value number;
+    Value first_tap;
+    Value taps;
+    Value first;
+    Value depth;
+  };
+
+  Value size(const Dim& dim) { return frame_.size(dim); }
+  [[nodiscard]] Dim panels() const { return ceil_div(form_.columns, form_.panel); }
+  [[nodiscard]] bool keeps_partial_sums() const { return !blocking_.tile_by_tile && blocking_.slices != 1; }
+
+  void allocate_scratch() {
+    const Dim block_panels = ceil_div(panels(), max(blocking_.panel_blocks, 1));
+    row_table_ = frame_.scratch(form_.taps * block_rows_, Base::pointer);
+    const bool padded = form_.run_exists != Expr::constant(ElementType::boolean, 1);
+    if (padded) {
+      const Dim length = ceil_div(form_.depth, target_.lanes) * target_.lanes;
+      zeros_ = frame_.scratch(length);
+      builder_.loop(0, size(length), target_.lanes, [&](const Value& at) {
+        builder_.store(offset(zeros_, at), builder_.as(0, {Base::f32, target_.lanes}));
+      });
+    }
+    sums_ =
+        frame_.scratch((keeps_partial_sums() ? block_panels * block_rows_ : tiles_.heights().front()) * form_.panel);
+  }
+
+  void locate(const Value& row_block, const Value& panel_block) {
+    first_tile_ = part_start(row_block, size(tiles_.count()), size(blocking_.row_blocks));
+    end_tile_ = part_start(row_block + 1, size(tiles_.count()), size(blocking_.row_blocks));
+    first_panel_ = part_start(panel_block, size(panels()), size(blocking_.panel_blocks));
+    end_panel_ = part_start(panel_block + 1, size(panels()), size(blocking_.panel_blocks));
+    first_row_ = tiles_.first_row(frame_, first_tile_);
+  }
+
+  void fill_row_table() {
+    const auto fill = [&](const Value& row, const Value& tap) {
+      emitter_.with_indices(Form::tap, {tap}, [&] {
+        Value run = offset(frame_.operand(0), emitter_.emit(form_.run_start));
+        if (zeros_) run = select(emitter_.emit(form_.run_exists), run, zeros_);
+        builder_.store(offset(row_table_, tap * block_rows_ + (row - first_row_), Base::pointer), run);
+      });
+    };
+    builder_.loop(first_row_, tiles_.first_row(frame_, end_tile_), 1, [&](const Value& row) {
+      emitter_.with_indices(Form::row, {row}, [&] {
+        constexpr int64_t most_unrolled_taps = 9;
+        if (form_.taps > most_unrolled_taps)
+          return builder_.loop(form_.taps, [&](const Value& tap) { fill(row, tap); });
+        for (int64_t tap = 0; tap < form_.taps; ++tap) fill(row, tap);
+      });
+    });
+  }
+
+  Slice slice_at(const Value& number) {
+    const Value first_tap = quotient(number, size(blocking_.slices_per_tap)) * blocking_.slice_taps;
+    const Value first = remainder(number, size(blocking_.slices_per_tap)) * blocking_.slice_depth;
+    return {number, first_tap, lesser(form_.taps - first_tap, blocking_.slice_taps), first,
+            lesser(size(form_.depth) - first, blocking_.slice_depth)};
+  }
+
+  Value weights_at(const Value& panel, const Slice& slice) {
+    return offset(weights_, ((panel * form_.taps + slice.first_tap) * size(form_.depth) + slice.first) * form_.panel);
+  }
+
+  void multiply_tile_by_tile() {
+    const Slice whole{0, 0, form_.taps, 0, size(form_.depth)};
+    builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
+      builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
+        multiply(tile, panel, whole, sums_, weights_, 0);
+        finish_tile(tile, panel, sums_);
+      });
+    });
+  }
+
+  void multiply_panel_by_panel() {
+    builder_.loop(size(blocking_.slices), [&](const Value& number) {
+      const Slice slice = slice_at(number);
+      const Value last = equal(number + 1, size(blocking_.slices));
+      const Value after_block =
+          select(last, weights_at(end_panel_, slice_at(0)), weights_at(first_panel_, slice_at(number + 1)));
+      // The tiles take turns to fetch the weights that come next, at an even pace.
+      const Value step = lesser(
+          quotient(Microkernels::unroll * form_.panel * element_bytes - 1, end_tile_ - first_tile_) + 1, cache_line);
+      const Value share = step * slice.taps * quotient(slice.depth, Microkernels::unroll);
+      builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
+        const Value next = select(panel + 1 < end_panel_, weights_at(panel + 1, slice), after_block);
+        builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
+          const Value row = (panel - first_panel_) * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
+          const Value sums = keeps_partial_sums() ? offset(sums_, row * form_.panel) : sums_;
+          multiply(tile, panel, slice, sums, offset(next, (tile - first_tile_) * share, Base::i8), step);
+          builder_.when(last, [&] { finish_tile(tile, panel, sums); });
+        });
+      });
+    });
+  }
+
+  void multiply(const Value& tile, const Value& panel, const Slice& slice, const Value& sums, const Value& prefetch,
+                const Value& prefetch_step) {
+    const Value entry = slice.first_tap * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
+    microkernels_.call(builder_, tiles_, tiles_.height(frame_, tile), form_.panel,
+                       {.row_table = offset(row_table_, entry, Base::pointer),
+                        .table_stride = block_rows_,
+                        .taps = slice.taps,
+                        .first = slice.first,
+                        .depth = slice.depth,
+                        .weights = weights_at(panel, slice),
+                        .sums = sums,
+                        .sums_stride = form_.panel,
+                        .accumulate = slice.number,
+                        .prefetch = prefetch,
+                        .prefetch_step = prefetch_step});
+  }
+
+  /// Applies the epilogue while the tile is in the first-level cache.
+  void finish_tile(const Value& tile, const Value& panel, const Value& sums) {
+    const Value first_row = tiles_.first_row(frame_, tile);
+    const Value first_column = panel * form_.panel;
+    const auto finish_rows = [&](const Dim& columns) {
+      builder_.loop(tiles_.height(frame_, tile), [&](const Value& row) {
+        const int64_t operand = emitter_.set_extra_operand(offset(sums, row * form_.panel - first_column));
+        const Expr sum = Expr::load(operand, ElementType::f32, Dim::index(Form::column, form_.columns));
+        const Expr element = transform(form_.epilogue, [&](const Expr& part) {
+          return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
+        });
+        emitter_.with_indices(Form::row, {first_row + row}, [&] {
+          const Value start = emitter_.emit(form_.result_start);
+          emitter_.hoist(element);
+          // A panel of three registers would be widened to four.
+          const int64_t width = std::has_single_bit(static_cast<uint64_t>(form_.panel)) ? form_.panel : target_.lanes;
+          emitter_.for_each_vector(Form::column, first_column, size(columns), columns,
+                                   columns == form_.panel ? width : target_.lanes,
+                                   [&](const Value& at) { emitter_.store(frame_.result(), start + at, element); });
+        });
+      });
+    };
+    const Dim whole_panels = floor_div(form_.columns, form_.panel);
+    const Dim rest = mod(form_.columns, form_.panel);
+    const Value whole = rest == 0 ? Value(1) : whole_panels == 0 ? Value(0) : panel < size(whole_panels);
+    builder_.when(whole, [&] { finish_rows(form_.panel); }, [&] { finish_rows(rest); });
+  }
+
+  Frame& frame_;
+  Builder& builder_;
+  const CpuTarget& target_;
+  Microkernels& microkernels_;
+  FormulaEmitter emitter_;
+  Form form_;
+  RowTiles tiles_;
+  Blocking blocking_;
+  int64_t block_rows_;
+
+  Value row_table_;
+  Value zeros_;
+  Value sums_;
+  // Of the current task.
+  Value weights_;
+  Value first_tile_;
+  Value end_tile_;
+  Value first_row_;
+  Value first_panel_;
+  Value end_panel_;
+};
+
+}  // namespace
+
+void generate_contraction(Frame& frame, const CpuTarget& target, Microkernels& microkernels) {
+  if (frame.node().result().type().element_count() != 0) ContractionGenerator(frame, target, microkernels).generate();
+}
+
+}  // namespace onnxc::backends::cpu

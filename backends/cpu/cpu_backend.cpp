@@ -1,0 +1,132 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "backends/cpu/generators.h"
+#include "backends/llvm/machine_code.h"
+#include "compiler/support/error.h"
+#include "compiler/support/parallel.h"
+#include "passes/lower/fuse.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/lower_attention.h"
+#include "passes/lower/pack_contractions.h"
+#include "passes/lower/split_weights.h"
+#include "passes/lower/to_formulas.h"
+#include "passes/portable_passes.h"
+#include "passes/simplify/prune_signatures.h"
+#include "passes/simplify/simplify.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+/// Kernel IR values in one object file: enough to pay for setting up LLVM, and few enough to spread over threads.
+/// It does not depend on the number of threads, so that neither does the artifact.
+constexpr int32_t values_per_object = 1500;
+
+/// The initializer is for the interpreter, which is faster on the operations as they are.
+std::function<bool(ir::Module&)> on_run_time_functions(bool (*pass)(ir::Function&)) {
+  return passes::on_each_function(
+      [pass](ir::Function& function) { return &function != function.module().initializer && pass(function); });
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(CpuTarget target) : target_(std::move(target)), microkernels_(target_.lanes) {}
+
+  [[nodiscard]] const Machine& machine() const override { return target_.machine; }
+
+  [[nodiscard]] passes::Pipeline pipeline() const override {
+    using namespace passes;
+    const auto pack = [facts = target_.facts()](ir::Function& function) { return pack_contractions(function, facts); };
+    Pipeline pipeline = portable_passes();
+    pipeline.insert(pipeline.end(), {
+                                        {"lower-attention", on_each_function(lower_attention)},
+                                        {"pack-contractions", on_each_function(pack)},
+                                        {"propagate-layouts", propagate_layouts},
+                                        {"simplify", on_each_function(simplify)},
+                                        {"split-weights", split_weights, true},
+                                        {"prune-signatures", prune_signatures},
+                                        {"to-formulas", on_run_time_functions(to_formulas), true},
+                                        {"fuse", on_run_time_functions(fuse)},
+                                    });
+    return pipeline;
+  }
+
+  KernelLaunch add_kernel(const ir::Node& node) override {
+    kernel::Frame frame(node);
+    const std::string kind = generate(frame);
+    kernel::Routine routine = frame.finish();
+    const auto [known, added] = by_structure_.try_emplace(structure_of(routine), std::ssize(kernels_));
+    if (added) {
+      routine.name = fmt::format("{}_{}", kind, kernels_.size());
+      kernels_.push_back({routine.name, kind});
+      routines_.push_back(std::move(routine));
+    }
+    frame.launch().kernel = known->second;
+    return std::move(frame.launch());
+  }
+
+  [[nodiscard]] std::vector<KernelInfo> kernels() const override { return kernels_; }
+
+  [[nodiscard]] std::vector<std::string> emit(CodeForm form, const std::string& symbol_prefix,
+                                              int jobs) const override {
+    std::vector<kernel::Routine> routines = microkernels_.routines();
+    routines.insert(routines.end(), routines_.begin(), routines_.end());
+    std::vector<size_t> starts{0};
+    for (int32_t values = 0, k = 0; form == CodeForm::object && k + 1 < std::ssize(routines); ++k) {
+      if ((values += routines[k].value_count) < values_per_object) continue;
+      starts.push_back(k + 1);
+      values = 0;
+    }
+    std::vector<std::string> outputs(starts.size());
+    starts.push_back(routines.size());
+    parallel_for(std::ssize(outputs), jobs, [&](int64_t k) {
+      const auto part = std::span(routines).subspan(starts[k], starts[k + 1] - starts[k]);
+      outputs[k] = compile_routines(part, target_.machine, symbol_prefix, form);
+    });
+    return outputs;
+  }
+
+ private:
+  /// Returns the kind of the kernel.
+  std::string generate(kernel::Frame& frame) {
+    const ir::Node& node = frame.node();
+    if (node.as<ir::PackedMatMul>() != nullptr || node.as<ir::PackedConv>() != nullptr) {
+      generate_contraction(frame, target_, microkernels_);
+      return node.as<ir::PackedConv>() != nullptr ? "conv" : "matmul";
+    }
+    if (node.as<ir::FusedAttention>() != nullptr) {
+      generate_attention(frame, target_, microkernels_);
+      return "attention";
+    }
+    if (node.as<ir::Compute>() != nullptr) {
+      generate_compute(frame, target_);
+    } else if (node.as<ir::Scatter>() != nullptr) {
+      generate_scatter(frame);
+    } else if (node.as<ir::Scan>() != nullptr) {
+      generate_scan(frame);
+    } else if (node.as<ir::Sort>() != nullptr) {
+      generate_sort(frame);
+    } else {
+      bug("there is no CPU kernel for {}", name_of(node.operation()));
+    }
+    return std::string(name_of(node.operation()));
+  }
+
+  CpuTarget target_;
+  Microkernels microkernels_;
+  std::vector<KernelInfo> kernels_;
+  std::vector<kernel::Routine> routines_;
+  std::unordered_map<std::string, int64_t> by_structure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuTarget& target) { return std::make_unique<CpuBackend>(target); }
+
+std::unique_ptr<Backend> make_cpu_backend(const std::string& triple, const std::string& cpu) {
+  return make_cpu_backend(describe_cpu(triple, cpu));
+}
+
+}  // namespace onnxc::backends::cpu

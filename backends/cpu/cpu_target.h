@@ -1,0 +1,25 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "passes/target_facts.h"
+
+namespace onnxc::backends::cpu {
+
+/// What the generators need to know about a CPU. Any values give right results.
+struct CpuTarget {
+  Machine machine;
+  /// f32 elements in a vector register.
+  int64_t lanes = 4;
+  int64_t registers = 16;
+  /// The second-level cache of one core.
+  int64_t cache_bytes = 512 << 10;
+
+  /// The most rows that a register tile of `panel` columns can have.
+  [[nodiscard]] int64_t tile_rows(int64_t panel) const;
+  [[nodiscard]] passes::TargetFacts facts() const;
+};
+
+/// Takes the arguments of make_cpu_backend.
+CpuTarget describe_cpu(const std::string& triple, const std::string& cpu);
+
+}  // namespace onnxc::backends::cpu

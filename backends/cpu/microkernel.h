@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cpu/cpu_target.h"
+#include "backends/kernel/frame.h"
+
+namespace onnxc::backends::cpu {
+
+/// One call of the microkernel, which keeps a tile of `rows` by `panel` sums in registers:
+///
+///     sums[i][j] (+)= sum over t < taps, k < depth of
+///                     row_table[t * table_stride + i][first + k] * weights[(t * depth + k) * panel + j]
+///
+/// The table of row pointers lets one kernel serve matrices and convolutions, whose padding points at zeros.
+/// Strides count elements.
+struct TileProduct {
+  kernel::Value row_table;
+  kernel::Value table_stride = 0;
+  kernel::Value taps = 1;
+  kernel::Value first = 0;
+  kernel::Value depth;
+  kernel::Value weights;
+  kernel::Value sums;
+  kernel::Value sums_stride;
+  kernel::Value accumulate = 0;  ///< An i64 that is 0 to overwrite the sums.
+  /// Memory to fetch into the cache meanwhile, and the bytes to advance after each `Microkernels::unroll` steps of k.
+  kernel::Value prefetch;
+  kernel::Value prefetch_step = 0;
+};
+
+/// Divides rows into tiles whose heights differ by at most one, since a short tile cannot keep the multipliers busy.
+class RowTiles {
+ public:
+  RowTiles(const Dim& rows, int64_t most_rows);
+
+  [[nodiscard]] const Dim& count() const { return count_; }
+  /// The heights that can occur, tallest first.
+  [[nodiscard]] const std::vector<int64_t>& heights() const { return heights_; }
+  kernel::Value first_row(kernel::Frame& frame, const kernel::Value& tile) const;
+  kernel::Value height(kernel::Frame& frame, const kernel::Value& tile) const;
+
+ private:
+  Dim count_;
+  Dim short_height_;
+  Dim tall_count_;
+  std::vector<int64_t> heights_;
+};
+
+/// The microkernels of one artifact. Each is generated once, and shared by all kernels.
+class Microkernels {
+ public:
+  static constexpr int64_t unroll = 4;
+
+  explicit Microkernels(int64_t lanes) : lanes_(lanes) {}
+
+  /// Emits the call for a tile of `height` rows, which is one of the heights of `tiles`.
+  void call(kernel::Builder& builder, const RowTiles& tiles, const kernel::Value& height, int64_t panel,
+            const TileProduct& product);
+  [[nodiscard]] std::vector<kernel::Routine> routines() const;
+
+ private:
+  int64_t lanes_;
+  std::map<std::string, std::pair<int64_t, int64_t>> shapes_;
+};
+
+/// Where part `part` starts when `count` items are divided evenly into `parts`.
+inline kernel::Value part_start(const kernel::Value& part, const kernel::Value& count, const kernel::Value& parts) {
+  return quotient(part * count, parts);
+}
+
+}  // namespace onnxc::backends::cpu

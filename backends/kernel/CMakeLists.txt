@@ -1,0 +1,1 @@
+onnxc_library(kernel PUBLIC onnxc_ir)

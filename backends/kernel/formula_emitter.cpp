@@ -1,0 +1,282 @@
+#include "backends/kernel/formula_emitter.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "backends/kernel/elements.h"
+#include "compiler/support/error.h"
+
+namespace onnxc::kernel {
+namespace {
+
+using ir::Expr;
+using ir::ScalarOp;
+using Kind = Expr::Kind;
+
+bool is_select(const Expr& expr) { return expr.kind() == Kind::apply && expr.op() == ScalarOp::select; }
+bool depends_on(const Expr& expr, int64_t index) { return (expr.index_mask() & index_bit(index)) != 0; }
+
+/// A position as `uniform + stride * index + more`, where only the stride has to do with that index.
+struct LinearPosition {
+  Expr uniform;
+  Dim symbolic;
+  Dim stride;
+};
+
+std::optional<LinearPosition> as_linear(const Expr& position, int64_t index) {
+  const bool sum =
+      position.kind() == Kind::apply && position.op() == ScalarOp::add && !depends_on(position.argument(0), index);
+  const Expr& varying = sum ? position.argument(1) : position;
+  if (varying.kind() != Kind::dim) return std::nullopt;
+  const std::optional<Dim> stride = stride_along(varying.dim(), index);
+  if (!stride) return std::nullopt;
+  return LinearPosition{sum ? position.argument(0) : Expr(), varying.dim(), *stride};
+}
+
+/// The quotient or remainder as Dim defines them.
+Value divide(const Atom& atom, const Value& a, const Value& b) {
+  const bool wants_quotient = atom.kind == Atom::Kind::floor_div;
+  Builder& builder = *a.builder();
+  if (atom.left.range().min < 0 || atom.right.range().min < 0) {
+    const Value divisor = builder.as(b, b.type());
+    const Value rest = apply(ScalarOp::mod, ElementType::i64, {a, divisor}, ElementType::i64);
+    return wants_quotient ? apply(ScalarOp::div, ElementType::i64, {a - rest, divisor}, ElementType::i64) : rest;
+  }
+  const Value divisor = greater(b, 1);
+  // Vectors of 32 bits divide by a constant with a multiplication; wider ones go lane by lane.
+  constexpr int64_t narrow = std::numeric_limits<int32_t>::max();
+  const Base base = b.known() && std::max(atom.left.range().max, *b.known()) <= narrow ? Base::i32 : Base::i64;
+  const Value result = binary(wants_quotient ? Op::div_unsigned : Op::rem_unsigned, convert(a, base), divisor);
+  return atom.right.range().min > 0 ? convert_unsigned(result, Base::i64) : select(equal(b, 0), 0, result);
+}
+
+}  // namespace
+
+bool is_contiguous(const Expr& position, int64_t index) {
+  if (!depends_on(position, index)) return true;
+  const std::optional<LinearPosition> linear = as_linear(position, index);
+  return linear && linear->stride == 1;
+}
+
+FormulaEmitter::FormulaEmitter(Frame& frame, int64_t lanes)
+    : frame_(frame), builder_(frame.builder()), register_lanes_(lanes) {}
+
+int64_t FormulaEmitter::set_extra_operand(const Value& pointer) {
+  extra_operand_ = pointer;
+  return std::ssize(frame_.node().operands());
+}
+
+void FormulaEmitter::scoped(State state, const Body& body) {
+  State outer = std::exchange(state_, std::move(state));
+  computed_.emplace_back();
+  body();
+  computed_.pop_back();
+  state_ = std::move(outer);
+}
+
+void FormulaEmitter::with_indices(int64_t first, const Values& values, const Body& body) {
+  State state = state_;
+  for (const Value& value : values) state.indices[first++] = value;
+  scoped(std::move(state), body);
+}
+
+void FormulaEmitter::with_vector(int64_t index, const Value& first, int64_t lanes, const Value& mask,
+                                 const Body& body) {
+  State state{state_.indices, lanes == 1 ? -1 : index, lanes, mask};
+  state.indices[index] = first;
+  scoped(std::move(state), body);
+}
+
+void FormulaEmitter::for_each_vector(int64_t index, const Value& start, const Value& count, const Dim& extent,
+                                     int64_t widest, const std::function<void(Value)>& body) {
+  Value done = 0;
+  const auto whole_vectors = [&](int64_t lanes) {
+    const Value whole = mod(extent, lanes) == 0 ? count : count - remainder(count, lanes);
+    builder_.loop(start + done, start + whole, lanes,
+                  [&](const Value& at) { with_vector(index, at, lanes, {}, [&] { body(at); }); });
+    done = whole;
+    return mod(extent, lanes) == 0;
+  };
+  if (widest > register_lanes_ && extent.range().max >= widest && whole_vectors(widest)) return;
+  const int64_t lanes = std::min(widest, register_lanes_);
+  if (extent.range().max >= lanes && whole_vectors(lanes)) return;
+  builder_.when(done < count, [&] {
+    const Dim rest = mod(extent, lanes);
+    const Value active = rest.is_constant() ? rest.value() : convert(count - done, Base::i32);
+    const Value at = start + done;
+    if (active.known() == 1) return with_vector(index, at, 1, {}, [&] { body(at); });
+    with_vector(index, at, lanes, builder_.iota({Base::i32, lanes}) < active, [&] { body(at); });
+  });
+}
+
+bool FormulaEmitter::varies(uint64_t index_mask) const {
+  return state_.vector_index >= 0 && (index_mask & index_bit(state_.vector_index)) != 0;
+}
+
+const Value* FormulaEmitter::find(const Expr& expr) const {
+  for (const auto& scope : computed_) {
+    if (const auto found = scope.find(expr); found != scope.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+bool FormulaEmitter::is_harmless(const Expr& expr) {
+  if (const auto found = harmless_.find(expr); found != harmless_.end()) return found->second;
+  bool harmless = expr.kind() != Kind::reduce && expr.kind() != Kind::checked &&
+                  std::ranges::all_of(expr.arguments(), [&](const Expr& argument) { return is_harmless(argument); });
+  if (harmless && expr.kind() == Kind::load && expr.operand() < std::ssize(frame_.node().operands())) {
+    const Expr& position = expr.argument(0);
+    const Dim count = frame_.node().operand(expr.operand()).type().element_count();
+    harmless = position.kind() == Kind::dim && provably_at_most(0, position.dim()) &&
+               provably_at_most(position.dim() + 1, count);
+  }
+  return harmless_[expr] = harmless;
+}
+
+void FormulaEmitter::hoist(const Expr& expr) {
+  uint64_t unbound = ~uint64_t{0};
+  for (const auto& [index, value] : state_.indices) unbound &= ~index_bit(index);
+  std::unordered_set<const void*> seen;
+  hoist(expr, unbound, seen);
+}
+
+void FormulaEmitter::hoist(const Expr& expr, uint64_t unbound, std::unordered_set<const void*>& seen) {
+  if (!seen.insert(expr.identity()).second) return;
+  if ((expr.index_mask() & unbound) == 0) {
+    emit(expr);
+    return;
+  }
+  // What an empty reduction would read may not exist. It hoists for itself, behind a test.
+  if (expr.kind() == Kind::reduce && expr.extent().range().min <= 0) return;
+  for (size_t k = 0; k < expr.arguments().size(); ++k) {
+    if (k == 0 || !is_select(expr) || is_harmless(expr.argument(k))) hoist(expr.argument(k), unbound, seen);
+  }
+}
+
+Value FormulaEmitter::emit(const Expr& expr) {
+  if (const Value* found = find(expr)) return *found;
+  const Value value = emit_new(expr);
+  computed_.back()[expr] = value;
+  return value;
+}
+
+Value FormulaEmitter::emit_new(const Expr& expr) {
+  switch (expr.kind()) {
+    case Kind::constant:
+      return element_constant(builder_, expr.value());
+    case Kind::dim: {
+      const Value value = emit_dim(expr.dim());
+      return builder_.as(value, value.type());
+    }
+    case Kind::load:
+      return emit_load(expr);
+    case Kind::reduce:
+      return emit_reduction(expr);
+    case Kind::checked:
+      return emit_checked(expr);
+    case Kind::accumulator:
+      bug("an accumulator is outside an epilogue");
+    case Kind::apply:
+      break;
+  }
+  if (is_select(expr) && !(is_harmless(expr.argument(1)) && is_harmless(expr.argument(2)))) return emit_select(expr);
+  Values arguments;
+  for (const Expr& argument : expr.arguments()) arguments.push_back(emit(argument));
+  return apply(expr.op(), expr.arguments().back().type(), arguments, expr.type());
+}
+
+void FormulaEmitter::store(const Value& pointer, const Value& position, const Expr& expr) {
+  const Value stored = encode(expr.type(), emit(expr));
+  const Value address = offset(pointer, position, stored.base());
+  builder_.store(address, builder_.as(stored, {stored.base(), state_.lanes}), state_.mask);
+}
+
+Value FormulaEmitter::emit_dim(const Dim& dim, bool first_lane) {
+  if (dim.index_mask() == 0) return frame_.size(dim);
+  if (!first_lane && varies(dim.index_mask())) {
+    if (const std::optional<Dim> stride = stride_along(dim, state_.vector_index)) {
+      const Value first = emit_dim(dim, true);
+      const Value step = emit_dim(*stride);
+      return first + builder_.iota({Base::i64, state_.lanes}) * step;
+    }
+  }
+  Value sum = dim.offset();
+  for (const Term& term : dim.terms()) {
+    Value product = term.coefficient;
+    for (const auto& atom : term.factors) {
+      product = product * (atom->index_mask == 0 ? frame_.size(Dim::of(atom)) : emit_atom(*atom, first_lane));
+    }
+    sum = sum + product;
+  }
+  return sum;
+}
+
+Value FormulaEmitter::emit_atom(const Atom& atom, bool first_lane) {
+  if (atom.kind == Atom::Kind::index) {
+    const Value& first = state_.indices.at(atom.number);
+    return first_lane || atom.number != state_.vector_index ? first : first + builder_.iota({Base::i64, state_.lanes});
+  }
+  const Value left = emit_dim(atom.left, first_lane);
+  const Value right = emit_dim(atom.right, first_lane);
+  if (atom.kind == Atom::Kind::min) return lesser(left, right);
+  if (atom.kind == Atom::Kind::max) return greater(left, right);
+  return divide(atom, builder_.as(left, left.type()), right);
+}
+
+Value FormulaEmitter::emit_load(const Expr& load) {
+  const bool extra = load.operand() == std::ssize(frame_.node().operands());
+  const Value pointer = extra ? extra_operand_ : frame_.operand(load.operand());
+  const Expr& position = load.argument(0);
+  const int width = bit_width(load.type());
+  if (width >= 8) return decode(load.type(), load_stored(storage_base(load.type()), pointer, position));
+  const Expr per_byte = Dim(8 / width);
+  const Value byte = load_stored(Base::i8, pointer, position / per_byte);
+  const Value place = convert(emit(position), Base::i8) & (8 / width - 1);
+  return decode(load.type(), byte >> (place * width));
+}
+
+Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& position) {
+  if (!varies(position.index_mask())) return builder_.load({base}, offset(pointer, emit(position), base));
+  const Type type{base, state_.lanes};
+  const std::optional<LinearPosition> linear = as_linear(position, state_.vector_index);
+  if (!linear || (state_.mask && linear->stride != 1)) {
+    return builder_.gather(base, pointer, builder_.as(emit(position), {Base::i64, state_.lanes}), state_.mask);
+  }
+  const Value start = linear->uniform ? offset(pointer, emit(linear->uniform), base) : pointer;
+  Value address = offset(start, emit_dim(linear->symbolic, true), base);
+  if (linear->stride == 1) return builder_.load(type, address, state_.mask);
+  // Single loads are faster than a gather instruction on most CPUs.
+  const Value stride = emit_dim(linear->stride);
+  Values elements;
+  for (int64_t lane = 0; lane < state_.lanes; ++lane) {
+    elements.push_back(builder_.load({base}, address));
+    address = offset(address, stride, base);
+  }
+  return builder_.emit(Op::join, type, elements);
+}
+
+// A side runs only if some lane takes it, so its scalar loads and checks need no mask.
+Value FormulaEmitter::emit_select(const Expr& choice) {
+  const Value condition = emit(choice.argument(0));
+  const Type type{register_base(choice.type()), varies(choice.index_mask()) ? state_.lanes : 1};
+  const auto side = [&](const Expr& expr, Value taken) {
+    if (is_harmless(expr) || find(expr) != nullptr) return emit(expr);
+    State state = state_;
+    if (taken.lanes() > 1) state.mask = taken = state.mask ? taken & state.mask : taken;
+    const Variable value(builder_, type, 0);
+    builder_.when(any(taken), [&] { scoped(state, [&] { value.set(emit(expr)); }); });
+    return value.get();
+  };
+  const Value if_true = side(choice.argument(1), condition);
+  return select(condition, if_true, side(choice.argument(2), !condition));
+}
+
+Value FormulaEmitter::emit_checked(const Expr& checked) {
+  Value broken = !emit(checked.argument(0));
+  if (broken.lanes() > 1 && state_.mask) broken = broken & state_.mask;
+  builder_.when(any(broken), [&] { frame_.fail(checked.message()); });
+  return emit(checked.argument(1));
+}
+
+}  // namespace onnxc::kernel

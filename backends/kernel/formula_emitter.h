@@ -1,0 +1,85 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "backends/kernel/frame.h"
+
+namespace onnxc::kernel {
+
+/// Turns formulas into code. The caller makes the loops and binds the indices. At most one index runs over the lanes of
+/// a vector; what does not depend on it stays scalar. No part is computed twice while its indices stay bound.
+class FormulaEmitter {
+ public:
+  using Body = std::function<void()>;
+
+  /// Formulas read the operands of the frame's node. `lanes` is the width of a register in f32 elements.
+  FormulaEmitter(Frame& frame, int64_t lanes);
+
+  /// Makes f32 elements at `pointer` one more operand, or moves that operand, and returns its number.
+  int64_t set_extra_operand(const Value& pointer);
+
+  /// Runs `body` with indices `first`, `first + 1`, ... bound to scalars.
+  void with_indices(int64_t first, const Values& values, const Body& body);
+  /// Binds `index` to each stretch of the `count` values from `start` on, whose first value `body` is given: as many
+  /// of `widest` lanes as fit, then single registers, then a masked one. The count must leave the same remainder by
+  /// `widest` as `extent` does, or none. With `widest` 1 it is a scalar loop.
+  void for_each_vector(int64_t index, const Value& start, const Value& count, const Dim& extent, int64_t widest,
+                       const std::function<void(Value)>& body);
+  void for_each_vector(int64_t index, const Dim& extent, int64_t widest, const std::function<void(Value)>& body) {
+    for_each_vector(index, 0, frame_.size(extent), extent, widest, body);
+  }
+
+  /// Computes, ahead of the loops that follow, the parts of `expr` whose indices are bound already.
+  void hoist(const ir::Expr& expr);
+  Value emit(const ir::Expr& expr);
+  /// Stores the current lanes of `expr` from `position` on. Elements must be whole bytes.
+  void store(const Value& pointer, const Value& position, const ir::Expr& expr);
+
+  /// The width of the current stretch, and its mask, which is empty if all lanes are active.
+  [[nodiscard]] int64_t lanes() const { return state_.lanes; }
+  [[nodiscard]] const Value& mask() const { return state_.mask; }
+
+ private:
+  struct State {
+    std::map<int64_t, Value> indices;
+    int64_t vector_index = -1;
+    int64_t lanes = 1;
+    Value mask;
+  };
+
+  void scoped(State state, const Body& body);
+  void with_vector(int64_t index, const Value& first, int64_t lanes, const Value& mask, const Body& body);
+  [[nodiscard]] bool varies(uint64_t index_mask) const;
+  [[nodiscard]] const Value* find(const ir::Expr& expr) const;
+  /// Whether `expr` can be computed though no select has chosen it.
+  bool is_harmless(const ir::Expr& expr);
+  void hoist(const ir::Expr& expr, uint64_t unbound, std::unordered_set<const void*>& seen);
+
+  Value emit_new(const ir::Expr& expr);
+  /// With `first_lane`, only the value in the first lane, as a scalar.
+  Value emit_dim(const Dim& dim, bool first_lane = false);
+  Value emit_atom(const Atom& atom, bool first_lane);
+  Value emit_load(const ir::Expr& load);
+  Value load_stored(Base base, const Value& pointer, const ir::Expr& position);
+  Value emit_select(const ir::Expr& choice);
+  Value emit_checked(const ir::Expr& checked);
+  Value emit_reduction(const ir::Expr& reduction);
+  Value reduce_in_order(const ir::Expr& reduction);
+  Value reduce_across_lanes(const ir::Expr& reduction);
+  Value accumulate(const ir::Expr& reduction, const Value& total);
+
+  Frame& frame_;
+  Builder& builder_;
+  int64_t register_lanes_;
+  Value extra_operand_;
+  State state_;
+  std::vector<std::unordered_map<ir::Expr, Value, ir::ExprHash>> computed_{1};
+  std::unordered_map<ir::Expr, bool, ir::ExprHash> harmless_;
+};
+
+/// Whether `position` is `uniform + index`, or does not depend on that index: whether a vector along it is one load.
+bool is_contiguous(const ir::Expr& position, int64_t index);
+
+}  // namespace onnxc::kernel

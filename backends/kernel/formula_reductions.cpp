@@ -1,0 +1,109 @@
+// The reductions of FormulaEmitter.
+
+#include "backends/kernel/elements.h"
+#include "backends/kernel/formula_emitter.h"
+
+namespace onnxc::kernel {
+namespace {
+
+using ir::Expr;
+
+/// Window loops up to this many steps in all, such as 5 by 5, are unrolled.
+constexpr int64_t largest_unrolled = 25;
+/// Independent sums that keep two adders with a latency of four cycles busy, without swelling the code.
+constexpr int64_t partial_sums = 4;
+
+/// The steps of a reduction and of those directly inside it, if that is a small constant.
+std::optional<int64_t> unrolled_steps(const Expr& expr) {
+  if (expr.reduction_depth() == 0) return 1;
+  if (expr.kind() != Expr::Kind::reduce || !expr.extent().is_constant()) return std::nullopt;
+  const std::optional<int64_t> inner = unrolled_steps(expr.argument(0));
+  if (!inner || expr.extent().value() > largest_unrolled / *inner) return std::nullopt;
+  return *inner * expr.extent().value();
+}
+
+bool has_reduction_along(const Expr& body, int64_t index) {
+  bool found = false;
+  for_each_part(body, [&](const Expr& part) {
+    found = found || (part.kind() == Expr::Kind::reduce && (part.index_mask() & index_bit(index)) != 0);
+  });
+  return found;
+}
+
+ElementType total_type(const Expr& reduction) { return summed_as(reduction.type()); }
+
+Value combine(const Expr& reduction, const Value& a, const Value& b) {
+  return apply(combiner_of(reduction.reduce_kind()), total_type(reduction), {a, b}, total_type(reduction));
+}
+
+Value identity(Builder& builder, const Expr& reduction) {
+  return element_constant(builder, identity_of(reduction.reduce_kind(), reduction.type()));
+}
+
+}  // namespace
+
+Value FormulaEmitter::emit_reduction(const Expr& reduction) {
+  const bool vector = varies(reduction.index_mask());
+  const bool across_lanes = !vector && register_lanes_ > 1 && reduction.extent().range().max >= register_lanes_ &&
+                            !has_reduction_along(reduction.argument(0), reduction.bound_index());
+  const Variable total(builder_, {register_base(reduction.type()), vector ? state_.lanes : 1},
+                       identity(builder_, reduction));
+  builder_.when(0 < emit_dim(reduction.extent()), [&] {
+    scoped(state_, [&] {
+      hoist(reduction.argument(0));
+      total.set(across_lanes ? reduce_across_lanes(reduction) : reduce_in_order(reduction));
+    });
+  });
+  if (total_type(reduction) == reduction.type()) return total.get();
+  return apply(ir::ScalarOp::cast, total_type(reduction), {total.get()}, reduction.type());
+}
+
+Value FormulaEmitter::accumulate(const Expr& reduction, const Value& total) {
+  const Expr& body = reduction.argument(0);
+  const bool sum = reduction.reduce_kind() == ir::ReduceKind::sum && total_type(reduction) == body.type();
+  if (sum && is_float(body.type()) && body.kind() == Expr::Kind::apply && body.op() == ir::ScalarOp::mul) {
+    const Value left = emit(body.argument(0));
+    return mul_add(left, emit(body.argument(1)), total);
+  }
+  return combine(reduction, total, emit(body));
+}
+
+Value FormulaEmitter::reduce_in_order(const Expr& reduction) {
+  const Type type{register_base(reduction.type()), varies(reduction.index_mask()) ? state_.lanes : 1};
+  const Variable total(builder_, type, identity(builder_, reduction));
+  const auto step = [&](const Value& at) {
+    with_indices(reduction.bound_index(), {at}, [&] { total.set(accumulate(reduction, total.get())); });
+  };
+  if (unrolled_steps(reduction)) {
+    for (int64_t at = 0; at < reduction.extent().value(); ++at) step(at);
+  } else {
+    builder_.loop(emit_dim(reduction.extent()), step);
+  }
+  return total.get();
+}
+
+Value FormulaEmitter::reduce_across_lanes(const Expr& reduction) {
+  const Base base = register_base(reduction.type());
+  const Value neutral = identity(builder_, reduction);
+  const Variable wide(builder_, {base, partial_sums * register_lanes_}, neutral);
+  const Variable single(builder_, {base, register_lanes_}, neutral);
+  const Variable scalar(builder_, {base}, neutral);
+  std::map<int64_t, const Variable*> used;
+  for_each_vector(reduction.bound_index(), 0, emit_dim(reduction.extent()), reduction.extent(),
+                  partial_sums * register_lanes_, [&](const Value& /*at*/) {
+                    const Variable& total = lanes() == 1 ? scalar : lanes() == register_lanes_ ? single : wide;
+                    used[lanes()] = &total;
+                    const Value before = total.get();
+                    const Value after = accumulate(reduction, before);
+                    total.set(mask() ? select(mask(), after, before) : after);
+                  });
+  const auto join = [&](const Value& a, const Value& b) { return combine(reduction, a, b); };
+  Value result;
+  for (auto entry = used.rbegin(); entry != used.rend(); ++entry) {
+    const Value part = entry->second->get();
+    result = result ? join(fold_lanes(result, join, part.lanes()), part) : part;
+  }
+  return fold_lanes(result, join);
+}
+
+}  // namespace onnxc::kernel

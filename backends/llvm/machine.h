@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backends/backend.h"
+
+namespace llvm {
+class TargetMachine;
+}
+
+namespace onnxc::backends {
+
+/// Resolves "native" and an empty triple. Only extensions that an artifact can test for at load are listed.
+/// Throws UsageError for a triple or a CPU that is not known.
+Machine describe_machine(const std::string& triple, const std::string& cpu);
+
+/// Generates position-independent code that uses no extension beyond those of `machine`.
+std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine);
+
+}  // namespace onnxc::backends

@@ -1,0 +1,161 @@
+#include "passes/lower/layouts.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "compiler/ir/build.h"
+#include "compiler/ir/classify.h"
+#include "compiler/ir/decompose.h"
+#include "compiler/ir/formula.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+/// A function with some parameters and results channels-last, which stands in for the original.
+struct Variant {
+  Function* function = nullptr;
+  std::vector<bool> parameters;
+  std::vector<bool> results;
+};
+using Variants = std::unordered_map<const Function*, Variant>;
+
+Ints to_channels_first(int64_t rank) { return inverse_permutation(to_channels_last(rank)); }
+
+bool is_transpose(Value value, Ints (*order)(int64_t)) {
+  const auto* op = value.as<Transpose>();
+  return op != nullptr && value.rank() >= 3 && op->order == order(value.rank());
+}
+
+Value channels_first(Value x) { return transpose(x, to_channels_first(x.rank())); }
+Value channels_last(Value x) {
+  return is_transpose(x, to_channels_first) ? x.operand(0) : transpose(x, to_channels_last(x.rank()));
+}
+
+/// Whether `node` should be computed channels-last because `operand` is.
+bool follows(const Node& node, Value operand) {
+  if (!is_any_of<Map, Compute, Concat, Slice, Reduce, Normalize>(node.operation())) return false;
+  if (operand.rank() != node.result().rank()) return false;
+  // A small operand that is broadcast does not decide.
+  return node.as<Map>() == nullptr || operand.shape() == node.result().shape();
+}
+
+Value compute_channels_last(const Node& node) {
+  const bool ready = node.as<Compute>() != nullptr;
+  const Value original = ready ? node.result() : *decompose(node.function(), node.operation(), node.operands());
+  const auto* compute = original.as<Compute>();
+  if (compute == nullptr) return original;
+  const Ints order = to_channels_last(original.rank());
+  Formula formula(node.function(), permuted(original.shape(), order));
+  const Expr element = at_index(compute->element, permuted(formula.index(), inverse_permutation(order)));
+  // Reading through the transposes here, rather than leaving that to fusion, lets them die.
+  return channels_first(formula.finish(transform(element, [&](const Expr& part) -> std::optional<Expr> {
+    if (part.kind() != Expr::Kind::load) return std::nullopt;
+    const Value operand = original.operand(part.operand());
+    const Expr& position = part.argument(0);
+    if (!is_transpose(operand, to_channels_first) || position.kind() != Expr::Kind::dim) {
+      return formula.read_flat(operand, position);
+    }
+    const std::vector<Dim> index = unflatten_index(position.dim(), operand.shape());
+    return formula.read(operand.operand(0), permuted(index, to_channels_last(operand.rank())));
+  })));
+}
+
+Values call_variant(const Node& call, const Variant& variant) {
+  Values arguments = call.operands();
+  for (size_t k = 0; k < arguments.size(); ++k) {
+    if (variant.parameters[k]) arguments[k] = channels_last(arguments[k]);
+  }
+  Values results = call.function().make_results(Call{variant.function}, arguments);
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (variant.results[k]) results[k] = channels_first(results[k]);
+  }
+  return results;
+}
+
+bool sink_transposes(Function& function, const Variants& variants) {
+  return function.rewrite([&](const Node& node) -> std::optional<Values> {
+    if (const auto* call = node.as<Call>(); call != nullptr && variants.contains(call->callee)) {
+      return call_variant(node, variants.at(call->callee));
+    }
+    if (node.as<Transpose>() != nullptr && is_transpose(node.result(), to_channels_last) &&
+        is_transpose(node.operand(0), to_channels_first)) {
+      return Values{node.operand(0).operand(0)};
+    }
+    const auto leads = [&](Value operand) {
+      return is_transpose(operand, to_channels_first) && follows(node, operand);
+    };
+    if (std::ranges::none_of(node.operands(), leads)) return std::nullopt;
+    return Values{compute_channels_last(node)};
+  });
+}
+
+/// For each parameter, whether it flows into a transpose to channels-last.
+std::vector<bool> parameters_wanted_last(const Function& function) {
+  std::unordered_set<Value, ValueHash> wanted;
+  for (auto place = function.nodes().rbegin(); place != function.nodes().rend(); ++place) {
+    const Node& node = **place;
+    if (node.types().size() != 1) continue;
+    if (is_transpose(node.result(), to_channels_last)) wanted.insert(node.operand(0));
+    for (const Value operand : node.operands()) {
+      if (wanted.contains(node.result()) && follows(node, operand)) wanted.insert(operand);
+    }
+  }
+  std::vector<bool> flags;
+  for (const Value parameter : function.parameters()) {
+    flags.push_back(wanted.contains(parameter) && !parameter.as<Parameter>()->weight);
+  }
+  return flags;
+}
+
+std::optional<Variant> make_variant(const Function& original) {
+  Variant variant{.parameters = parameters_wanted_last(original)};
+  const auto leaves_last = [](Value result) { return is_transpose(result, to_channels_first); };
+  if (std::ranges::count(variant.parameters, true) == 0 && std::ranges::none_of(original.results(), leaves_last)) {
+    return std::nullopt;
+  }
+  Function& function = original.module().add_function(original.name() + "_channels_last");
+  Values arguments;
+  for (const Value parameter : original.parameters()) {
+    Type type = parameter.type();
+    const bool last = variant.parameters[arguments.size()];
+    if (last) type.shape = permuted(type.shape, to_channels_last(type.rank()));
+    const Value added = function.add_parameter(type, parameter.as<Parameter>()->weight);
+    arguments.push_back(last ? channels_first(added) : added);
+  }
+  function.set_results(inline_body(function, original, arguments));
+  sink_transposes(function, {});
+  Values results;
+  for (const Value result : function.results()) {
+    variant.results.push_back(leaves_last(result));
+    results.push_back(leaves_last(result) ? result.operand(0) : result);
+  }
+  function.set_results(results);
+  function.sweep();
+  variant.function = &function;
+  return variant;
+}
+
+}  // namespace
+
+Ints to_channels_last(int64_t rank) {
+  Ints order = identity_permutation(rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+bool propagate_layouts(Module& module) {
+  Variants variants;
+  bool changed = false;
+  for (Function* function : module.functions()) {
+    changed |= sink_transposes(*function, variants);
+    if (function == module.entry) continue;
+    if (const std::optional<Variant> variant = make_variant(*function)) variants[function] = *variant;
+  }
+  module.remove_unused_functions();
+  return changed;
+}
+
+}  // namespace onnxc::passes

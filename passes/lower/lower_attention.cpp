@@ -1,0 +1,53 @@
+#include "passes/lower/lower_attention.h"
+
+#include "compiler/ir/build.h"
+#include "compiler/ir/formula.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+Value fused_attention(const Node& node, const Ints& order) {
+  const Attention& op = *node.as<Attention>();
+  const Value query = node.operand(0);
+  const Value key = node.operand(1);
+  Formula formula(node.function(), {});
+  const auto read = [&](Value input, const Shape& shape) {
+    return cast(formula.read_broadcast(input, indices_over(shape)), ElementType::f32);
+  };
+  FusedAttention fused{.shape = node.result().shape(),
+                       .order = order,
+                       .keys = key.dim(-2),
+                       .depth = key.dim(-1),
+                       .zero_nan_rows = op.zero_nan_rows,
+                       .query = read(query, query.shape()) * Expr::constant(ElementType::f32, op.scale),
+                       .key = read(key, key.shape()),
+                       .value = read(node.operand(2), node.operand(2).shape())};
+  if (node.operands().size() == 4) {
+    Shape scores = query.shape();
+    scores.back() = fused.keys;
+    fused.bias = read(node.operand(3), scores);
+  }
+  return cast(node.function().make(std::move(fused), formula.operands()), query.element());
+}
+
+std::optional<Values> absorb_transpose(const Transpose& op, Value source) {
+  const auto* attention = source.as<FusedAttention>();
+  if (attention == nullptr || source.uses() != 1 || op.order.back() != source.rank() - 1) return std::nullopt;
+  FusedAttention reordered = *attention;
+  reordered.order = permuted(attention->order, op.order);
+  return source.function().make_results(std::move(reordered), source.node().operands());
+}
+
+}  // namespace
+
+bool lower_attention(Function& function) {
+  return function.rewrite([](const Node& node) -> std::optional<Values> {
+    if (const auto* op = node.as<Transpose>()) return absorb_transpose(*op, node.operand(0));
+    if (node.as<Attention>() == nullptr || node.result().element() == ElementType::f64) return std::nullopt;
+    return Values{fused_attention(node, identity_permutation(node.result().rank()))};
+  });
+}
+
+}  // namespace onnxc::passes

@@ -1,0 +1,59 @@
+#include "passes/lower/to_formulas.h"
+
+#include "compiler/ir/classify.h"
+#include "compiler/ir/decompose.h"
+#include "compiler/ir/formula.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+/// Whether some axis that `reduction` ignores lies outside one that it uses.
+bool is_repeated(const Expr& reduction, const Shape& shape) {
+  if (reduction.index_mask() >> shape.size() != 0) return false;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] != 1 && (reduction.index_mask() & index_bit(axis)) == 0) return reduction.index_mask() >> axis != 0;
+  }
+  return false;
+}
+
+/// The innermost reduction that is repeated. One under a select may not be valid everywhere, so it stays.
+Expr find_repeated(const Expr& part, const Shape& shape) {
+  if (part.reduction_depth() == 0) return {};
+  const bool lazy = part.kind() == Expr::Kind::apply && part.op() == ScalarOp::select;
+  for (const Expr& argument : std::span(part.arguments()).first(lazy ? 1 : part.arguments().size())) {
+    if (Expr found = find_repeated(argument, shape)) return found;
+  }
+  return part.kind() == Expr::Kind::reduce && is_repeated(part, shape) ? part : Expr();
+}
+
+std::optional<Values> separate_reduction(const Node& node, const Compute& compute) {
+  const Expr reduction = find_repeated(compute.element, compute.shape);
+  if (!reduction) return std::nullopt;
+  Shape shape = compute.shape;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if ((reduction.index_mask() & index_bit(axis)) == 0) shape[axis] = 1;
+  }
+  const Value reduced = Formula(node.function(), shape, node.operands()).finish(reduction);
+  Formula rest(node.function(), compute.shape, node.operands());
+  const Expr stored = rest.read_broadcast(reduced);
+  return Values{rest.finish(transform(
+      compute.element, [&](const Expr& part) { return part == reduction ? std::optional(stored) : std::nullopt; }))};
+}
+
+}  // namespace
+
+bool to_formulas(Function& function) {
+  const Rule rule = [&](const Node& node) -> std::optional<Values> {
+    if (const auto* compute = node.as<Compute>()) return separate_reduction(node, *compute);
+    if (is_any_of<Reshape, PackedMatMul, PackedConv, FusedAttention>(node.operation())) return std::nullopt;
+    const std::optional<Value> value = decompose(function, node.operation(), node.operands());
+    return value ? std::optional(Values{*value}) : std::nullopt;
+  };
+  bool changed = false;
+  while (function.rewrite(rule)) changed = true;
+  return changed;
+}
+
+}  // namespace onnxc::passes

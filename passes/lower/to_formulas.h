@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/ir/function.h"
+
+namespace onnxc::passes {
+
+/// Decomposes everything that has no kernel of its own into Compute nodes. A reduction that a kernel would have to
+/// repeat for each row, as in a softmax over a leading axis, gets a node of its own.
+bool to_formulas(ir::Function& function);
+
+}  // namespace onnxc::passes

@@ -1,0 +1,70 @@
+#include "tests/backends/cpu/kernel_test.h"
+
+#include "compiler/interpreter/interpreter.h"
+#include "compiler/ir/print.h"
+#include "tests/backends/common/compiled_module.h"
+
+namespace onnxc::test {
+namespace {
+
+backends::cpu::CpuTarget target_named(const std::string& name) {
+  if (name != "wide") return backends::cpu::describe_cpu("", name);
+  backends::cpu::CpuTarget target = backends::cpu::describe_cpu("", "native");
+  target.lanes = 16;
+  target.registers = 32;
+  // A small cache makes small tests cross the borders of blocks.
+  target.cache_bytes = 32 << 10;
+  return target;
+}
+
+}  // namespace
+
+std::unique_ptr<ir::Module> build_module(const std::function<ir::Values(ir::Function&)>& graph) {
+  auto module = std::make_unique<ir::Module>();
+  module->entry = &module->add_function("main");
+  module->entry->set_results(graph(*module->entry));
+  for (size_t k = 0; k < module->entry->parameters().size(); ++k)
+    module->input_names.push_back("x" + std::to_string(k));
+  for (size_t k = 0; k < module->entry->results().size(); ++k) module->output_names.push_back("y" + std::to_string(k));
+  return module;
+}
+
+ir::Value input(ir::Function& function, Shape shape, ElementType element) {
+  return function.add_parameter({element, std::move(shape)});
+}
+
+ir::Value weight(ir::Function& function, const std::vector<int64_t>& shape) {
+  return constant(function, random_tensor(ElementType::f32, shape, function.nodes().size()));
+}
+
+void KernelTest::expect_agreement(const Graph& graph, int runs, const Inputs& inputs, Tolerance tolerance) {
+  const std::mt19937_64 before = random_;
+  const std::unique_ptr<ir::Module> reference = build_module(graph);
+  random_ = before;
+  const std::unique_ptr<ir::Module> module = build_module(graph);
+  const CompiledModule compiled(*module, *backends::cpu::make_cpu_backend(target_named(GetParam())));
+  for (int run = 0; run < runs; ++run) {
+    const std::vector<Tensor> arguments = inputs(*reference, run);
+    const std::vector<Tensor> expected = interpreter::run(*reference, arguments);
+    for (const int threads : {1, 3}) {
+      ASSERT_TRUE(all_close(compiled.run(arguments, threads), expected, tolerance))
+          << "run " << run << " on " << threads << " threads of\n"
+          << print(*module);
+    }
+  }
+}
+
+void KernelTest::expect_agreement(const Graph& graph, const std::vector<SymbolSizes>& sizes, Tolerance tolerance) {
+  const Inputs inputs = [&](const ir::Module& module, int run) { return random_inputs(module, sizes[run], run); };
+  expect_agreement(graph, static_cast<int>(sizes.size()), inputs, tolerance);
+}
+
+std::vector<SymbolSizes> KernelTest::draw_sizes(int count, const std::map<std::string, Range>& ranges) {
+  std::vector<SymbolSizes> sizes(count);
+  for (SymbolSizes& run : sizes) {
+    for (const auto& [name, range] : ranges) run[name] = draw(range.min, range.max);
+  }
+  return sizes;
+}
+
+}  // namespace onnxc::test

@@ -1,0 +1,234 @@
+#include <gtest/gtest.h>
+
+#include "compiler/ir/parse.h"
+#include "passes/lower/fuse.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/loop_nest.h"
+#include "passes/lower/lower_attention.h"
+#include "passes/lower/pack_contractions.h"
+#include "passes/lower/split_weights.h"
+#include "passes/lower/to_formulas.h"
+#include "passes/simplify/mark_weights.h"
+#include "passes/simplify/prune_signatures.h"
+#include "tests/common/rewrites.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace test;
+
+const std::string same_size = " strides=[1, 1] dilations=[1, 1] pads_before=[1, 1] pads_after=[1, 1] groups=";
+
+bool pack(ir::Function& function) { return pack_contractions(function, {}); }
+
+/// The names of the nodes that do work, in order.
+std::string work_of(const ir::Function& function) {
+  std::string names;
+  for (const auto& node : function.nodes()) {
+    if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
+    names += (names.empty() ? "" : " ") + std::string(name_of(node->operation()));
+  }
+  return names;
+}
+
+TEST(PackContractions, PicksThePanelThatWastesLeast) {
+  const auto rewrites = [](int columns, int panel) {
+    const std::string head = "func @main(%x: f32[n, 5], %w: f32[5, " + std::to_string(columns) + "]) {\n";
+    expect_rewrites(pack, head + "%y = matmul(%x, %w)\nreturn %y }",
+                    head + "%p = pack(%w) panel=" + std::to_string(panel) + "\n%y = packed_matmul(%x, %p) columns=" +
+                        std::to_string(columns) + " epilogue={accumulator}\nreturn %y }");
+  };
+  rewrites(48, 16);
+  rewrites(23, 24);
+  rewrites(7, 8);
+}
+
+TEST(PackContractions, LeavesIntegersDoublesAndSingleColumns) {
+  for (const std::string operands :
+       {"%x: i32[4, 5], %w: i32[5, 32]", "%x: f64[4, 5], %w: f64[5, 32]", "%x: f32[4, 5], %w: f32[5, 1]"}) {
+    expect_unchanged(pack, "func @main(" + operands + ") { %y = matmul(%x, %w)\nreturn %y }");
+  }
+}
+
+TEST(PackContractions, TakesEachKindOfConvolutionItsOwnWay) {
+  const auto lowered = [](const std::string& weights, const std::string& window) {
+    const std::string text =
+        "func @main(%x: f32[2, 16, 5, 4], %w: f32" + weights + ") { %y = conv(%x, %w)" + window + "\nreturn %y }";
+    return expect_same_outputs(pack, text);
+  };
+  EXPECT_EQ(count_nodes(*lowered("[12, 8, 3, 3]", same_size + "2"), "packed_conv"), 1);
+  EXPECT_EQ(count_nodes(*lowered("[12, 16, 1, 1]",
+                                 " strides=[1, 1] dilations=[1, 1] pads_before=[0, 0] pads_after=[0, 0] groups=1"),
+                        "packed_matmul"),
+            1);
+  EXPECT_EQ(count_nodes(*lowered("[12, 16, 1, 1]", same_size + "1"), "packed_matmul"), 0);
+  EXPECT_EQ(work_of(*lowered("[32, 1, 3, 3]", same_size + "16")->entry), "transpose transpose compute transpose");
+}
+
+TEST(LowerAttention, AbsorbsATransposeOfHeads) {
+  const auto lowered = [](const std::string& rest) {
+    return work_of(*expect_same_outputs(lower_attention, R"(func @main(%q: f32[2, s, 4], %k: f32[2, t, 4], %m: f32[t]) {
+      %a = attention(%q, %k, %k, %m) scale=0.5 zero_nan_rows=true
+      )" + rest + "}")
+                        ->entry);
+  };
+  EXPECT_EQ(lowered("%y = transpose(%a) order=[1, 0, 2]\nreturn %y"), "fused_attention");
+  EXPECT_EQ(lowered("%y = transpose(%a) order=[0, 2, 1]\nreturn %y"), "fused_attention transpose");
+  EXPECT_EQ(lowered("%y = transpose(%a) order=[1, 0, 2]\nreturn %y, %a"), "fused_attention transpose");
+  expect_unchanged(lower_attention,
+                   "func @main(%q: f64[2, 4]) { %a = attention(%q, %q, %q) scale=1 zero_nan_rows=false\nreturn %a }");
+}
+
+TEST(PropagateLayouts, KeepsChannelsLastAcrossCalls) {
+  const auto module = expect_same_outputs(propagate_layouts, R"(
+    func @block(%x: f32[2, 3, 4, 5], %bias: f32[3, 1, 1]) {
+      %biased = add(%x, %bias)
+      %last = transpose(%biased) order=[0, 2, 3, 1]
+      %work = softmax(%last) axis=3
+      %first = transpose(%work) order=[0, 3, 1, 2]
+      %sum = add(%first, %x)
+      return %sum }
+    func @main(%x: f32[2, 4, 5, 3], %bias: f32[3, 1, 1]) {
+      %first = transpose(%x) order=[0, 3, 1, 2]
+      %a = call(%first, %bias) callee=@block
+      %b = call(%a, %bias) callee=@block
+      %c = concat(%a, %b) axis=1
+      %last = transpose(%c) order=[0, 2, 3, 1]
+      return %last })");
+  EXPECT_EQ(count_nodes(*module, "transpose"), 0);
+  EXPECT_EQ(module->functions().size(), 2);
+}
+
+TEST(PropagateLayouts, LeavesOtherTransposesAndSmallOperands) {
+  expect_unchanged(propagate_layouts, R"(func @main(%x: f32[2, 3, 4, 5], %small: f32[1, 1, 5, 4]) {
+    %heads = transpose(%x) order=[0, 2, 1, 3]
+    %scale = transpose(%small) order=[0, 3, 1, 2]
+    %y = mul(%heads, %scale)
+    return %y })");
+}
+
+bool split(ir::Module& module) {
+  mark_weights(module);
+  split_weights(module);
+  prune_signatures(module);
+  return true;
+}
+
+const std::string packing_layer = R"(func @layer(%x: f32[n, 2], %w: f32[2, 2]) {
+  %t = transpose(%w) order=[1, 0]
+  %p = pack(%t) panel=8
+  %y = packed_matmul(%x, %p) columns=2 epilogue={accumulator}
+  return %y }
+)";
+
+TEST(SplitWeights, PacksOncePerDistinctWeight) {
+  const auto module = expect_same_outputs(split, packing_layer + R"(func @main(%x: f32[n, 2]) {
+    %a = call(%x, f32[2, 2]{1, 2, 3, 4}) callee=@layer
+    %b = call(%a, f32[2, 2]{5, 6, 7, 8}) callee=@layer
+    %c = call(%b, f32[2, 2]{1, 2, 3, 4}) callee=@layer
+    return %c })");
+  EXPECT_EQ(work_of(*module->initializer), "transpose pack transpose pack");
+  EXPECT_EQ(work_of(*module->functions()[1]), "packed_matmul");
+  EXPECT_EQ(work_of(*module->entry), "call call call");
+}
+
+TEST(SplitWeights, ReachesIntoBothBranchesOfAnIf) {
+  const auto module = expect_same_outputs(split, packing_layer + R"(
+    func @other(%x: f32[n, 2], %w: f32[2, 2]) {
+      %e = exp(%w)
+      %y = matmul(%x, %e)
+      return %y }
+    func @main(%x: f32[n, 2], %c: bool) {
+      %a = if(%c, %x, f32[2, 2]{1, 2, 3, 4}) then_branch=@layer else_branch=@other results=[f32[n, 2]] binds=[]
+      %d = bit_not(%c)
+      %b = if(%d, %x, f32[2, 2]{0, 1, 0, 2}) then_branch=@layer else_branch=@other results=[f32[n, 2]] binds=[]
+      return %a, %b })");
+  EXPECT_EQ(module->initializer->results().size(), 4);
+  EXPECT_EQ(count_nodes(*module, "pack"), 2);
+}
+
+TEST(SplitWeights, LeavesRunTimeArgumentsAndWorkThatSwells) {
+  const auto mixed = expect_same_outputs(split, packing_layer + R"(func @main(%x: f32[n, 2], %w: f32[2, 2]) {
+    %a = call(%x, f32[2, 2]{1, 2, 3, 4}) callee=@layer
+    %b = call(%a, %w) callee=@layer
+    return %b })");
+  EXPECT_EQ(work_of(*mixed->initializer), "");
+  const auto swelling = expect_same_outputs(split, R"(func @main(%x: f32[300, 300]) {
+    %w = cast(i8[300, 300]{3}) target=f32
+    %y = mul(%x, %w)
+    return %y })");
+  EXPECT_EQ(work_of(*swelling->initializer), "");
+}
+
+TEST(ToFormulas, SeparatesOnlyReductionsThatWouldBeRepeated) {
+  const auto lowered = [](const std::string& axis) {
+    const std::string text = "func @main(%x: f32[n, 7]) { %y = softmax(%x) axis=" + axis + "\nreturn %y }";
+    return work_of(*expect_same_outputs(to_formulas, text)->entry);
+  };
+  EXPECT_EQ(lowered("1"), "compute");
+  EXPECT_EQ(lowered("0"), "compute compute compute");
+  expect_unchanged(to_formulas, "func @main(%x: f32[6]) { %y = reshape(%x) shape=[2, 3]\nreturn %y }");
+}
+
+std::string fused(const std::string& body) {
+  const auto lower = [](ir::Function& function) {
+    lower_attention(function);
+    to_formulas(function);
+    fuse(function);
+    return true;
+  };
+  const std::string head = "func @main(%x: f32[64, 64], %p: f32[4, 64, 16], %row: f32[64], %i: i64[3]) {\n";
+  return work_of(*expect_same_outputs(lower, head + body + " }")->entry);
+}
+
+const std::string product = "%m = packed_matmul(%x, %p) columns=64 epilogue={accumulator}\n";
+
+TEST(Fuse, PutsBiasActivationAndResidualInTheEpilogue) {
+  EXPECT_EQ(fused(product + "%b = add(%m, %row)\n%s = sigmoid(%b)\n%g = mul(%b, %s)\n%y = add(%g, %x)\nreturn %y"),
+            "packed_matmul");
+  EXPECT_EQ(fused(product + "%r = reshape(%m) shape=[8, 8, 64]\n%y = add(%r, %row)\nreturn %y"), "packed_matmul");
+}
+
+TEST(Fuse, KeepsOutOfTheEpilogueWhatReadsOtherElements) {
+  EXPECT_EQ(fused(product + "%t = transpose(%m) order=[1, 0]\n%y = add(%m, %t)\nreturn %y"), "packed_matmul compute");
+  EXPECT_EQ(fused(product + "%y = softmax(%m) axis=1\nreturn %y"), "packed_matmul compute");
+  EXPECT_EQ(fused(product + "%y = exp(%m)\nreturn %y, %m"), "packed_matmul compute");
+}
+
+TEST(Fuse, MakesOneKernelOfANormWithItsNeighbours) {
+  EXPECT_EQ(
+      fused("%a = neg(%x)\n%n = normalize(%a) first_axis=1 epsilon=0.01 centered=true\n%y = mul(%n, %row)\nreturn %y"),
+      "compute");
+}
+
+TEST(Fuse, ReadsAttentionInputsThroughTheirViews) {
+  EXPECT_EQ(fused(R"(%r = reshape(%x) shape=[64, 4, 16]
+    %q = transpose(%r) order=[1, 0, 2]
+    %k = neg(%p)
+    %y = attention(%q, %k, %q) scale=0.5 zero_nan_rows=false
+    return %y)"),
+            "fused_attention");
+}
+
+TEST(Fuse, DoesNotRepeatCostlyWorkOrFollowDataDependentReads) {
+  EXPECT_EQ(fused("%e = sin(%row)\n%y = mul(%x, %e)\nreturn %y"), "compute compute");
+  EXPECT_EQ(fused("%s = reduce(%x) kind=sum axes=[0]\n%y = sub(%x, %s)\nreturn %y"), "compute compute");
+  EXPECT_EQ(fused("%e = exp(%x)\n%y = gather(%e, %i) axis=0\nreturn %y"), "compute compute");
+}
+
+TEST(Fuse, TurnsACopyInOrderIntoAnAlias) {
+  EXPECT_EQ(fused("%a = transpose(%x) order=[1, 0]\n%y = transpose(%a) order=[1, 0]\nreturn %y"), "");
+}
+
+TEST(SimplestLoops, MergesAndSplitsAxes) {
+  const auto loops = [](const std::string& attributes) {
+    const auto module = ir::parse("func @main(%x: f32[n, 24]) { %y = compute(%x) " + attributes + "\nreturn %y }");
+    return to_string(simplest_loops(*module->entry->results()[0].as<ir::Compute>()).shape);
+  };
+  EXPECT_EQ(loops("shape=[n, 1, 24] element={$0 < n, $2 < 24 | load.f32(0, [24*$0 + $2])}"), "[24*n]");
+  EXPECT_EQ(loops("shape=[n, 24] element={$0 < n, $1 < 24 | load.f32(0, [8*n*($1/8) + 8*$0 + $1%8])}"), "[n, 3, 8]");
+  EXPECT_EQ(loops("shape=[n, 24] element={$1 < 24 | load.f32(0, [$1])}"), "[n, 24]");
+}
+
+}  // namespace
+}  // namespace onnxc::passes
