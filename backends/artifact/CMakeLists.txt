@@ -1,4 +1,4 @@
-onnxc_library(artifact PUBLIC onnxc_ir PRIVATE onnxc_plan onnxc_interpreter onnxc_llvm ${CMAKE_DL_LIBS})
+onnxc_library(artifact PUBLIC onnxc_ir PRIVATE onnxc_passes onnxc_interpreter onnxc_llvm ${CMAKE_DL_LIBS})
 
 set(runtime_folder "${PROJECT_BINARY_DIR}/backends/runtime")
 set(interface_header "${PROJECT_SOURCE_DIR}/backends/runtime/interface.h")

@@ -31,7 +31,7 @@ Compute in_bytes(const Compute& compute) {
     const Expr element = at_index(compute.element, unflatten_index(position, compute.shape));
     const Expr bits = Expr::apply(ir::ScalarOp::bitcast, {element}, width == 4 ? ElementType::u4 : ElementType::u2);
     const Expr placed = cast(bits, ElementType::u8) * Expr::constant(ElementType::u8, 1 << shift);
-    byte = byte + select(less(position, count), placed, zero);
+    byte = byte + select(ir::less(position, count), placed, zero);
   }
   return {shape, byte};
 }

@@ -1,1 +1,0 @@
-onnxc_library(plan PUBLIC onnxc_ir)
