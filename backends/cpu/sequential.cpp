@@ -37,7 +37,7 @@ Elements operand_elements(Frame& frame, int64_t k) { return {frame.operand(k), f
 Value sorts_below(ElementType type, const Value& a, const Value& b) {
   const Value below = apply(ir::ScalarOp::less, type, {a, b}, ElementType::boolean);
   if (!is_float(type)) return below;
-  const Value is_number = !is_nan(a);
+  const Value is_number = equal(a, a);
   return below | (is_number & is_nan(b));
 }
 

@@ -227,7 +227,7 @@ Value operator>>(const Value& a, const Value& b) { return binary(Op::shift_right
 Value operator<(const Value& a, const Value& b) { return binary(Op::less, a, b); }
 Value operator<=(const Value& a, const Value& b) { return binary(Op::less_equal, a, b); }
 Value operator-(const Value& a) { return is_real(a.base()) ? unary(Op::neg, a) : 0 - a; }
-Value operator!(const Value& a) { return a.known() ? equal(a, 0) : binary(Op::bit_xor, a, -1); }
+Value inverted(const Value& a) { return a.known() ? equal(a, 0) : binary(Op::bit_xor, a, -1); }
 
 Value mul_add(const Value& a, const Value& b, const Value& c) {
   const auto [builder, type] = common({a, b, c});

@@ -114,7 +114,7 @@ Value operator>>(const Value& a, const Value& b);
 Value operator<(const Value& a, const Value& b);
 Value operator<=(const Value& a, const Value& b);
 Value operator-(const Value& a);
-Value operator!(const Value& a);
+Value inverted(const Value& a);
 Value binary(Op op, const Value& a, const Value& b);
 Value unary(Op op, const Value& a);
 inline Value equal(const Value& a, const Value& b) { return binary(Op::equal, a, b); }

@@ -114,7 +114,7 @@ Value apply_unary(ScalarOp op, ElementType type, const Value& x) {
     case ScalarOp::is_nan:
       return is_nan(x);
     case ScalarOp::bit_not:
-      return !x;
+      return inverted(x);
     default:
       return library_function(name_of(op), {x});
   }

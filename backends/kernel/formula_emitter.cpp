@@ -269,11 +269,11 @@ Value FormulaEmitter::emit_select(const Expr& choice) {
     return value.get();
   };
   const Value if_true = side(choice.argument(1), condition);
-  return select(condition, if_true, side(choice.argument(2), !condition));
+  return select(condition, if_true, side(choice.argument(2), inverted(condition)));
 }
 
 Value FormulaEmitter::emit_checked(const Expr& checked) {
-  Value broken = !emit(checked.argument(0));
+  Value broken = inverted(emit(checked.argument(0)));
   if (broken.lanes() > 1 && state_.mask) broken = broken & state_.mask;
   builder_.when(any(broken), [&] { frame_.fail(checked.message()); });
   return emit(checked.argument(1));

@@ -30,7 +30,7 @@ Expr find_repeated(const Expr& part, const Shape& shape) {
 
 std::optional<Values> separate_reduction(const Node& node, const Compute& compute) {
   const Expr reduction = find_repeated(compute.element, compute.shape);
-  if (!reduction) return std::nullopt;
+  if (reduction == Expr()) return std::nullopt;
   Shape shape = compute.shape;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if ((reduction.index_mask() & index_bit(axis)) == 0) shape[axis] = 1;
