@@ -116,7 +116,10 @@ class Rebuilder {
   Expr rebuild(const Expr& expr) {
     if (const auto found = done_.find(expr.identity()); found != done_.end()) return found->second;
     Expr result = rebuild_part(expr);
-    if (replace_) result = replace_(result).value_or(result);
+    // A part that simplified to one of its arguments has been through the replacement already.
+    const bool fresh = result.kind() == expr.kind() && !finished_.contains(result.identity());
+    if (replace_ && fresh) result = replace_(result).value_or(result);
+    finished_.insert(result.identity());
     return done_[expr.identity()] = result;
   }
 
@@ -147,6 +150,7 @@ class Rebuilder {
   Substitution substitution_;
   const Replace& replace_;
   std::unordered_map<const void*, Expr> done_;
+  std::unordered_set<const void*> finished_;
 };
 
 void visit_parts(const Expr& expr, const std::function<void(const Expr&)>& visitor,

@@ -216,6 +216,15 @@ TEST(Fuse, DoesNotRepeatCostlyWorkOrFollowDataDependentReads) {
   EXPECT_EQ(fused("%e = exp(%x)\n%y = gather(%e, %i) axis=0\nreturn %y"), "compute compute");
 }
 
+TEST(Fuse, KeepsTheRightOperandWhenAConditionFolds) {
+  EXPECT_EQ(fused(R"(%count = compute shape=[64] element={$0 < 64 | [$0]}
+    %first = less_equal(i64{0}, %count)
+    %second = less(%x, f32{0})
+    %both = bit_and(%first, %second)
+    %y = select(%both, f32{1}, f32{2})
+    return %y)"), "compute");
+}
+
 TEST(Fuse, TurnsACopyInOrderIntoAnAlias) {
   EXPECT_EQ(fused("%a = transpose(%x) order=[1, 0]\n%y = transpose(%a) order=[1, 0]\nreturn %y"), "");
 }
