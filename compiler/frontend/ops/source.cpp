@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/sizes.h"
 
