@@ -13,8 +13,6 @@
 namespace onnxc::backends {
 namespace {
 
-/// Linux can map a file with huge pages where its offsets and addresses agree modulo this.
-constexpr int64_t huge_page = 2 << 20;
 /// Below this, the padding before aligned weights would be a large part of the file.
 constexpr int64_t least_weights_for_huge_pages = 4 * huge_page;
 

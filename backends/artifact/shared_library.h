@@ -10,6 +10,8 @@ namespace onnxc::backends {
 
 /// In the library's ELF note, whose owner is "onnxc", and among its properties.
 inline constexpr int artifact_format = 1;
+/// Linux can map a file with huge pages where its offsets and addresses agree modulo this.
+inline constexpr int64_t huge_page = 2 << 20;
 
 /// The ELF file of an artifact. Its first segment holds the headers and then the weights, whose place is thus known
 /// before there is any code. The linker sees only a placeholder for them.

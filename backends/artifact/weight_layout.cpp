@@ -1,9 +1,44 @@
 #include "backends/artifact/weight_layout.h"
 
+#include <mutex>
+
+#include "backends/artifact/shared_library.h"
 #include "compiler/interpreter/evaluate_weights.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
+namespace {
+
+/// Writes so that the first write to each huge page covers all of it. Linux then caches the file in huge pages, and the
+/// artifact is as fast straight after compiling as when it has been read from disk.
+class PageWriter {
+ public:
+  PageWriter(const OutputFile& file, int64_t start, int64_t bytes)
+      : file_(file), start_(start), begun_(start % huge_page == 0 ? bytes / huge_page : 0) {
+    if (!begun_.empty()) zeros_.resize(huge_page);
+  }
+
+  void write(int64_t offset, std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const int64_t page = offset / huge_page;
+      const int64_t count = std::min(std::ssize(bytes), (page + 1) * huge_page - offset);
+      if (count < huge_page && page < std::ssize(begun_)) {
+        std::call_once(begun_[page], [&] { file_.write_at(start_ + page * huge_page, zeros_); });
+      }
+      file_.write_at(start_ + offset, bytes.first(count));
+      bytes = bytes.subspan(count);
+      offset += count;
+    }
+  }
+
+ private:
+  const OutputFile& file_;
+  int64_t start_;
+  std::vector<std::once_flag> begun_;
+  std::vector<std::byte> zeros_;
+};
+
+}  // namespace
 
 WeightLayout::WeightLayout(const ir::Module& module) : module_(module) {
   if (module.initializer == nullptr) return;
@@ -34,11 +69,12 @@ int64_t WeightLayout::reserve(int64_t bytes) {
 }
 
 void WeightLayout::write(const OutputFile& file, int64_t start, int jobs) const {
-  for (const auto& [tensor, offset] : constants_) file.write_at(start + offset, tensor.bytes());
+  PageWriter writer(file, start, bytes_);
+  for (const auto& [tensor, offset] : constants_) writer.write(offset, tensor.bytes());
   if (results_.empty()) return;
   interpreter::evaluate_weights(module_, jobs, [&](int64_t position, const Tensor& weight) {
     if (weight.type() == ElementType::string) fail("string tensors are not supported at run time");
-    if (results_[position].is_first_use) file.write_at(start + results_[position].offset, weight.bytes());
+    if (results_[position].is_first_use) writer.write(results_[position].offset, weight.bytes());
   });
 }
 

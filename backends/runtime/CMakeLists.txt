@@ -7,6 +7,7 @@ include(Stubs.cmake)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB headers CONFIGURE_DEPENDS *.h)
 set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
+          -fasynchronous-unwind-tables
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
 set(flags_for_x86_64 -march=x86-64)
 set(flags_for_aarch64 -march=armv8-a -mno-outline-atomics)
