@@ -1,0 +1,1 @@
+onnxc_tests(plan onnxc_plan)
