@@ -1,0 +1,1 @@
+onnxc_tests(frontend onnxc_frontend)
