@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import depth
+import detection
 import outlining
 import race
 
@@ -78,6 +79,14 @@ def depth_table(results: dict[int, depth.Result]) -> str:
     return table(["Layers", "Nodes", "Kernels", "Compile", "With `--no-outline`", "ONNX Runtime load"], rows)
 
 
+def detection_table(results: dict[str, tuple[detection.Result, detection.Result]]) -> str:
+    rows = [
+        [name, *map(milliseconds, [small.seconds, large.seconds]), f"{large.seconds / small.seconds:.1f}"]
+        for name, (small, large) in results.items()
+    ]
+    return table(["Graph", f"{detection.SMALL:,} nodes", f"{detection.LARGE:,} nodes", "Ratio"], rows)
+
+
 def main() -> None:
     parser = race.suite_parser(__doc__)
     parser.add_argument("--page", type=Path, default=PAGE)
@@ -94,6 +103,8 @@ def main() -> None:
         cost_table(races, race.on_each_model(args, outlining.compare)),
         "### Depth",
         depth_table(depth.measure(args)),
+        "### Finding repeats",
+        detection_table(detection.measure(args)),
     ]
     print("", *sections, sep="\n\n")
     if not args.names:

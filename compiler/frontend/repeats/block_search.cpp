@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t min_saving = 3;
 /// The same inside a function, for a block whose edges are not those of a whole layer. It is above what the two norms,
 /// the three projections or the two rotary embeddings of a transformer layer would save, and below four experts.
-constexpr int64_t min_torn_saving = 20;
+constexpr int64_t min_torn_saving = 16;
 
 class BlockSearch {
  public:

@@ -1,6 +1,7 @@
 #include "compiler/frontend/repeats/candidates.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <ranges>
 #include <tuple>
@@ -9,10 +10,33 @@
 namespace onnxc::frontend {
 namespace {
 
+/// For each offset into a run, up to its third period: the values that pass it on their way from one instance to the
+/// next. Those that go further, like skip connections, cost the same wherever the instances are cut.
+std::vector<int32_t> local_crossings(const Sequence& sequence, int32_t start, int32_t extent, int32_t period) {
+  const int32_t length = std::min(extent, 3 * period);
+  std::vector<int32_t> last_reader(length);
+  for (int32_t reader = 0; reader < length; ++reader) {
+    for (const int32_t source : sequence.sources[start + reader]) {
+      if (source - start >= std::max(reader - period, 0)) last_reader[source - start] = reader;
+    }
+  }
+  std::vector<int32_t> crossings(length + 1);
+  for (int32_t source = 0; source < length; ++source) {
+    if (last_reader[source] == 0) continue;
+    ++crossings[source + 1];
+    --crossings[last_reader[source] + 1];
+  }
+  std::partial_sum(crossings.begin(), crossings.end(), crossings.begin());
+  return crossings;
+}
+
 /// Chooses where in a run of `extent` labels the first instance starts.
 Candidate choose_phase(const Sequence& sequence, int32_t start, int32_t extent, int32_t period) {
   // Judged between the first two instances, where both sides of the cut are the block.
-  const auto cut = [&](int32_t phase) { return sequence.cuts[start + period + phase]; };
+  const std::vector<int32_t> crossings = local_crossings(sequence, start, extent, period);
+  const auto cut = [&](int32_t phase) {
+    return Cut{crossings[period + phase], sequence.cuts[start + period + phase].tear};
+  };
   const auto cost = [&](int32_t phase) { return std::pair(cut(phase).crossings, cut(phase).tear); };
   const int32_t keeping_all = std::ranges::min(std::views::iota(0, extent % period + 1), {}, cost);
   const int32_t cheapest = std::ranges::min(std::views::iota(0, period), {}, cost);

@@ -119,6 +119,13 @@ Sequence::Sequence(Dataflow& flow) : reach(flow.operations.size(), -1) {
   }
   order_commutative_operands(flow, reach);
   cuts = measure_cuts(flow, around, *this);
+  for (const Id operation : operations) {
+    std::vector<int32_t>& made_at = sources.emplace_back();
+    for (const Id operand : flow.operations[operation].operands) {
+      if (flow.anchored_producer(operand) != no_id && !around.shared[operand])
+        made_at.push_back(reach[flow.producer(operand)]);
+    }
+  }
 }
 
 }  // namespace onnxc::frontend

@@ -39,6 +39,8 @@ struct Sequence {
 
   std::vector<Id> operations;
   std::vector<int32_t> labels;
+  /// For each position, those that make its operands, but for the operands that blocks share.
+  std::vector<std::vector<int32_t>> sources;
   /// The cut before each position, and the one at the end.
   std::vector<Cut> cuts;
   /// For each operation of the Dataflow, its position; if it floats, the last position that it depends on, or -1.

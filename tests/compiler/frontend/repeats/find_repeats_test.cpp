@@ -81,7 +81,7 @@ TEST(FindRepeats, FindsBothSidesOfAUNet) {
   Name x = maker.op("Sin", {skips.back()});
   for (int level = 4; level > 0; --level)
     x = maker.feed_forward(maker.op("Sub", {x, maker.op("MatMul", {skips[level], maker.weight()})}));
-  EXPECT_EQ(blocks_of(maker, x), "4x9 4x7");
+  EXPECT_EQ(blocks_of(maker, x), "4x8 4x8");
 }
 
 TEST(FindRepeats, FindsExpertsInsideLayers) {

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -5,6 +6,7 @@
 
 #include "compiler/frontend/repeats/find_repeats.h"
 #include "compiler/frontend/repeats/suffix_array.h"
+#include "compiler/support/text.h"
 #include "tests/compiler/frontend/repeats/graph_maker.h"
 
 namespace onnxc::frontend::test {
@@ -118,6 +120,13 @@ std::vector<Step> mutated(std::vector<Step> steps, std::mt19937& random) {
   return steps;
 }
 
+std::string describe(const std::vector<Step>& steps) {
+  size_t values = 3;
+  return join(steps, " ", [&](const Step& step) {
+    return fmt::format("{}({}){}", step.kind, step.other % values++, step.is_output ? "!" : "");
+  });
+}
+
 TEST(PlantedRepeats, OutliningKeepsTheMeaningOfMutatedBlocks) {
   constexpr uint32_t seeds = 300;
   uint32_t outlined = 0;
@@ -145,9 +154,9 @@ TEST(PlantedRepeats, OutliningKeepsTheMeaningOfMutatedBlocks) {
   EXPECT_GT(outlined, seeds * 3 / 4);
 }
 
-TEST(PlantedRepeats, NearlyEveryExactStackIsFoundWhole) {
+TEST(PlantedRepeats, EveryExactStackIsFoundWhole) {
   constexpr uint32_t seeds = 300;
-  std::string missed;
+
   for (uint32_t seed = 0; seed < seeds; ++seed) {
     GraphMaker maker(seed);
     const std::vector<Step> block = random_block(maker.random);
@@ -160,9 +169,11 @@ TEST(PlantedRepeats, NearlyEveryExactStackIsFoundWhole) {
     const auto is_planted = [&](const Block& found) {
       return found.calls >= count && found.nodes >= std::ssize(block) / 2;
     };
-    if (std::ranges::none_of(find_repeats(model), is_planted)) missed += " " + std::to_string(seed);
+    const std::vector<Block> found = find_repeats(model);
+    EXPECT_TRUE(std::ranges::any_of(found, is_planted))
+        << "seed " << seed << ", " << count << " of " << describe(block) << ": "
+        << join(found, " ", [](const Block& one) { return fmt::format("{}x{}", one.calls, one.nodes); });
   }
-  EXPECT_EQ(missed, "");
 }
 
 TEST(SuffixArray, FindsTheOccurrencesThatASearchDoes) {
