@@ -15,6 +15,9 @@ namespace {
 
 /// Two like readers are usually the halves of one block, such as its keys and values.
 constexpr size_t min_parallel_branches = 3;
+/// Enough for an expert to slice, reshape and cast its gate before it multiplies by it.
+constexpr int max_steps_to_join = 4;
+constexpr size_t max_join_operands = 5;
 
 class Orderer {
  public:
@@ -24,7 +27,7 @@ class Orderer {
   std::vector<Id> order() {
     measure_depths();
     std::vector<Id> order = depth_first();
-    const std::vector<int> ranks = sharing_ranks();
+    const std::vector<int64_t> ranks = sharing_ranks();
     sort_greatest_first(order, [&](Id operation) { return ranks[operation]; });
     std::erase_if(order, [&](Id operation) { return flow_.operations[operation].floating; });
     positions_.resize(count_, no_id);
@@ -99,35 +102,46 @@ class Orderer {
     if (flow_.producer(value) != no_id) list.push_back(flow_.producer(value));
   }
 
-  /// Whether like branches read the operation part of the way along, as experts read the router.
-  [[nodiscard]] bool feeds_parallel_branches(Id operation) const {
-    std::vector<uint64_t> kinds;
-    for_each_user(operation, [&](Id user) {
-      const auto from_elsewhere = [&](Id value) {
-        return flow_.anchored_producer(value) != no_id && flow_.producer(value) != operation;
-      };
-      const std::vector<Id>& operands = flow_.operations[user].operands;
+  /// Where the chain that starts at `user` meets a value from somewhere else than `source`, or no_id.
+  [[nodiscard]] Id join_after(Id source, Id user) const {
+    for (int step = 0; step < max_steps_to_join; ++step) {
+      const Dataflow::Operation& operation = flow_.operations[user];
       // One Concat that reads every output of a Split is no set of branches, and would be scanned once for each.
-      if (operands.size() <= min_parallel_branches && std::ranges::any_of(operands, from_elsewhere)) {
-        kinds.push_back(around_.wide_kind[user]);
-      }
+      if (operation.operands.size() > max_join_operands) break;
+      const auto from_elsewhere = [&](Id value) {
+        return flow_.anchored_producer(value) != no_id && flow_.producer(value) != source;
+      };
+      if (std::ranges::any_of(operation.operands, from_elsewhere)) return user;
+      if (operation.results.size() != 1 || operation.results.front() == no_id) break;
+      if (flow_.values[operation.results.front()].users.size() != 1) break;
+      source = std::exchange(user, flow_.values[operation.results.front()].users.front());
+    }
+    return no_id;
+  }
+
+  /// Whether like branches each take something from the operation part of the way along, as experts do from a router.
+  [[nodiscard]] bool feeds_parallel_branches(Id operation) const {
+    std::vector<std::pair<uint64_t, Id>> joins;
+    for_each_user(operation, [&](Id user) {
+      if (const Id join = join_after(operation, user); join != no_id) joins.emplace_back(around_.wide_kind[join], join);
     });
-    std::ranges::sort(kinds);
-    for (size_t last = min_parallel_branches - 1; last < kinds.size(); ++last) {
-      if (kinds[last] == kinds[last + 1 - min_parallel_branches]) return true;
+    std::ranges::sort(joins);
+    joins.erase(std::ranges::unique(joins).begin(), joins.end());
+    for (size_t last = min_parallel_branches - 1; last < joins.size(); ++last) {
+      if (joins[last].first == joins[last + 1 - min_parallel_branches].first) return true;
     }
     return false;
   }
 
-  /// An operation ranks at least as high as its users, and higher if several blocks share it.
-  [[nodiscard]] std::vector<int> sharing_ranks() const {
-    std::vector<int> ranks(count_);
+  /// An operation ranks at least as high as its users, higher if branches share it, and far higher if layers do.
+  [[nodiscard]] std::vector<int64_t> sharing_ranks() const {
+    std::vector<int64_t> ranks(count_);
     for (Id operation = count_; operation-- > 0;) {
       for_each_user(operation, [&](Id user) { ranks[operation] = std::max(ranks[operation], ranks[user]); });
       const auto is_shared = [&](Id value) { return value != no_id && around_.shared[value]; };
-      const Dataflow::Operation& details = flow_.operations[operation];
-      if (std::ranges::any_of(details.results, is_shared) ||
-          (!details.floating && feeds_parallel_branches(operation))) {
+      if (std::ranges::any_of(flow_.operations[operation].results, is_shared)) {
+        ranks[operation] += count_;
+      } else if (!flow_.operations[operation].floating && feeds_parallel_branches(operation)) {
         ++ranks[operation];
       }
     }
@@ -146,24 +160,28 @@ class Orderer {
   }
 
   /// A tap leads from each block to an output or to the end of the model, as a cache's new state does. The depth-first
-  /// order reaches it only after the later blocks.
+  /// order reaches it late: only after the next block has made the operand of its own tap.
   [[nodiscard]] std::vector<bool> find_taps(const std::vector<Id>& order) const {
     struct Tally {
       int members = 0;
       int late = 0;
-      int next_position = INT32_MAX;
+      std::vector<int> source_positions;
     };
     std::unordered_map<uint64_t, Tally> tallies;
     std::vector<Tally*> tally_of(count_);
-    std::vector<int> next_of_kind(count_);
-    for (auto operation = order.rbegin(); operation != order.rend(); ++operation) {
-      Tally& tally = *(tally_of[*operation] = &tallies[around_.kind[*operation]]);
+    for (const Id operation : order) {
+      Tally& tally = *(tally_of[operation] = &tallies[around_.kind[operation]]);
       ++tally.members;
-      next_of_kind[*operation] = std::exchange(tally.next_position, positions_[*operation]);
+      if (const Id source = latest_producer(operation); source != no_id)
+        tally.source_positions.push_back(positions_[source]);
     }
+    for (auto& [kind, tally] : tallies) std::ranges::sort(tally.source_positions);
     for (const Id operation : order) {
       const Id source = latest_producer(operation);
-      if (source != no_id && next_of_kind[source] < positions_[operation]) ++tally_of[operation]->late;
+      if (source == no_id) continue;
+      Tally& tally = *tally_of[operation];
+      const auto next = std::ranges::upper_bound(tally.source_positions, positions_[source]);
+      if (next != tally.source_positions.end() && *next < positions_[operation]) ++tally.late;
     }
     std::vector<bool> taps(count_);
     for (const Id operation : order) {
