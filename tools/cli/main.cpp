@@ -39,6 +39,7 @@ void add_option(CLI::App& app, const Option& option) {
         } else {
           CLI::Option* added = app.add_option(option.names, *target, option.help);
           added->required(option.required)->option_text(option.value_name.empty() ? " " : option.value_name);
+          added->type_name(option.value_name);
           added->check([&option](const std::string& value) { return objection(option, value); });
           if (!option.names.starts_with('-')) return;
           // Each use takes one value, so that it does not swallow the model; of a single value, the last use wins.

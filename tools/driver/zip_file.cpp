@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <new>
@@ -47,6 +48,7 @@ bool read_all(zip_int64_t (*read)(Stream*, void*, zip_uint64_t), Stream* stream,
 }  // namespace
 
 ZipMembers parse_zip(std::string_view archive) {
+  if (archive.empty()) fail("the file is empty");
   const Archive zip = open(source_of(archive), ZIP_RDONLY);
   ZipMembers members;
   for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
@@ -69,8 +71,10 @@ std::string serialize_zip(const ZipMembers& members) {
   };
   for (const auto& [name, contents] : members) {
     const Source source = source_of(contents);
-    const zip_int64_t index = zip_file_add(zip.get(), name.c_str(), source.get(), ZIP_FL_ENC_GUESS);
-    check(index >= 0);
+    // Left to guess, libzip would mark other text as code page 437, and NumPy would read another name.
+    const bool ascii = std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
+    const zip_int64_t index = zip_file_add(zip.get(), name.c_str(), source.get(), ascii ? 0 : ZIP_FL_ENC_UTF_8);
+    if (index < 0) throw UserError("a zip archive cannot hold the name " + quote(name), "write to a folder instead");
     zip_source_keep(source.get());
     check(zip_set_file_compression(zip.get(), index, ZIP_CM_STORE, 0) == 0);
     check(zip_file_set_mtime(zip.get(), index, member_time, 0) == 0);
