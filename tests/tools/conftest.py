@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("helpers")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from helpers import AFFINE, build  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def affine(tmp_path_factory):
+    """The path of AFFINE, compiled."""
+    return build(AFFINE, tmp_path_factory.mktemp("affine") / "affine.so")
