@@ -122,6 +122,15 @@ Tensor to_tensor(const View& view, const BufferPool& pool) {
   return result;
 }
 
+void copy_elements(const Tensor& source, int64_t from, int64_t count, Tensor& target, int64_t to) {
+  const int64_t width = bit_width(source.type()) / 8;
+  if (width == 0) {
+    for (int64_t i = 0; i < count; ++i) target.set(to + i, source.at(from + i));
+  } else {
+    std::memcpy(target.mutable_bytes().data() + to * width, source.bytes().data() + from * width, count * width);
+  }
+}
+
 Tensor concat(std::span<const View> parts, int64_t axis, const Sizes& shape, const BufferPool& pool) {
   Tensor result = pool.uninitialized(parts[0].type(), shape);
   int64_t start = 0;

@@ -9,6 +9,7 @@ namespace onnxc::interpreter {
 
 /// Copies nothing if the view is a whole tensor.
 Tensor to_tensor(const View& view, const BufferPool& pool);
+void copy_elements(const Tensor& source, int64_t from, int64_t count, Tensor& target, int64_t to);
 Tensor concat(std::span<const View> parts, int64_t axis, const Sizes& shape, const BufferPool& pool);
 Tensor pack(const View& matrices, const Sizes& shape, const BufferPool& pool);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "compiler/interpreter/compute.h"
@@ -76,7 +75,8 @@ struct Evaluator {
       for (const int64_t index : indices) {
         if (index < -extent || index >= extent) fail("index {} is out of range for a size of {}", index, extent);
         const int64_t start = (outer * extent + (index < 0 ? index + extent : index)) * inner;
-        for (int64_t i = 0; i < inner; ++i) result.set(position++, data.at(start + i));
+        copy_elements(data, start, inner, result, position);
+        position += inner;
       }
     }
     return result;
@@ -178,11 +178,8 @@ struct Evaluator {
   }
 };
 
-/// Strings are only moved and compared for equality, so numbers can stand in for them.
+/// Strings are only moved, so numbers can stand in for them.
 View evaluate_with_strings(const ir::Operation& operation, Evaluator evaluator) {
-  if (const auto* map = std::get_if<ir::Map>(&operation); map != nullptr && map->op == ir::ScalarOp::cast) {
-    fail("casts between strings and numbers are not supported");
-  }
   std::vector<std::string> texts;
   std::unordered_map<std::string, int64_t> numbers;
   std::vector<View> operands(evaluator.operands.begin(), evaluator.operands.end());

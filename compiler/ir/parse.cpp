@@ -1,7 +1,5 @@
 #include "compiler/ir/parse.h"
 
-#include <utility>
-
 #include "compiler/ir/fields.h"
 #include "compiler/ir/parse_fields.h"
 #include "compiler/support/error.h"
@@ -129,10 +127,13 @@ class Parser {
       std::visit([&](auto& op) { for_each_named_field(op, read_if_named); }, operation);
       if (!known) fail("{} has no attribute {}", name_of(operation), quote(key));
     }
-    for (const Function* callee : callees_of(std::as_const(operation))) {
-      if (callee == nullptr) fail("{} does not name its function", name_of(operation));
-    }
-    if (const auto* compute = std::get_if<Compute>(&operation); compute != nullptr && !compute->element) {
+    const auto require_function = [&]<class T>(std::string_view name, const T& field, const T& /*by_default*/) {
+      if constexpr (std::is_same_v<T, Function*>) {
+        if (field == nullptr) fail("{} does not name its function with {}=", name_of(operation), name);
+      }
+    };
+    std::visit([&](const auto& op) { for_each_named_field(op, require_function); }, operation);
+    if (std::holds_alternative<Compute>(operation) && formulas_of(operation).empty()) {
       fail("compute has no element");
     }
   }

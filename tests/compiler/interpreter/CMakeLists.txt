@@ -1,0 +1,1 @@
+onnxc_tests(interpreter onnxc_test_common)

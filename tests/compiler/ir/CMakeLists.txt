@@ -1,0 +1,1 @@
+onnxc_tests(ir onnxc_test_common)

@@ -1,0 +1,1 @@
+onnxc_tests(support onnxc_support)

@@ -1,0 +1,1 @@
+onnxc_tests(symbolic onnxc_symbolic rapidcheck)
