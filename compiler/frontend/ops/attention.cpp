@@ -28,10 +28,9 @@ Value given_bias(Value mask, const Heads& heads) {
   const Value bias = mask.element() == ElementType::boolean ? masked({}, mask, hidden) : cast(mask, hidden.element());
   const Dim missing = heads.key.dim(2) - mask.dim(-1);
   require_at_most(mask.function(), 0, missing, "the mask has more keys than there are");
-  Formula formula(mask.function(), replacing(mask.shape(), mask.rank() - 1, heads.key.dim(2)));
-  if (missing == 0) return bias;
-  return formula.finish(select(less(formula.index(-1), mask.dim(-1)), formula.read(bias, formula.index()),
-                               Expr::constant(hidden.element(), minus_infinity)));
+  const Index none(mask.rank(), 0);
+  return pad(bias, none, replacing(none, mask.rank() - 1, missing),
+             Scalar::from_double(bias.element(), minus_infinity));
 }
 
 Value attention_bias(Op& op, const Heads& heads, const Dim& past_length) {

@@ -41,7 +41,7 @@ Value fold_inputs(Op& op, ScalarOp combine) {
 Value power(Op& op) {
   const Value base = op.input(0);
   const Value exponent = op.input(1);
-  if (is_float(base.element()) == is_float(exponent.element()) || is_float(base.element())) {
+  if (is_float(base.element()) || !is_float(exponent.element())) {
     // A narrow type cannot hold every exponent, and an integer that wraps may change its sign.
     const Value wide = is_float(base.element()) ? widened(base) : cast(base, ElementType::i64);
     const Value x = base.element() == exponent.element() ? base : wide;

@@ -112,6 +112,17 @@ Ints Op::attribute(std::string_view name, const Ints& fallback) const {
 
 bool Op::flag(std::string_view name, bool fallback) const { return attribute(name, fallback ? 1 : 0) != 0; }
 
+std::vector<float> Op::floats(std::string_view name) const {
+  const auto* values = find<std::vector<float>>(name);
+  return values ? *values : std::vector<float>();
+}
+
+void Op::refuse_flags(std::initializer_list<std::string_view> names) const {
+  for (const std::string_view name : names) {
+    if (flag(name)) fail("attribute {} is not supported", quote(name));
+  }
+}
+
 std::string_view Op::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   const auto* text = find<std::string>(name);
   if (text == nullptr) return *choices.begin();

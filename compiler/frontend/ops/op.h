@@ -89,6 +89,10 @@ class Op {
   [[nodiscard]] int64_t attribute(std::string_view name, int fallback) const;
   [[nodiscard]] ir::Ints attribute(std::string_view name, const ir::Ints& fallback) const;
   [[nodiscard]] bool flag(std::string_view name, bool fallback = false) const;
+  /// Empty if the attribute is omitted.
+  [[nodiscard]] std::vector<float> floats(std::string_view name) const;
+  /// For integer attributes that turn on something that is not supported.
+  void refuse_flags(std::initializer_list<std::string_view> names) const;
   /// A string that must be one of `choices`, of which the first is the default.
   [[nodiscard]] std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   /// An attribute that holds ONNX's number for a type; 0 counts as omitted.

@@ -1,4 +1,4 @@
-#include <algorithm>
+#include "compiler/frontend/ops/pooling.h"
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/indexing.h"
@@ -15,7 +15,7 @@ Shape spatial(Value x) {
 
 Ints spatial_axes(Value x) { return axis_range(2, 2 + std::ssize(spatial(x))); }
 
-Window pool_window(Op& op) { return {op, to_shape(op.required<Ints>("kernel_shape")), spatial(op.input(0))}; }
+Window pool_window(const Op& op, Value x) { return {op, to_shape(op.required<Ints>("kernel_shape")), spatial(x)}; }
 
 /// Combines `tap(formula, index)` over each window, for the indices into `x` that are not padding.
 Value pool(ReduceKind kind, Value x, const Window& window, const std::function<Expr(Formula&, const Index&)>& tap) {
@@ -51,7 +51,7 @@ Value max_positions(Value x, Value maxima, const Window& window, bool column_maj
 
 Values max_pool(Op& op) {
   const Value x = op.input(0);
-  const Window window = pool_window(op);
+  const Window window = pool_window(op, x);
   const Value maxima = pool(ReduceKind::max, x, window);
   return {maxima, op.wants_output(1) ? max_positions(x, maxima, window, op.flag("storage_order")) : Value()};
 }
@@ -61,22 +61,6 @@ Dim taps_between(const Window& window, int64_t axis, const Dim& place, const Dim
   const Dim start = place * window.strides[axis] - window.before[axis];
   const int64_t dilation = window.dilations[axis];
   return max(min(ceil_div(high - start, dilation), window.kernel[axis]) - max(ceil_div(low - start, dilation), 0), 0);
-}
-
-Value average_pool(Op& op) {
-  const Value x = widened(op.input(0));
-  require_float(x);
-  const Window window = pool_window(op);
-  const bool counts_padding = op.flag("count_include_pad");
-  Formula formula(op.function(), window.places);
-  Dim count = 1;
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    const Dim low = counts_padding ? -window.before[axis] : 0;
-    const Dim high = x.dim(axis + 2) + (counts_padding ? window.after[axis] : 0);
-    count = count * taps_between(window, axis, formula.index(axis), low, high);
-  }
-  const Value divisor = count.index_mask() == 0 ? int_scalar(op.function(), count) : formula.finish(max(count, 1));
-  return cast(pool(ReduceKind::sum, x, window) / cast(divisor, x.element()), op.input(0).element());
 }
 
 Value lp_norm(Op& op, const std::function<Value(Value)>& sum) {
@@ -112,15 +96,30 @@ Value max_unpool(Op& op) {
 
 }  // namespace
 
+Value average_pool(const Op& op, Value input) {
+  const Value x = widened(input);
+  require_float(x);
+  const Window window = pool_window(op, x);
+  const bool counts_padding = op.flag("count_include_pad");
+  Formula formula(op.function(), window.places);
+  Dim count = 1;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const Dim low = counts_padding ? -window.before[axis] : 0;
+    const Dim high = x.dim(axis + 2) + (counts_padding ? window.after[axis] : 0);
+    count = count * taps_between(window, axis, formula.index(axis), low, high);
+  }
+  const Value divisor = count.index_mask() == 0 ? int_scalar(op.function(), count) : formula.finish(max(count, 1));
+  return cast(pool(ReduceKind::sum, x, window) / cast(divisor, x.element()), input.element());
+}
+
+Value global_average_pool(Value input) { return cast(mean(widened(input), spatial_axes(input)), input.element()); }
+
 void add_pooling(Table& table) {
   table.add("MaxPool", since(1), max_pool);
-  table.add("AveragePool", since(1), average_pool);
+  table.add("AveragePool", since(1), [](Op& op) { return average_pool(op, op.input(0)); });
   table.add("LpPool", since(2),
-            [](Op& op) { return lp_norm(op, [&](Value x) { return pool(ReduceKind::sum, x, pool_window(op)); }); });
-  table.add("GlobalAveragePool", since(1), [](Op& op) {
-    const Value x = op.input(0);
-    return cast(mean(widened(x), spatial_axes(x)), x.element());
-  });
+            [](Op& op) { return lp_norm(op, [&](Value x) { return pool(ReduceKind::sum, x, pool_window(op, x)); }); });
+  table.add("GlobalAveragePool", since(1), [](Op& op) { return global_average_pool(op.input(0)); });
   table.add("GlobalMaxPool", since(1),
             [](Op& op) { return reduce(ReduceKind::max, op.input(0), spatial_axes(op.input(0))); });
   table.add("GlobalLpPool", since(2),

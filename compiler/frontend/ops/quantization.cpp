@@ -20,10 +20,7 @@ Value spread(const Op& op, Value parameter, Value x) {
   const int64_t block = op.attribute("block_size", 0);
   if (!parameter || block == 0 || is_single(parameter)) return per_axis(parameter, x, op.attribute("axis", 1));
   if (block < 0) fail("attribute \"block_size\" must not be negative");
-  const int64_t axis = op.axis(x.rank(), 1);
-  const Shape blocks = replacing(x.shape(), axis, ceil_div(x.dim(axis), block));
-  return repeat_elements(with_shape(parameter, blocks, "there must be a scale and a zero point for each block"), axis,
-                         block, x.dim(axis));
+  return for_blocks(parameter, x, op.axis(x.rank(), 1), block);
 }
 
 Value per_row(Value parameter) { return parameter && parameter.rank() == 1 ? unsqueeze(parameter, 1) : parameter; }
@@ -95,6 +92,12 @@ Value round_to(ElementType type, Value scaled, Value zero_point) {
   return cast(clamp(shifted, Scalar::lowest(type).as_double(), Scalar::highest(type).as_double()), type);
 }
 
+Value for_blocks(Value parameter, Value x, int64_t axis, int64_t block) {
+  const Shape blocks = replacing(x.shape(), axis, ceil_div(x.dim(axis), block));
+  return repeat_elements(with_shape(parameter, blocks, "there must be a scale and a zero point for each block"), axis,
+                         block, x.dim(axis));
+}
+
 Quantized quantized_input(Op& op, size_t first) {
   return {op.input(first), single_as_scalar(op.input(first + 1)), single_as_scalar(op.optional_input(first + 2))};
 }
@@ -119,6 +122,11 @@ Value integer_matmul(const Quantized& a, const Quantized& b) {
 Value matmul_scale(const Quantized& a, const Quantized& b) {
   const Value rows = widened(per_row(single_as_scalar(a.scale)));
   return rows * widened(single_as_scalar(b.scale));
+}
+
+Value scaled_matmul(const Quantized& a, const Quantized& b) {
+  const Value scale = matmul_scale(a, b);
+  return cast(integer_matmul(a, b), scale.element()) * scale;
 }
 
 void add_quantization(Table& table) {

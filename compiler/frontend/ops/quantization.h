@@ -11,6 +11,9 @@ Value dequantize(Value x, Value scale, Value zero_point);
 /// Rounds, shifts and saturates a value that has been divided by its scale.
 Value round_to(ElementType type, Value scaled, Value zero_point);
 
+/// A scale or zero point for each block along an axis of `x`, repeated for each element.
+Value for_blocks(Value parameter, Value x, int64_t axis, int64_t block);
+
 struct Quantized {
   Value values;
   Value scale;
@@ -25,5 +28,7 @@ Quantized quantize_dynamically(Value x);
 Value integer_matmul(const Quantized& a, const Quantized& b);
 /// The product of the scales, shaped to go with that product.
 Value matmul_scale(const Quantized& a, const Quantized& b);
+/// The product of the two, in the real numbers that they stand for.
+Value scaled_matmul(const Quantized& a, const Quantized& b);
 
 }  // namespace onnxc::frontend::ops

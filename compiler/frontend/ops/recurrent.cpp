@@ -1,5 +1,3 @@
-#include "compiler/frontend/ops/recurrent.h"
-
 #include <algorithm>
 
 #include "compiler/frontend/ops/activation.h"
@@ -99,7 +97,7 @@ std::vector<Gate> read_activations(const Op& op, const Cell& cell, int64_t direc
 /// The inputs of a recurrent operator, checked, and with time or direction as their first axis.
 class Network {
  public:
-  Network(Op& op, const Cell& cell, Value input_weights, Value recurrent_weights)
+  Network(Op& op, const Cell& cell)
       : op_(op),
         cell_(cell),
         direction_(op.choice("direction", {"forward", "reverse", "bidirectional"})),
@@ -107,11 +105,11 @@ class Network {
         batch_first_(op.flag("layout")),
         activations_(read_activations(op, cell, directions_)),
         x_(time_first(widened(op.input(0, 3)))),
-        hidden_(recurrent_weights.dim(-1)) {
+        hidden_(op.input(2, 3).dim(-1)) {
     if (const auto* size = op.find<int64_t>("hidden_size")) hidden_ = *size;
     const Dim width = cell.gates * hidden_;
-    input_weights_ = shaped(input_weights, {width, x_.dim(2)}, "W");
-    recurrent_weights_ = shaped(recurrent_weights, {width, hidden_}, "R");
+    input_weights_ = shaped(op.input(1), {width, x_.dim(2)}, "W");
+    recurrent_weights_ = shaped(op.input(2), {width, hidden_}, "R");
     biases_ = shaped(op.optional_input(3), {2 * width}, "B");
     if (op.optional_input(4))
       lengths_ = with_shape(cast(op.input(4), ElementType::i64), {x_.dim(1)}, "there must be a length for each batch");
@@ -193,17 +191,11 @@ class Network {
 
 }  // namespace
 
-Values lstm(Op& op, Value input_weights, Value recurrent_weights) {
-  return Network(op, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance_lstm}, input_weights, recurrent_weights).run();
-}
-
 void add_recurrent(Table& table) {
-  table.add("RNN", since(7),
-            [](Op& op) { return Network(op, {1, 1, {"Tanh"}, advance_rnn}, op.input(1), op.input(2, 3)).run(); });
-  table.add("GRU", since(7), [](Op& op) {
-    return Network(op, {3, 1, {"Sigmoid", "Tanh"}, advance_gru}, op.input(1), op.input(2, 3)).run();
-  });
-  table.add("LSTM", since(7), [](Op& op) { return lstm(op, op.input(1), op.input(2, 3)); });
+  table.add("RNN", since(7), [](Op& op) { return Network(op, {1, 1, {"Tanh"}, advance_rnn}).run(); });
+  table.add("GRU", since(7), [](Op& op) { return Network(op, {3, 1, {"Sigmoid", "Tanh"}, advance_gru}).run(); });
+  table.add("LSTM", since(7),
+            [](Op& op) { return Network(op, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance_lstm}).run(); });
 }
 
 }  // namespace onnxc::frontend::ops

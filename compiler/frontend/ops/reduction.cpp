@@ -91,10 +91,7 @@ Builder row_operator(Value (*apply)(Value, int64_t)) {
   return [apply](Op& op) {
     const Value x = op.input(0);
     require_float(x);
-    if (op.opset() >= 13) return apply(x, op.axis(x.rank(), -1));
-    const int64_t axis = op.axis(x.rank(), 1);
-    const Shape rows = joined(axes_of(x.shape(), 0, axis), {product(axes_of(x.shape(), axis))});
-    return regroup(apply(regroup(x, rows), axis), x.shape());
+    return op.opset() >= 13 ? apply(x, op.axis(x.rank(), -1)) : over_trailing_axes(apply, x, op.axis(x.rank(), 1));
   };
 }
 
@@ -135,6 +132,15 @@ Value log_softmax(Value input, int64_t axis) {
 }
 
 Value softmax(Value x, int64_t axis) { return cast(x.function().make(Softmax{axis}, {widened(x)}), x.element()); }
+
+Value over_trailing_axes(Value (*apply)(Value, int64_t), Value x, int64_t first) {
+  const Shape rows = joined(axes_of(x.shape(), 0, first), {product(axes_of(x.shape(), first))});
+  return regroup(apply(regroup(x, rows), first), x.shape());
+}
+
+Value any_along(Value mask, const Ints& axes) {
+  return cast(reduce(ReduceKind::max, cast(mask, ElementType::u8), axes), ElementType::boolean);
+}
 
 Value running(ReduceKind kind, Value x, int64_t axis) { return x.function().make(Scan{kind, axis}, {x}); }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/interpolation.h"

@@ -13,10 +13,6 @@ namespace {
 
 Value sorting_order(Value x, bool descending = false) { return x.function().make(Sort{descending}, {widened(x)}); }
 
-Value any_along(Value mask, const Ints& axes) {
-  return cast(reduce(ReduceKind::max, cast(mask, ElementType::u8), axes), ElementType::boolean);
-}
-
 /// Where a boolean vector holds, in order.
 Value true_positions(Value mask) {
   ir::Function& function = mask.function();

@@ -17,6 +17,10 @@ Table make_table() {
   add_indexing(table);
   add_linear(table);
   add_losses(table);
+  add_microsoft(table);
+  add_microsoft_attention(table);
+  add_microsoft_quantization(table);
+  add_ml(table);
   add_normalization(table);
   add_padding(table);
   add_pooling(table);
@@ -30,6 +34,7 @@ Table make_table() {
   add_signal(table);
   add_sources(table);
   add_training(table);
+  add_trees(table);
   add_views(table);
   // The importer translates the operators that hold graphs.
   table.add("If", since(1), {}).shaped_by({0}).except("branches that give sequences of different lengths");
