@@ -13,7 +13,7 @@ namespace {
 /// Subgraphs and calls together. Real models stay under 20, and this much fits any thread's stack.
 constexpr int deepest_nesting = 200;
 /// Calls translated in place, unrolled loops and copied consumers can multiply a small file's nodes without end.
-constexpr int64_t most_nodes = 2'000'000;
+constexpr int64_t most_nodes = 1'000'000;
 
 /// Counts one more level for as long as it lives.
 class Nesting {

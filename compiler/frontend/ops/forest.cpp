@@ -111,7 +111,7 @@ Value Forest::evaluate(Value features, int64_t targets, ReduceKind combine) cons
       fail("a leaf votes for target {}, but there are {}", vote.target, targets);
     const int64_t place = vote.leaf * targets + vote.target;
     const std::vector<Scalar> pair = {table.at(place), Scalar::from_double(none.type(), vote.weight)};
-    table.set(place, interpreter::apply(combiner_of(combine), pair));
+    table.set(place, interpreter::apply_op(combiner_of(combine), pair));
   }
   const Value start = broadcast_to(int_list(function, roots), {features.dim(0), std::ssize(roots)});
   const Value leaves = make_loop(int_scalar(function, depth_of(nodes)), {}, {start}, [&](const LoopBody& loop) {

@@ -170,6 +170,9 @@ class Network {
       return LoopStep{next, {output}};
     });
     if (backward) results.back() = backwards(results.back());
+    // As in ONNX Runtime, an empty sequence ends in zeros rather than in its initial state.
+    for (int64_t k = 0; lengths_ && k < cell_.states; ++k)
+      results[k] = select(unsqueeze(is_above(lengths_, 0), 1), results[k], 0);
     return results;
   }
 

@@ -64,8 +64,8 @@ class LoopBuilder {
 
   Dim count_trips(Value limit, bool runs_to_limit) {
     const auto known = known_elements(limit);
-    return known && runs_to_limit && provably_at_most(known->front(), 4 * largest_dimension) ? max(known->front(), 0)
-                                                                                             : new_symbol("trips");
+    return known && runs_to_limit && known->front().range().min <= largest_dimension ? max(known->front(), 0)
+                                                                                     : new_symbol("trips");
   }
 
   [[nodiscard]] bool is_known_before(const Shape& shape) const {

@@ -153,7 +153,8 @@ Values two_classes(Op& op, Forest forest, Value labels) {
   const bool probability = std::ranges::all_of(forest.votes, [](const Forest::Vote& vote) { return vote.weight >= 0; });
   const std::string_view transform = op.choice("post_transform", {"NONE", "LOGISTIC"});
   const Value label = gather(labels, cast(is_above(flattened(score), probability ? 0.5 : 0), ElementType::i64), 0);
-  return {label, probability ? concat({1 - score, score}, 1) : post_transform(transform, concat({-score, score}, 1))};
+  return {label,
+          post_transform(transform, concat({probability && transform == "NONE" ? 1 - score : -score, score}, 1))};
 }
 
 Values classifier(Op& op) {

@@ -6,55 +6,42 @@
 namespace onnxc::frontend::ops {
 namespace {
 
-/// For a shape whose zeros and -1 show only at run time.
-Shape resolve_at_run_time(Value x, Shape shape, bool copies_zeros) {
-  ir::Function& function = x.function();
-  Dim others = 1;
-  Dim inferred = 0;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    Dim& size = shape[axis];
-    inferred = inferred + is_less(size, 0);
-    if (copies_zeros && axis < x.rank())
-      size = named(function, choose(is_equal(size, 0), x.dim(axis), size), any_offset);
-    others = others * max(size, -size);
-  }
-  require_at_most(function, inferred, 1, "only one size may be -1");
-  const Dim rest = named(function, floor_div(product(x.shape()), max(others, 1)));
-  for (Dim& size : shape) {
-    if (!provably_at_most(0, size)) size = named(function, choose(is_less(size, 0), rest, size));
-  }
-  return shape;
-}
-
-/// A size that was computed from other sizes is taken as it is. Should it be 0 and stand for a copy, the reshape fails
-/// its check unless the tensor is empty.
-Shape resolve_shape(Value x, Shape shape, bool copies_zeros) {
-  std::optional<size_t> inferred;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 0 && copies_zeros) {
-      if (axis >= x.shape().size())
-        fail("size {} of the shape copies an axis that {} lacks", axis, x.type().to_string());
-      shape[axis] = x.shape()[axis];
-    } else if (shape[axis] == -1) {
-      if (inferred) fail("only one size may be -1");
-      inferred = axis;
-    }
-  }
-  if (inferred) {
-    const Dim others = product(replacing(shape, static_cast<int64_t>(*inferred), 1));
-    if (others == 0) fail("a size of -1 cannot be inferred beside a size of 0");
-    shape[*inferred] = floor_div(product(x.shape()), others);
-  }
-  return shape;
+/// Whether a size may be the 0 that copies or the -1 that infers. One that was computed from other sizes is taken as it
+/// is, which keeps it symbolic. Should it stand for a copy after all, the reshape fails unless the tensor is empty.
+bool may_be_special(const Dim& size) {
+  if (size.is_constant()) return size.value() <= 0;
+  return std::ranges::any_of(symbols_in(size), [](const Dim& symbol) { return symbol.range().min < 0; });
 }
 
 Value reshape_to(Op& op) {
+  ir::Function& function = op.function();
   const Value x = op.input(0);
-  const Shape shape = sizes_in(op.input(1), "shape", {-1, largest_dimension});
-  const bool copies_zeros = !op.flag("allowzero");
-  const bool settled =
-      std::ranges::all_of(shape, [](const Dim& size) { return size == -1 || provably_at_most(0, size); });
-  return reshape(x, settled ? resolve_shape(x, shape, copies_zeros) : resolve_at_run_time(x, shape, copies_zeros));
+  Shape shape = sizes_in(op.input(1), "shape", {-1, largest_dimension});
+  std::vector<std::pair<size_t, Dim>> candidates;
+  Dim others = 1;
+  Dim inferred = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Dim& size = shape[axis];
+    if (!may_be_special(size)) {
+      require_at_most(function, 0, size, "a computed size must not be negative");
+      others = others * size;
+      continue;
+    }
+    const Dim infers = is_less(size, 0);
+    const Dim copies = op.flag("allowzero") ? 0 : is_equal(size, 0);
+    if (axis >= x.shape().size()) require_equal(function, copies, 0, "a size of 0 copies an axis that the input lacks");
+    const Dim own = choose(copies, axis < x.shape().size() ? x.shape()[axis] : 0, max(size, -size));
+    size = size.is_constant() ? own : named(function, own);
+    others = others * size;
+    inferred = inferred + infers;
+    candidates.emplace_back(axis, infers);
+  }
+  require_at_most(function, inferred, 1, "only one size may be -1");
+  for (const auto& [axis, infers] : candidates) {
+    const Dim size = choose(infers, floor_div(product(x.shape()), others), shape[axis]);
+    shape[axis] = infers.is_constant() ? size : named(function, size);
+  }
+  return reshape(x, shape);
 }
 
 Value flatten(Op& op) {
