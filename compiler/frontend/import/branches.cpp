@@ -68,11 +68,7 @@ class Branches {
     ends_ = ends_of_use(graph_, next());
     while (next_[0] != next_[1] || first_conflict()) {
       const size_t side = next_[1] < next_[0] ? 1 : 0;
-      if (next_[side] == graph_.nodes.size()) {
-        const std::string_view name = *first_conflict();
-        fail("{} is {} after one branch and {} after the other, but its rank and type must not depend on data",
-             quote(name), describe(scopes_[0].lookup(name)), describe(scopes_[1].lookup(name)));
-      }
+      if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
       try {
         next_[side] = importer_.import_node(scopes_[side], graph_, next_[side]);
       } catch (const UserError& error) {
@@ -133,6 +129,21 @@ class Branches {
       if (!can_merge(scopes_[0].lookup(name), scopes_[1].lookup(name))) return name;
     }
     return std::nullopt;
+  }
+
+  /// For an output of the graph that cannot be merged: the branch that does not give it the declared rank.
+  Failure undeclared_side(std::string_view name) {
+    const std::array items = {scopes_[0].lookup(name), scopes_[1].lookup(name)};
+    const std::string message =
+        fmt::format("{} is {} after one branch and {} after the other, but its rank and type must not depend on data",
+                    quote(name), describe(items[0]), describe(items[1]));
+    const auto output = std::ranges::find(graph_.outputs, name, &ValueInfo::name);
+    const auto is_declared = [&](const Item& item) {
+      return output != graph_.outputs.end() && output->type.shape && item.kind == Item::Kind::tensor &&
+             item.tensor().rank() == std::ssize(*output->type.shape);
+    };
+    if (is_declared(items[0]) == is_declared(items[1])) throw UserError(message);
+    return {is_declared(items[0]) ? 1U : 0U, message};
   }
 
   /// Sizes that differ in the same way share a symbol.

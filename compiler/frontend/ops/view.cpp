@@ -2,6 +2,7 @@
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/sizes.h"
+#include "compiler/ir/module.h"
 
 namespace onnxc::frontend::ops {
 namespace {
@@ -93,10 +94,32 @@ Dim slice_bound(const Dim& position, const Dim& size, const Dim& low, const Dim&
   return min(max(choose(is_less(position, 0), position + size, position), low), high);
 }
 
+bool follows_from_input_shapes(const ir::Module& module, const Dim& size) {
+  return std::ranges::all_of(symbols_in(size), [&](const Dim& symbol) {
+    return std::ranges::any_of(module.entry->parameters(),
+                               [&](Value input) { return std::ranges::count(input.shape(), symbol) > 0; });
+  });
+}
+
+/// The first or last `count` elements, or as many as there are.
+Value slice_end(Value x, int64_t axis, int64_t count, bool last) {
+  const Dim& size = x.dim(axis);
+  Dim kept = min(size, count);
+  // Models go on to broadcast or squeeze such a slice, and a size of min(n, 1) would spread to every later shape.
+  if (count == 1 && !size.is_constant() && follows_from_input_shapes(x.function().module(), size)) {
+    require_at_most(x.function(), 1, size, "the first or last element of an empty axis cannot be sliced");
+    kept = 1;
+  }
+  return slice(x, axis, last ? size - kept : 0, kept);
+}
+
 Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const Dim& step) {
   ir::Function& function = x.function();
   const Dim& size = x.dim(axis);
   require_equal(function, is_equal(step, 0), 0, "a step must not be zero");
+  if (step == 1 && start == 0 && end == 1) return slice_end(x, axis, 1, false);
+  if (step == 1 && start.is_constant() && start.value() < 0 && provably_at_most(size, end))
+    return slice_end(x, axis, -start.value(), true);
   const bool simple = step.is_constant();
   const auto settled = [&](const Dim& value) { return simple ? value : named(function, value, any_offset); };
   const Dim backward = settled(is_less(step, 0));
