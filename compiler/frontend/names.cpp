@@ -9,11 +9,9 @@ NamePool::NamePool(const Graph& graph) {
 }
 
 std::string NamePool::claim(const std::string& wanted) {
-  const auto [entry, free] = taken_.try_emplace(wanted, 1);
-  if (free) return wanted;
-  int64_t& last_tried = entry->second;
+  if (taken_.try_emplace(wanted, 1).second) return wanted;
   while (true) {
-    std::string name = wanted + "_" + std::to_string(++last_tried);
+    std::string name = wanted + "_" + std::to_string(++taken_[wanted]);
     if (taken_.try_emplace(name, 1).second) return name;
   }
 }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <string>
-#include <unordered_map>
 
+#include "compiler/frontend/flat_map.h"
 #include "compiler/frontend/model.h"
 
 namespace onnxc::frontend {
@@ -21,7 +21,7 @@ class NamePool {
 
  private:
   /// The last number that was tried after each name.
-  std::unordered_map<std::string, int64_t> taken_;
+  FlatMap<std::string, int64_t> taken_;
 };
 
 /// Calls `visit` for every name that `graph` and its subgraphs define.

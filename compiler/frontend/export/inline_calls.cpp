@@ -11,24 +11,11 @@
 namespace onnxc::frontend {
 namespace {
 
-/// Gives attribute references the call's values, or the defaults. One that has neither is dropped.
-void bind_attributes(Node& node, const Node& call, const Function& function) {
-  edit_subgraphs(node, [&](Graph& subgraph) {
-    for (Node& inner : subgraph.nodes) bind_attributes(inner, call, function);
-  });
-  std::vector<Attribute> bound;
-  for (Attribute& attribute : node.attributes) {
-    const auto* reference = std::get_if<AttributeReference>(&attribute.value);
-    if (reference == nullptr) {
-      bound.push_back(std::move(attribute));
-    } else if (const AttributeValue* given = call.attribute(reference->name)) {
-      bound.push_back({attribute.name, *given});
-    } else if (const auto fallback = std::ranges::find(function.default_attributes, reference->name, &Attribute::name);
-               fallback != function.default_attributes.end()) {
-      bound.push_back({attribute.name, fallback->value});
-    }
-  }
-  node.attributes = std::move(bound);
+/// The call's value for an attribute, or the default, or null.
+const AttributeValue* bound_value(const std::string& name, const Node& call, const Function& function) {
+  if (const AttributeValue* given = call.attribute(name)) return given;
+  const auto fallback = std::ranges::find(function.default_attributes, name, &Attribute::name);
+  return fallback == function.default_attributes.end() ? nullptr : &fallback->value;
 }
 
 class Inliner {
@@ -90,20 +77,41 @@ class Inliner {
       }
     }
     const std::string prefix = (call.name.empty() ? function.name : call.name) + "/";
-    // Attributes first: a graph that is passed to the function may be used twice, and its values need names of their
-    // own.
+    rename_definitions(body, short_prefix(prefix), std::move(names));
+    // Only now, because a graph that the call passes reads the caller's names.
     for (Node& node : body.nodes) bind_attributes(node, call, function);
-    for_each_definition(body, [&](const std::string& name) {
-      if (!names.contains(name)) names.emplace(name, value_names_.claim(short_prefix(prefix) + name));
-    });
-    rename_values(body, [&](std::string& name) {
-      if (const auto found = names.find(name); found != names.end()) name = found->second;
-    });
     name_nodes(body, call, prefix);
     for (const size_t i : copied_outputs) {
       body.nodes.push_back({.op_type = "Identity", .inputs = {body.outputs[i].name}, .outputs = {call.outputs[i]}});
     }
     return body;
+  }
+
+  /// Gives new names to the values that `graph` defines, but for those that `names` has already.
+  void rename_definitions(Graph& graph, const std::string& prefix, std::unordered_map<std::string, std::string> names) {
+    for_each_definition(graph, [&](const std::string& name) {
+      if (!names.contains(name)) names.emplace(name, value_names_.claim(prefix + name));
+    });
+    rename_values(graph, [&](std::string& name) {
+      if (const auto found = names.find(name); found != names.end()) name = found->second;
+    });
+  }
+
+  /// Resolves attribute references. An attribute whose reference has no value is dropped.
+  void bind_attributes(Node& node, const Node& call, const Function& function) {
+    edit_subgraphs(node, [&](Graph& subgraph) {
+      for (Node& inner : subgraph.nodes) bind_attributes(inner, call, function);
+    });
+    for (Attribute& attribute : std::exchange(node.attributes, {})) {
+      const auto* reference = std::get_if<AttributeReference>(&attribute.value);
+      if (reference == nullptr) {
+        node.attributes.push_back(std::move(attribute));
+      } else if (const AttributeValue* value = bound_value(reference->name, call, function)) {
+        Node holder{.attributes = {{attribute.name, *value}}};
+        edit_subgraphs(holder, [&](Graph& passed) { rename_definitions(passed, "", {}); });
+        node.attributes.push_back(std::move(holder.attributes.front()));
+      }
+    }
   }
 
   /// Names would otherwise grow with each level of calls.

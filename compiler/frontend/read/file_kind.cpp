@@ -113,7 +113,7 @@ ModelFormat identify_model_format(std::string_view contents) {
   // Writers put ir_version first, whose tag is this byte. A safetensors header's length can start with it too.
   const bool starts_like_onnx = contents.front() == '\x08';
   refuse_lfs_pointer(contents);
-  if (is_safetensors(contents)) refuse("a safetensors file, which holds weights but no graph", torch_hint);
+  if (is_safetensors(contents)) refuse("a safetensors file of weights", torch_hint);
   if (starts_like_onnx) return ModelFormat::binary;
   for (const Signature& signature : signatures) {
     if (contents.size() > signature.offset && contents.substr(signature.offset).starts_with(signature.magic)) {

@@ -1,9 +1,9 @@
 #include "compiler/frontend/read/well_formed.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "compiler/frontend/dependency_order.h"
+#include "compiler/frontend/flat_map.h"
 #include "compiler/frontend/function_index.h"
 #include "compiler/frontend/names.h"
 #include "compiler/frontend/read/limits.h"
@@ -19,6 +19,7 @@ class Scope {
   Scope(Graph& graph, Scope* outer, NamePool& names) : graph_(graph), outer_(outer), names_(names) {}
 
   void resolve_and_sort() {
+    definitions_.reserve(graph_.inputs.size() + graph_.initializers.size() + graph_.nodes.size());
     define_inputs_and_initializers();
     define_node_outputs();
     needs_.resize(graph_.nodes.size());
@@ -50,7 +51,7 @@ class Scope {
       if (input.name.empty()) fail("an input has no name");
       if (!define(input.name)) fail("the input {} is listed twice", quote(input.name));
     }
-    std::unordered_map<std::string, size_t> positions;
+    FlatMap<std::string, size_t> positions;
     std::vector<Initializer> distinct;
     for (Initializer& initializer : graph_.initializers) {
       if (initializer.name.empty()) continue;
@@ -66,7 +67,6 @@ class Scope {
   }
 
   void define_node_outputs() {
-    definitions_.reserve(definitions_.size() + graph_.nodes.size());
     for (size_t position = 0; position < graph_.nodes.size(); ++position) {
       Node& node = graph_.nodes[position];
       for (std::string& output : node.outputs) {
@@ -114,7 +114,7 @@ class Scope {
   Graph& graph_;
   Scope* outer_;
   NamePool& names_;
-  std::unordered_map<std::string, Definition> definitions_;
+  FlatMap<std::string, Definition> definitions_;
   /// For each node, the nodes whose results it or its subgraphs read.
   std::vector<std::vector<size_t>> needs_;
   size_t current_ = 0;

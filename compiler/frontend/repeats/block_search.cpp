@@ -22,11 +22,7 @@ constexpr int64_t min_torn_saving = 16;
 class BlockSearch {
  public:
   BlockSearch(const Dataflow& flow, const Sequence& sequence, bool in_function)
-      : flow_(flow), sequence_(sequence), in_function_(in_function), suffixes_(sequence.labels) {
-    for (const Id operation : sequence.operations) {
-      plain_before_.push_back(plain_before_.back() + (flow.operations[operation].is_call ? 0 : 1));
-    }
-  }
+      : flow_(flow), sequence_(sequence), in_function_(in_function), suffixes_(sequence.labels) {}
 
   /// Greedy. A score only falls as ranges are taken or wiring is checked, so the queue holds upper bounds.
   std::vector<Repeat> run() {
@@ -90,17 +86,13 @@ class BlockSearch {
     });
   }
 
-  [[nodiscard]] int32_t plain_count(int32_t start, int32_t length) const {
-    return plain_before_[start + length] - plain_before_[start];
-  }
-
   /// The nodes that leave this graph, calls aside, less what their edges tear.
   [[nodiscard]] int64_t score(const Repeat& repeat) const {
     int64_t points = 0;
     for (const int32_t start : repeat.starts) {
       const int32_t torn = static_cast<int32_t>(sequence_.cuts[start].tear) +
                            static_cast<int32_t>(sequence_.cuts[start + repeat.length].tear);
-      points += std::max(plain_count(start, repeat.length) - 1 - torn, 1);
+      points += std::max(sequence_.plain_count(start, repeat.length) - 1 - torn, 1);
     }
     return points;
   }
@@ -144,11 +136,12 @@ class BlockSearch {
 
   [[nodiscard]] bool is_worthwhile(const Repeat& repeat) const {
     const int64_t saving = std::ssize(repeat.starts) * (repeat.length - 1) - repeat.length;
-    if (saving < min_saving || plain_count(repeat.starts.front(), repeat.length) == 0) return false;
+    if (saving < min_saving || sequence_.plain_count(repeat.starts.front(), repeat.length) == 0) return false;
     const Tear tear = worst_tear(repeat.starts.front(), repeat.length);
     if (is_chained(repeat) && (!in_function_ || tear < Tear::epilogue)) return true;
     // What is left of a stack of calls is not worth a second level, unless much else repeats with it.
-    if (tear == Tear::attention || plain_count(repeat.starts.front(), repeat.length) < min_period) return false;
+    if (tear == Tear::attention || sequence_.plain_count(repeat.starts.front(), repeat.length) < min_period)
+      return false;
     const auto is_whole = [&](int32_t start) { return is_whole_layer(start, repeat.length, 1); };
     return !in_function_ || saving >= min_torn_saving || std::ranges::count_if(repeat.starts, is_whole) >= 2;
   }
@@ -200,8 +193,7 @@ class BlockSearch {
   const Sequence& sequence_;
   bool in_function_;
   SuffixArray suffixes_;
-  /// For each position, how many operations before it are not calls.
-  std::vector<int32_t> plain_before_{0};
+
   /// From the end of each chosen range to its start.
   std::map<int32_t, int32_t> taken_;
   std::vector<Repeat> chosen_;

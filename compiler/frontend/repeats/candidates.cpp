@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <ranges>
 #include <tuple>
-#include <unordered_map>
 
 namespace onnxc::frontend {
 namespace {
@@ -58,34 +56,42 @@ Candidate trim_match(const Sequence& sequence, int32_t first, int32_t second, in
   return {first + front, length - front - back, false};
 }
 
-std::optional<Candidate> candidate_from_match(const Sequence& sequence, int32_t first, int32_t second, int32_t length) {
+/// Calls at a block's edges save nothing more, and would hide the places where other calls surround the same nodes.
+Candidate without_outer_calls(const Sequence& sequence, int32_t start, int32_t length) {
+  for (; length > 0 && sequence.plain_count(start, 1) == 0; --length) ++start;
+  while (length > 0 && sequence.plain_count(start + length - 1, 1) == 0) --length;
+  return {start, length, false};
+}
+
+Candidate candidate_from_match(const Sequence& sequence, int32_t first, int32_t second, int32_t length) {
   const int32_t extent = length >= second - first ? second - first + length : length;
   const int32_t period = shortest_period(std::span(sequence.labels).subspan(first, extent));
-  if (extent >= 2 * period) {
-    return period >= min_period ? std::optional(choose_phase(sequence, first, extent, period)) : std::nullopt;
-  }
-  const Candidate trimmed = trim_match(sequence, first, second, length);
-  return trimmed.length >= min_scattered_length ? std::optional(trimmed) : std::nullopt;
+  return extent >= 2 * period ? choose_phase(sequence, first, extent, period)
+                              : trim_match(sequence, first, second, length);
 }
 
 }  // namespace
 
 std::vector<Candidate> find_candidates(const Sequence& sequence, const SuffixArray& suffixes, int32_t offset) {
   std::vector<Candidate> candidates;
-  std::unordered_map<std::string_view, size_t> by_labels;
+  FlatMap<std::string_view, size_t> by_labels;
+  const auto add = [&](const Candidate& candidate) {
+    const std::string_view labels(reinterpret_cast<const char*>(&sequence.labels[candidate.start]),
+                                  candidate.length * sizeof(int32_t));
+    const auto [known, added] = by_labels.try_emplace(labels, candidates.size());
+    if (added) candidates.push_back(candidate);
+    if (candidate.periodic) candidates[known->second] = candidate;
+  };
   for (size_t rank = 1; rank < suffixes.starts.size(); ++rank) {
     const int32_t first = offset + std::min(suffixes.starts[rank - 1], suffixes.starts[rank]);
     const int32_t second = offset + std::max(suffixes.starts[rank - 1], suffixes.starts[rank]);
     // Only matches that cannot grow to the left; their lengths sum to O(n log n).
     if (suffixes.common[rank] < min_period) continue;
     if (first > offset && sequence.labels[first - 1] == sequence.labels[second - 1]) continue;
-    const std::optional<Candidate> candidate = candidate_from_match(sequence, first, second, suffixes.common[rank]);
-    if (!candidate) continue;
-    const std::string_view labels(reinterpret_cast<const char*>(&sequence.labels[candidate->start]),
-                                  candidate->length * sizeof(int32_t));
-    const auto [known, added] = by_labels.try_emplace(labels, candidates.size());
-    if (added) candidates.push_back(*candidate);
-    if (candidate->periodic) candidates[known->second] = *candidate;
+    const Candidate candidate = candidate_from_match(sequence, first, second, suffixes.common[rank]);
+    if (candidate.periodic && candidate.length >= min_period) add(candidate);
+    const Candidate inner = without_outer_calls(sequence, candidate.start, candidate.length);
+    if (inner.length >= min_scattered_length) add(inner);
   }
   return candidates;
 }

@@ -1,10 +1,11 @@
 #include "compiler/frontend/repeats/canonical_order.h"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 #include <queue>
 #include <tuple>
-#include <unordered_map>
+
 #include <utility>
 
 #include "compiler/frontend/dependency_order.h"
@@ -71,7 +72,7 @@ class Orderer {
   /// Visits deep operands first. All operations of a kind vote on which those are, because in the first block a side
   /// input may well be the deeper one.
   [[nodiscard]] std::vector<Id> depth_first() const {
-    std::unordered_map<uint64_t, std::vector<int64_t>> votes;
+    FlatMap<uint64_t, std::vector<int64_t>> votes;
     for (Id operation = 0; operation < count_; ++operation) {
       const size_t slots = flow_.operations[operation].operands.size();
       if (slots < 2) continue;
@@ -167,15 +168,18 @@ class Orderer {
       int late = 0;
       std::vector<int> source_positions;
     };
-    std::unordered_map<uint64_t, Tally> tallies;
+    FlatMap<uint64_t, size_t> numbers;
+    std::deque<Tally> tallies;
     std::vector<Tally*> tally_of(count_);
     for (const Id operation : order) {
-      Tally& tally = *(tally_of[operation] = &tallies[around_.kind[operation]]);
+      const auto [number, added] = numbers.try_emplace(around_.kind[operation], tallies.size());
+      Tally& tally = added ? tallies.emplace_back() : tallies[number->second];
+      tally_of[operation] = &tally;
       ++tally.members;
       if (const Id source = latest_producer(operation); source != no_id)
         tally.source_positions.push_back(positions_[source]);
     }
-    for (auto& [kind, tally] : tallies) std::ranges::sort(tally.source_positions);
+    for (Tally& tally : tallies) std::ranges::sort(tally.source_positions);
     for (const Id operation : order) {
       const Id source = latest_producer(operation);
       if (source == no_id) continue;

@@ -63,7 +63,7 @@ class DataflowBuilder {
 
   void build() {
     const Graph& graph = flow_.graph;
-    flow_.by_name.reserve(graph.nodes.size() + graph.initializers.size());
+    flow_.by_name.reserve(graph.nodes.size() + graph.initializers.size() + graph.inputs.size());
     flow_.values.reserve(graph.nodes.size() + graph.initializers.size() + graph.inputs.size());
     flow_.operations.reserve(graph.nodes.size());
     expressions_.reserve(graph.nodes.size());
@@ -249,7 +249,8 @@ class DataflowBuilder {
         std::vector<Id>& users = flow_.values[operand].users;
         if (users.empty() || users.back() != kept) users.push_back(kept);
       }
-      std::swap(flow_.operations[kept++], flow_.operations[i]);
+      if (kept != static_cast<Id>(i)) flow_.operations[kept] = std::move(flow_.operations[i]);
+      ++kept;
     }
     flow_.operations.resize(kept);
   }
@@ -258,8 +259,8 @@ class DataflowBuilder {
   const FunctionIndex& functions_;
   const DataflowOptions& options_;
   StructureKeys keys_;
-  std::unordered_map<std::string, int32_t> labels_;
-  std::unordered_map<std::u32string, size_t> expressions_;
+  FlatMap<std::string, int32_t> labels_;
+  FlatMap<std::u32string, size_t> expressions_;
   std::unordered_set<std::string_view> output_names_;
   std::unordered_map<std::string_view, Id> output_copies_;
   std::vector<int> floating_depths_;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "compiler/frontend/flat_map.h"
 #include "compiler/frontend/function_index.h"
 #include "compiler/frontend/model.h"
 
@@ -89,7 +90,7 @@ struct Dataflow {
   std::vector<Operation> operations;
   /// The value of each of the graph's outputs.
   std::vector<Id> outputs;
-  std::unordered_map<std::string_view, Id> by_name;
+  FlatMap<std::string_view, Id> by_name;
   /// Weights taken out of subgraphs, so that they can differ between instances. They are no longer in the nodes of
   /// `operations`.
   std::deque<Initializer> hoisted;

@@ -109,7 +109,9 @@ Sequence::Sequence(Dataflow& flow) : reach(flow.operations.size(), -1) {
   operations = canonical_order(flow, around);
   for (int32_t position = 0; position < size(); ++position) {
     reach[operations[position]] = position;
-    labels.push_back(flow.operations[operations[position]].label);
+    const Dataflow::Operation& operation = flow.operations[operations[position]];
+    labels.push_back(operation.label);
+    plain_before.push_back(plain_before.back() + (operation.is_call ? 0 : 1));
   }
   for (size_t id = 0; id < reach.size(); ++id) {
     if (!flow.operations[id].floating) continue;

@@ -37,8 +37,14 @@ struct Sequence {
     return std::span(operations).subspan(start, length);
   }
 
+  /// How many operations of the range are not calls.
+  [[nodiscard]] int32_t plain_count(int32_t start, int32_t length) const {
+    return plain_before[start + length] - plain_before[start];
+  }
+
   std::vector<Id> operations;
   std::vector<int32_t> labels;
+  std::vector<int32_t> plain_before{0};
   /// For each position, those that make its operands, but for the operands that blocks share.
   std::vector<std::vector<int32_t>> sources;
   /// The cut before each position, and the one at the end.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <set>
+#include <unordered_map>
 
 #include "compiler/frontend/dependency_order.h"
 #include "compiler/frontend/function_index.h"

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <string>
-#include <unordered_map>
 
+#include "compiler/frontend/flat_map.h"
 #include "compiler/frontend/model.h"
 
 namespace onnxc::frontend {
@@ -23,7 +23,7 @@ class StructureKeys {
   struct TensorHash {
     size_t operator()(const Tensor& tensor) const { return tensor.hash(); }
   };
-  std::unordered_map<Tensor, int32_t, TensorHash> tensors_;
+  FlatMap<Tensor, int32_t, TensorHash> tensors_;
 };
 
 /// Whether an attribute of the node, or of one in its subgraphs, refers to the enclosing function's.

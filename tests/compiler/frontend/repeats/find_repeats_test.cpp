@@ -159,6 +159,21 @@ TEST(FindRepeats, NeverMergesRandomNumbers) {
   EXPECT_EQ(std::ranges::count(model.graph.nodes, "RandomNormalLike", &Node::op_type), 3);
 }
 
+TEST(InlineCalls, BindsOmittedInputsPassedGraphsAndOutputsThatAreInputs) {
+  Model model = parse_model_text(R"(<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+    g (float[2] x, float[2] t, bool c) => (float[2] y, float[2] z) {
+      y, z = local.F <branch = b () => (float[2] r) { r = Neg(t) }> (x, c) }
+    <domain: "local"> F <branch> (p, q, low) => (s, p) {
+      t = Clip(p, low)
+      s = If(q) <then_branch: graph = @branch, else_branch = e () => (float[2] u) { u = Abs(t) }> })");
+  inline_calls(model);
+  const std::vector<Node>& nodes = model.graph.nodes;
+  ASSERT_EQ(nodes.size(), 3);
+  EXPECT_THAT(nodes[0].inputs, testing::ElementsAre("x", ""));
+  EXPECT_THAT(captured_names(nodes[1]), testing::ElementsAre("t", nodes[0].outputs.front()));
+  EXPECT_EQ(nodes[2].op_type + nodes[2].inputs.front() + nodes[2].outputs.front(), "Identityxz");
+}
+
 TEST(FindRepeats, MergesFunctionsThatDifferOnlyInNames) {
   Model model = parse_model_text(R"(<ir_version: 10, opset_import: ["" : 18, "one" : 1, "two" : 1]>
     g (float[2] x) => (float[2] y) { a = one.Outer(x) b = two.Twin(a) c = one.Steep(b) y = one.Old(c) }
