@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "compiler/frontend/repeats/candidates.h"
+#include "compiler/frontend/repeats/operator_traits.h"
 #include "compiler/frontend/repeats/suffix_array.h"
 #include "compiler/frontend/repeats/wiring.h"
 
@@ -15,9 +16,12 @@ namespace {
 
 /// The least that a block must save in stored nodes: two instances of five, or three of three.
 constexpr int64_t min_saving = 3;
-/// The same inside a function, for a block whose edges are not those of a whole layer. It is above what the two norms,
-/// the three projections or the two rotary embeddings of a transformer layer would save, and below four experts.
+/// The same inside a function, for a block whose edges are not those of a whole layer. Four small experts save more.
 constexpr int64_t min_torn_saving = 16;
+
+/// Stacked layers go before a part that several kinds of layer have in common, as an encoder and a decoder have
+/// attention.
+constexpr int64_t stacked_weight = 2;
 
 class BlockSearch {
  public:
@@ -27,8 +31,7 @@ class BlockSearch {
   /// Greedy. A score only falls as ranges are taken or wiring is checked, so the queue holds upper bounds.
   std::vector<Repeat> run() {
     const std::vector<Candidate> candidates = find_candidates(sequence_, suffixes_, 0);
-    using Entry = std::tuple<int64_t, bool, int32_t, size_t>;
-    std::priority_queue<Entry> queue;
+    std::priority_queue<std::tuple<int64_t, bool, int32_t, size_t>> queue;
     const auto offer = [&](int64_t points, size_t index) {
       queue.emplace(points, candidates[index].periodic, -candidates[index].start, index);
     };
@@ -89,10 +92,14 @@ class BlockSearch {
   /// The nodes that leave this graph, calls aside, less what their edges tear.
   [[nodiscard]] int64_t score(const Repeat& repeat) const {
     int64_t points = 0;
-    for (const int32_t start : repeat.starts) {
+    for (size_t i = 0; i < repeat.starts.size(); ++i) {
+      const int32_t start = repeat.starts[i];
       const int32_t torn = static_cast<int32_t>(sequence_.cuts[start].tear) +
                            static_cast<int32_t>(sequence_.cuts[start + repeat.length].tear);
-      points += std::max(sequence_.plain_count(start, repeat.length) - 1 - torn, 1);
+      const int32_t plain = sequence_.plain_count(start, repeat.length);
+      const bool stacked = (i > 0 && repeat.starts[i - 1] + repeat.length == start) ||
+                           (i + 1 < repeat.starts.size() && repeat.starts[i + 1] == start + repeat.length);
+      points += (stacked && plain == repeat.length ? stacked_weight : 1) * std::max(plain - 1 - torn, 1);
     }
     return points;
   }
@@ -103,14 +110,14 @@ class BlockSearch {
     return points;
   }
 
-  /// Whether some instance directly follows another and reads its last result, as layers do and branches do not.
+  /// Whether some instance directly follows another and reads from it, as layers do and branches do not.
   [[nodiscard]] bool is_chained(const Repeat& repeat) const {
     const auto feeds_next = [&](int32_t start, int32_t next) {
       if (next != start + repeat.length) return false;
-      const auto in_next = [&](Id user) { return sequence_.reach[user] < next + repeat.length; };
-      return std::ranges::any_of(flow_.operations[sequence_.operations[next - 1]].results, [&](Id result) {
-        return result != no_id && std::ranges::any_of(flow_.values[result].users, in_next);
-      });
+      const auto in_previous = [&](int32_t source) { return source >= start && source < next; };
+      return std::ranges::any_of(
+          std::span(sequence_.sources).subspan(next, repeat.length),
+          [&](const std::vector<int32_t>& sources) { return std::ranges::any_of(sources, in_previous); });
     };
     return std::ranges::adjacent_find(repeat.starts, feeds_next) != repeat.starts.end();
   }
@@ -134,33 +141,73 @@ class BlockSearch {
     return true;
   }
 
+  [[nodiscard]] const Node& node_at(int32_t position) const {
+    return *flow_.operations[sequence_.operations[position]].node;
+  }
+
+  /// Norms, activations and projections repeat too, but run fastest when they are optimized with their neighbours.
+  [[nodiscard]] bool is_more_than_a_fragment(const Repeat& repeat, int64_t saving) const {
+    const auto is_whole = [&](int32_t start) { return is_whole_layer(start, repeat.length, 1); };
+    if (std::ranges::count_if(repeat.starts, is_whole) >= 2) return true;
+    int contractions = 0;
+    for (int32_t i = 0; i < repeat.length; ++i)
+      contractions += is_contraction(node_at(repeat.starts.front() + i)) ? 1 : 0;
+    return contractions >= 2 && (!in_function_ || saving >= min_torn_saving);
+  }
+
   [[nodiscard]] bool is_worthwhile(const Repeat& repeat) const {
     const int64_t saving = std::ssize(repeat.starts) * (repeat.length - 1) - repeat.length;
-    if (saving < min_saving || sequence_.plain_count(repeat.starts.front(), repeat.length) == 0) return false;
+    if (saving < min_saving) return false;
+    const int32_t plain = sequence_.plain_count(repeat.starts.front(), repeat.length);
     const Tear tear = worst_tear(repeat.starts.front(), repeat.length);
-    if (is_chained(repeat) && (!in_function_ || tear < Tear::epilogue)) return true;
+    if (plain > 0 && is_chained(repeat) && (!in_function_ || tear < Tear::epilogue)) return true;
     // What is left of a stack of calls is not worth a second level, unless much else repeats with it.
-    if (tear == Tear::attention || sequence_.plain_count(repeat.starts.front(), repeat.length) < min_period)
-      return false;
-    const auto is_whole = [&](int32_t start) { return is_whole_layer(start, repeat.length, 1); };
-    return !in_function_ || saving >= min_torn_saving || std::ranges::count_if(repeat.starts, is_whole) >= 2;
+    if (tear == Tear::attention || plain < min_period) return false;
+    const bool is_first_block =
+        !in_function_ && chosen_.empty() && sequence_.plain_count(0, sequence_.size()) == sequence_.size();
+    return is_first_block || is_more_than_a_fragment(repeat, saving);
+  }
+
+  /// For each contraction of a range, the first one that reads the same value.
+  [[nodiscard]] std::vector<size_t> sibling_pattern(int32_t start, int32_t length) const {
+    FlatMap<Id, size_t> first_readers;
+    std::vector<size_t> pattern;
+    for (const Id member : sequence_.range(start, length)) {
+      const Dataflow::Operation& operation = flow_.operations[member];
+      if (operation.operands.empty() || !is_contraction(*operation.node)) continue;
+      pattern.push_back(first_readers.try_emplace(operation.operands.front(), pattern.size()).first->second);
+    }
+    return pattern;
+  }
+
+  /// Self-attention and cross-attention can have one wiring, but a function for both would not know that the three
+  /// projections of the first read one value. An instance with a pattern of its own still joins the commonest.
+  void split_by_siblings(const Repeat& wired, std::vector<Repeat>& repeats) const {
+    std::map<std::vector<size_t>, std::vector<int32_t>> by_pattern;
+    for (const int32_t start : wired.starts) by_pattern[sibling_pattern(start, wired.length)].push_back(start);
+    std::vector<int32_t>& commonest =
+        std::ranges::max_element(by_pattern, {}, [](const auto& entry) { return entry.second.size(); })->second;
+    if (commonest.size() < 2) return;
+    for (const auto& [pattern, starts] : by_pattern) {
+      if (starts.size() == 1) commonest.insert(std::ranges::upper_bound(commonest, starts.front()), starts.front());
+    }
+    for (auto& [pattern, starts] : by_pattern) repeats.push_back({wired.length, std::move(starts)});
   }
 
   /// The free occurrences of a candidate, grouped by their exact wiring.
   [[nodiscard]] std::vector<Repeat> verified_repeats(const Candidate& candidate) const {
     const Repeat alike = free_occurrences(candidate);
     if (!is_worthwhile(alike)) return {};
-    std::map<Wiring, size_t> groups;
-    std::vector<Repeat> repeats;
+    std::map<Wiring, std::vector<int32_t>> by_wiring;
     for (const int32_t start : alike.starts) {
-      const auto [group, added] =
-          groups.try_emplace(Wiring(flow_, sequence_.range(start, alike.length), sequence_.reach), repeats.size());
-      if (added) repeats.push_back({.length = alike.length});
-      repeats[group->second].starts.push_back(start);
+      by_wiring[Wiring(flow_, sequence_.range(start, alike.length), sequence_.reach)].push_back(start);
     }
+    std::vector<Repeat> repeats;
+    for (auto& [wiring, starts] : by_wiring) split_by_siblings({alike.length, std::move(starts)}, repeats);
     std::erase_if(repeats, [&](const Repeat& repeat) {
       return !is_worthwhile(repeat) || (!candidate.periodic && !is_connected(repeat.starts.front(), repeat.length));
     });
+    std::ranges::sort(repeats, {}, [](const Repeat& repeat) { return repeat.starts.front(); });
     return repeats;
   }
 
@@ -183,10 +230,15 @@ class BlockSearch {
       for (int32_t& start : here.starts) start += offset;
       if (!whole && !(candidate.periodic && is_chained(here))) continue;
       std::vector<Repeat> repeats = verified_repeats(candidate);
-      if (score(repeats) > score(best)) best = std::move(repeats);
+      const auto repeats_inside = [&](const Repeat& repeat) {
+        return std::ranges::lower_bound(repeat.starts, offset + length) -
+                   std::ranges::lower_bound(repeat.starts, offset) >=
+               2;
+      };
+      if (std::ranges::any_of(repeats, repeats_inside) && score(repeats) > score(best)) best = std::move(repeats);
     }
     // Small pieces of a large block can wait until its body is searched.
-    return 2 * score(best) < score(outer) ? outer : innermost_layers(std::move(best));
+    return 2 * stacked_weight * score(best) < score(outer) ? outer : innermost_layers(std::move(best));
   }
 
   const Dataflow& flow_;

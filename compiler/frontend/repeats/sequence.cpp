@@ -10,6 +10,11 @@
 namespace onnxc::frontend {
 namespace {
 
+/// Between attention's scores and its softmax: a scale, a bias, a mask and a cast, of which Where has the most
+/// operands.
+constexpr int max_masking_steps = 4;
+constexpr size_t max_masking_operands = 3;
+
 /// What an operation is to its neighbours.
 enum class Role : uint8_t {
   cheap,
@@ -62,6 +67,34 @@ Tear tear_after(const Dataflow& flow, const std::vector<Role>& roles, Id operati
   return users == 1 ? Tear::chain : Tear::none;
 }
 
+/// The product of two activations that `operation` gets after at most `steps` of scaling and masking, or no_id.
+Id scores_before(const Dataflow& flow, const std::vector<Role>& roles, Id operation, int steps) {
+  const std::vector<Id>& operands = flow.operations[operation].operands;
+  for (const Id operand : std::span(operands).first(std::min(operands.size(), max_masking_operands))) {
+    const Id producer = flow.anchored_producer(operand);
+    if (producer == no_id) continue;
+    if (roles[producer] == Role::attention && is_contraction(*flow.operations[producer].node)) return producer;
+    const Id scores =
+        roles[producer] == Role::cheap && steps > 0 ? scores_before(flow, roles, producer, steps - 1) : no_id;
+    if (scores != no_id) return scores;
+  }
+  return no_id;
+}
+
+/// Whatever else is computed between the scores and their softmax, such as a position bias, a cut there tears
+/// attention.
+void mark_attention(const Dataflow& flow, const std::vector<Role>& roles, const Sequence& sequence,
+                    std::vector<Cut>& cuts) {
+  int32_t earliest_scores = sequence.size();
+  for (int32_t position = sequence.size(); position-- > 0;) {
+    const Id operation = sequence.operations[position];
+    const bool is_softmax = is_standard(*flow.operations[operation].node, "Softmax");
+    const Id scores = is_softmax ? scores_before(flow, roles, operation, max_masking_steps) : no_id;
+    if (scores != no_id) earliest_scores = std::min(earliest_scores, sequence.reach[scores]);
+    if (position > earliest_scores) cuts[position].tear = Tear::attention;
+  }
+}
+
 std::vector<Cut> measure_cuts(const Dataflow& flow, const Neighborhoods& around, const Sequence& sequence) {
   std::vector<Cut> cuts(sequence.size() + 1);
   for (Id id = 0; id < std::ssize(flow.values); ++id) {
@@ -84,6 +117,7 @@ std::vector<Cut> measure_cuts(const Dataflow& flow, const Neighborhoods& around,
     cuts[i].crossings += cuts[i - 1].crossings;
     cuts[i].tear = tear_after(flow, roles, sequence.operations[i - 1]);
   }
+  mark_attention(flow, roles, sequence, cuts);
   return cuts;
 }
 

@@ -61,6 +61,21 @@ TEST(FindRepeats, FindsAnEncoderAndTheDecoderThatReadsIt) {
   }
 }
 
+TEST(FindRepeats, KeepsLayersWholeThoughTheyShareTheirAttention) {
+  GraphMaker maker;
+  const auto attend = [&](const Name& x, const Name& memory) {
+    const Name scores = maker.op("MatMul", {maker.dense(x), maker.op("Transpose", {maker.dense(memory)})});
+    const Name mixed = maker.op("MatMul", {maker.op("Softmax", {scores}), maker.dense(memory)});
+    return maker.op("LpNormalization", {maker.op("Add", {x, maker.dense(mixed)})});
+  };
+  const auto finish = [&](const Name& x) { return maker.op("Tanh", {maker.op("Add", {x, maker.dense(x)})}); };
+  Name memory = maker.op("Sin", {maker.input()});
+  for (int layer = 0; layer < 3; ++layer) memory = finish(attend(memory, memory));
+  Name x = maker.op("Cos", {maker.input()});
+  for (int layer = 0; layer < 4; ++layer) x = finish(attend(attend(x, x), memory));
+  EXPECT_EQ(blocks_of(maker, x), "4x32 3x18");
+}
+
 TEST(FindRepeats, KeepsSideInputsAndSideOutputsInTheirLayer) {
   GraphMaker maker;
   const Name condition = maker.input();
