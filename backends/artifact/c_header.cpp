@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backends/artifact/ports.h"
 #include "backends/artifact/target_files.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -48,10 +49,10 @@ std::string for_comment(std::string_view text) {
   return safe;
 }
 
-std::string list_values(std::string_view title, const std::vector<std::string>& names, const ir::Values& values) {
+std::string list_values(std::string_view title, const Ports& ports) {
   std::string text = fmt::format(" *\n * {}:\n", title);
-  for (size_t k = 0; k < names.size(); ++k) {
-    text += fmt::format(" *   {}  {}\n", k, for_comment(quote(names[k]) + "  " + describe_type(values.at(k).type())));
+  for (size_t k = 0; k < ports.size(); ++k) {
+    text += fmt::format(" *   {}  {}\n", k, for_comment(quote(ports[k].name) + "  " + describe_type(ports[k].type)));
   }
   return text;
 }
@@ -66,18 +67,14 @@ std::vector<std::string> exported_functions() {
 
 std::string c_header(const ir::Module& module, const std::string& prefix) {
   std::string text = fmt::format("/* The interface of the model {}, written by onnx-compile.\n", prefix);
-  text += list_values("Inputs", module.input_names, module.entry->parameters());
-  text += list_values("Outputs", module.output_names, module.entry->results());
+  text += list_values("Inputs", bundled(input_parts(module), module.input_bundles));
+  text += list_values("Outputs", bundled(output_parts(module), module.output_bundles));
   text += fmt::format(" */\n#ifndef ONNXC_MODEL_{0}_H\n#define ONNXC_MODEL_{0}_H\n\n{1}\n", prefix, interface_text());
   text += "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n/* onnxc_api describes each of these. */\n";
   for (const auto& [result, name, parameters] : declarations) {
     text += fmt::format("{} {}_{}({});\n", result, prefix, name, parameters);
   }
   return text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
-}
-
-std::string describe_type(const ir::Type& type) {
-  return fmt::format("{} {}", long_name(type.element), to_string(type.shape));
 }
 
 }  // namespace onnxc::backends

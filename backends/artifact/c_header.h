@@ -13,7 +13,4 @@ std::vector<std::string> exported_functions();
 /// The header of an artifact whose symbols start with `prefix`.
 std::string c_header(const ir::Module& module, const std::string& prefix);
 
-/// "float32 [batch, 3]".
-std::string describe_type(const ir::Type& type);
-
 }  // namespace onnxc::backends

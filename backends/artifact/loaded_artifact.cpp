@@ -34,12 +34,6 @@ void check_file(const std::string& path) {
   }
 }
 
-Tensor to_tensor(const onnxc_value& value) {
-  Tensor tensor = Tensor::uninitialized(static_cast<ElementType>(value.type), {value.shape, value.shape + value.rank});
-  if (value.bytes > 0) std::memcpy(tensor.mutable_bytes().data(), value.data, value.bytes);
-  return tensor;
-}
-
 }  // namespace
 
 LoadedArtifact::LoadedArtifact(const std::string& path) {
@@ -88,6 +82,20 @@ std::vector<onnxc_launch_profile> ArtifactSession::profile() const {
   std::vector<onnxc_launch_profile> launches(artifact_.info().launch_count, {sizeof(onnxc_launch_profile)});
   for (size_t k = 0; k < launches.size(); ++k) call(artifact_.api().get_profile, handle(), k, &launches[k]);
   return launches;
+}
+
+Tensor to_tensor(const onnxc_value& value) {
+  if (value.type == ONNXC_STRING) {
+    std::vector<std::string> strings;
+    for (const onnxc_string& text :
+         std::span(static_cast<const onnxc_string*>(value.data), value.bytes / sizeof(onnxc_string))) {
+      strings.emplace_back(text.data, text.size);
+    }
+    return Tensor::from_strings({value.shape, value.shape + value.rank}, std::move(strings));
+  }
+  Tensor tensor = Tensor::uninitialized(static_cast<ElementType>(value.type), {value.shape, value.shape + value.rank});
+  if (value.bytes > 0) std::memcpy(tensor.mutable_bytes().data(), value.data, value.bytes);
+  return tensor;
 }
 
 onnxc_value as_input(const Tensor& tensor, const char* name) {

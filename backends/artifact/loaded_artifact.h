@@ -33,7 +33,7 @@ class ArtifactSession {
   [[nodiscard]] onnxc_session* handle() const { return session_.get(); }
   [[nodiscard]] int64_t threads() const { return artifact_.api().get_threads(handle()); }
 
-  /// Inputs and outputs are in the model's order.
+  /// For a model of plain tensors. Inputs and outputs are in the model's order.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   /// Copies and allocates nothing.
   void run(std::span<const onnxc_value> inputs, std::span<onnxc_value> outputs);
@@ -46,6 +46,8 @@ class ArtifactSession {
   std::unique_ptr<onnxc_session, void (*)(onnxc_session*)> session_;
 };
 
+/// A copy of an output of the kind ONNXC_TENSOR.
+Tensor to_tensor(const onnxc_value& value);
 /// A view of `tensor`, which must be aligned and must outlive it.
 onnxc_value as_input(const Tensor& tensor, const char* name = nullptr);
 

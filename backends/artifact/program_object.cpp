@@ -5,6 +5,7 @@
 
 #include "backends/artifact/c_header.h"
 #include "backends/artifact/data_object.h"
+#include "backends/artifact/ports.h"
 #include "backends/artifact/shared_library.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -17,11 +18,28 @@ using runtime::Launch;
 using runtime::Port;
 using runtime::Program;
 
+static_assert(ir::largest_item_rank == ONNXC_LARGEST_ITEM_RANK);
+
+bool is_optional(ir::Container container) {
+  return container == ir::Container::optional_tensor || container == ir::Container::optional_sequence;
+}
+
+onnxc_kind kind_of(ir::Container container) {
+  if (container == ir::Container::maps) return ONNXC_MAPS;
+  return container == ir::Container::tensor || container == ir::Container::optional_tensor ? ONNXC_TENSOR
+                                                                                           : ONNXC_SEQUENCE;
+}
+
 /// Pointers are null in the structs that this adds, and are set afterwards by their offsets.
 class ProgramWriter {
  public:
   ProgramWriter(Schedule& schedule, const Backend& backend, const ArtifactOptions& options)
-      : schedule_(schedule), slots_(schedule.slots), backend_(backend), options_(options) {}
+      : schedule_(schedule),
+        slots_(schedule.slots),
+        backend_(backend),
+        options_(options),
+        inputs_(bundled(input_parts(schedule.module), schedule.module.input_bundles)),
+        outputs_(bundled(output_parts(schedule.module), schedule.module.output_bundles)) {}
 
   std::string write() && {
     const ir::Module& module = schedule_.module;
@@ -32,11 +50,14 @@ class ProgramWriter {
     write_texts(offsetof(Program, features), backend_.machine().features);
     write_type_names();
     data_.set_pointer_to_symbol(offsetof(Program, weights.items), weights_symbol(options_.name));
-    const auto inputs = std::span(module.entry->parameters()).first(module.input_names.size());
-    write_ports(offsetof(Program, inputs), inputs, module.input_names, entry.first_parameter);
-    write_infos(offsetof(Program, info.inputs), inputs, module.input_names);
-    write_ports(offsetof(Program, outputs), module.entry->results(), module.output_names, entry.first_result);
-    write_infos(offsetof(Program, info.outputs), module.entry->results(), module.output_names);
+    write_ports(offsetof(Program, inputs), input_parts(module), entry.first_parameter);
+    write_infos(offsetof(Program, input_infos), input_parts(module));
+    write_ports(offsetof(Program, outputs), output_parts(module), entry.first_result);
+    write_infos(offsetof(Program, output_infos), output_parts(module));
+    write_ports(offsetof(Program, caller_inputs), inputs_, std::nullopt);
+    write_infos(offsetof(Program, info.inputs), inputs_);
+    write_ports(offsetof(Program, caller_outputs), outputs_, std::nullopt);
+    write_infos(offsetof(Program, info.outputs), outputs_);
     write_launches();
     write_checks();
     write_table(offsetof(Program, storage_cells), schedule_.storage_cells);
@@ -50,8 +71,9 @@ class ProgramWriter {
   Program root() {
     Program program{};
     program.info.struct_size = sizeof(onnxc_model_info);
-    program.info.input_count = schedule_.module.input_names.size();
-    program.info.output_count = schedule_.module.output_names.size();
+    program.info.input_count = inputs_.size();
+    program.info.output_count = outputs_.size();
+    program.has_bundles = !schedule_.module.input_bundles.empty() || !schedule_.module.output_bundles.empty();
     program.info.launch_count = schedule_.launches.size();
     program.weights.count = schedule_.weights.bytes();
     program.cell_count = schedule_.cell_count;
@@ -104,9 +126,9 @@ class ProgramWriter {
     }
   }
 
-  std::vector<Axis> axes_of(ir::Value value, uint32_t position) {
+  std::vector<Axis> axes_of(const Shape& shape, uint32_t position) {
     std::vector<Axis> axes;
-    for (const Dim& dim : value.shape()) {
+    for (const Dim& dim : shape) {
       const Slot slot = slots_.of(dim);
       const Axis axis{slot,
                       slots_.varies(slot),
@@ -119,34 +141,34 @@ class ProgramWriter {
     return axes;
   }
 
-  void write_ports(size_t table, std::span<const ir::Value> values, const std::vector<std::string>& names,
-                   runtime::Cell first_cell) {
-    ONNXC_ASSERT(values.size() == names.size());
+  /// Plain tensors have cells; a caller's ports have none.
+  void write_ports(size_t table, const Ports& described, std::optional<runtime::Cell> first_cell) {
     std::vector<Port> ports;
-    for (uint32_t k = 0; k < values.size(); ++k) {
-      const ir::Type& type = values[k].type();
-      if (type.container != ir::Container::tensor || type.element == ElementType::string) {
-        fail("{} is {}, and only tensors of numbers can be inputs and outputs", quote(names[k]), type.to_string());
-      }
-      const Slot bytes = slots_.size(type.bytes());
-      ports.push_back({.cell = first_cell + k,
-                       .bytes = bytes,
-                       .alignment = static_cast<uint32_t>(std::max(1, bit_width(type.element) / 8)),
-                       .depends_on_data = slots_.varies(bytes)});
+    for (const NamedPort& source : described) {
+      Port& port = ports.emplace_back(Port{.first_part = static_cast<uint32_t>(source.first_part),
+                                           .part_count = static_cast<uint32_t>(source.part_count)});
+      if (!first_cell) continue;
+      ONNXC_ASSERT(source.type.container == ir::Container::tensor && source.type.element != ElementType::string);
+      port.cell = *first_cell + port.first_part;
+      port.bytes = slots_.size(source.type.bytes());
+      port.alignment = std::max(1, bit_width(source.type.element) / 8);
+      port.depends_on_data = slots_.varies(port.bytes);
     }
     size_t place = write_table(table, ports);
-    for (uint32_t k = 0; k < values.size(); ++k, place += sizeof(Port)) {
-      write_table(place + offsetof(Port, axes), axes_of(values[k], k));
-      data_.set_text(place + offsetof(Port, quoted_name), quote(names[k]));
-      data_.set_text(place + offsetof(Port, type_text), describe_type(values[k].type()));
+    for (const NamedPort& source : described) {
+      if (first_cell) write_table(place + offsetof(Port, axes), axes_of(source.type.shape, source.first_part));
+      data_.set_text(place + offsetof(Port, quoted_name), quote(source.name));
+      data_.set_text(place + offsetof(Port, type_text), describe_type(source.type));
+      place += sizeof(Port);
     }
   }
 
   size_t write_info(const ir::Type& type, const std::string& name) {
     const size_t info = data_.add_array(std::vector{onnxc_value_info{.struct_size = sizeof(onnxc_value_info),
-                                                                     .kind = ONNXC_TENSOR,
+                                                                     .kind = kind_of(type.container),
                                                                      .type = static_cast<onnxc_type>(type.element),
-                                                                     .rank = type.shape.size()}});
+                                                                     .rank = type.shape.size(),
+                                                                     .optional = is_optional(type.container) ? 1 : 0}});
     data_.set_text(info + offsetof(onnxc_value_info, name), name);
     const size_t names = data_.add_pointers(type.shape.size());
     data_.set_pointer(info + offsetof(onnxc_value_info, dimension_names), names);
@@ -162,11 +184,11 @@ class ProgramWriter {
     return info;
   }
 
-  void write_infos(size_t place, std::span<const ir::Value> values, const std::vector<std::string>& names) {
+  void write_infos(size_t place, const Ports& values) {
     const size_t start = data_.add_pointers(values.size());
     data_.set_pointer(place, start);
     for (size_t k = 0; k < values.size(); ++k) {
-      data_.set_pointer(start + k * sizeof(char*), write_info(values[k].type(), names[k]));
+      data_.set_pointer(start + k * sizeof(char*), write_info(values[k].type, values[k].name));
     }
   }
 
@@ -218,6 +240,8 @@ class ProgramWriter {
   SlotTable& slots_;
   const Backend& backend_;
   const ArtifactOptions& options_;
+  Ports inputs_;
+  Ports outputs_;
   DataObject data_;
   std::unordered_map<Slot, Axis> first_axes_;
 };

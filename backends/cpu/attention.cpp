@@ -181,7 +181,7 @@ class AttentionGenerator {
     const Expr product = Expr::load(emitter_.set_extra_operand(scores), ElementType::f32, key);
     const Variable largest(builder_, vector(), minus_infinity);
     // This maximum passes over a NaN, which reaches the sum all the same.
-    evaluate_row(op_.bias ? product + op_.bias : product, row, op_.keys, minus_infinity,
+    evaluate_row(op_.bias.empty() ? product : product + op_.bias, row, op_.keys, minus_infinity,
                  [&](const Value& at, const Value& score) {
                    builder_.store(offset(scores, at), score);
                    largest.set(greater(score, largest.get()));

@@ -243,7 +243,7 @@ Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& p
   if (!linear || (state_.mask && linear->stride != 1)) {
     return builder_.gather(base, pointer, builder_.as(emit(position), {Base::i64, state_.lanes}), state_.mask);
   }
-  const Value start = linear->uniform ? offset(pointer, emit(linear->uniform), base) : pointer;
+  const Value start = linear->uniform.empty() ? pointer : offset(pointer, emit(linear->uniform), base);
   Value address = offset(start, emit_dim(linear->symbolic, true), base);
   if (linear->stride == 1) return builder_.load(type, address, state_.mask);
   // Single loads are faster than a gather instruction on most CPUs.

@@ -1,7 +1,7 @@
 // The C interface. The compiler puts the model's prefix in the place of "model" in these symbols.
 
+#include "backends/runtime/bundles.h"
 #include "backends/runtime/machine.h"
-#include "backends/runtime/session.h"
 #include "backends/runtime/text.h"
 
 using namespace onnxc::runtime;
@@ -14,13 +14,21 @@ struct onnxc_model {
 
 /// It needs only the library's tables, so it may outlive its model.
 struct onnxc_session : Session {
-  using Session::Session;
+  explicit onnxc_session(const Program& program) : Session(program), bundles(program) {}
+  Bundles bundles;
 };
 
 namespace {
 
 onnxc_status refuse_null(const char* parameter, onnxc_error* error) {
   return fail(error, ONNXC_INVALID_ARGUMENT, "%s is NULL", parameter);
+}
+
+template <class... Arguments>
+onnxc_status call(onnxc_session* session, onnxc_error* error, Arguments... arguments) {
+  if (session == nullptr) return refuse_null("session", error);
+  return model_program.has_bundles != 0 ? session->bundles.call(*session, arguments..., error)
+                                        : session->call(arguments..., error);
 }
 
 onnxc_status check_cpu(onnxc_error* error) {
@@ -78,7 +86,10 @@ onnxc_status model_create_session(const onnxc_model* model, const onnxc_session_
     return fail(error, ONNXC_INVALID_ARGUMENT, "threads is %ld, expected 0 to %ld", threads, most_threads);
   }
   auto* created = create<onnxc_session>(model_program);
-  if (created == nullptr) return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a session");
+  if (created == nullptr || (model_program.has_bundles != 0 && !created->bundles.allocate())) {
+    model_free_session(created);
+    return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a session");
+  }
   if (const onnxc_status status = created->start(threads != 0 ? threads : min(usable_cpus(), most_threads), error)) {
     destroy(created);
     return status;
@@ -89,19 +100,12 @@ onnxc_status model_create_session(const onnxc_model* model, const onnxc_session_
 
 onnxc_status model_run(onnxc_session* session, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
                        size_t output_count, onnxc_error* error) {
-  if (session == nullptr) return refuse_null("session", error);
-  if (const onnxc_status status = session->accept(inputs, input_count, outputs, output_count, error)) return status;
-  if (const onnxc_status status = session->run(error)) return status;
-  session->describe_outputs(true);
-  return ONNXC_OK;
+  return call(session, error, true, inputs, input_count, outputs, output_count);
 }
 
 onnxc_status model_infer_outputs(onnxc_session* session, const onnxc_value* inputs, size_t input_count,
                                  onnxc_value* outputs, size_t output_count, onnxc_error* error) {
-  if (session == nullptr) return refuse_null("session", error);
-  if (const onnxc_status status = session->accept(inputs, input_count, outputs, output_count, error)) return status;
-  session->describe_outputs(false);
-  return ONNXC_OK;
+  return call(session, error, false, inputs, input_count, outputs, output_count);
 }
 
 onnxc_status model_set_profiling(onnxc_session* session, int enabled, onnxc_error* error) {

@@ -38,6 +38,7 @@ enum {
   ONNXC_INT16 = 5,
   ONNXC_INT32 = 6,
   ONNXC_INT64 = 7,
+  ONNXC_STRING = 8, /* Each element is an onnxc_string. */
   ONNXC_BOOL = 9,
   ONNXC_FLOAT16 = 10,
   ONNXC_FLOAT64 = 11,
@@ -58,7 +59,19 @@ enum {
 
 /* What an input or an output holds. */
 typedef int32_t onnxc_kind;
-enum { ONNXC_TENSOR = 0 };
+enum {
+  ONNXC_TENSOR = 0,
+  ONNXC_SEQUENCE = 1, /* Tensors of one type, in `items`. Each has at most ONNXC_LARGEST_ITEM_RANK axes. */
+  ONNXC_MAPS = 2,     /* A sequence of maps, as two `items`: the keys, and float32 values with a row for each map. */
+  ONNXC_ABSENT = 3    /* An optional that holds nothing. One that holds something is of that kind. */
+};
+enum { ONNXC_LARGEST_ITEM_RANK = 8 };
+
+/* Bytes, usually UTF-8, with no terminator. Zero bytes at the end are dropped. */
+typedef struct onnxc_string {
+  const char* data;
+  size_t size;
+} onnxc_string;
 
 /* Stands for a size that is not known yet. */
 enum { ONNXC_UNKNOWN = -1 };
@@ -72,6 +85,7 @@ typedef struct onnxc_value_info {
   size_t rank;
   const int64_t* shape;               /* ONNXC_UNKNOWN where the size varies. */
   const char* const* dimension_names; /* For each size that varies, its name or formula. NULL for the others. */
+  int64_t optional;                   /* 1 if it may be ONNXC_ABSENT. */
 } onnxc_value_info;
 
 typedef struct onnxc_property {
@@ -106,6 +120,9 @@ typedef struct onnxc_value {
   int64_t bytes;   /* Set by the session: the size of the data. */
   void* buffer;    /* Your memory to write the output to, or NULL for memory of the session. */
   size_t capacity; /* The bytes that `buffer` holds. */
+  /* Of a sequence or maps, in place of the type, rank, shape and data. */
+  size_t item_count;
+  const struct onnxc_value* items;
 } onnxc_value;
 
 typedef struct onnxc_model_options {
@@ -152,8 +169,8 @@ typedef struct onnxc_api {
    * infer_outputs. */
   onnxc_status (*run)(onnxc_session* session, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
                       size_t output_count, onnxc_error* error);
-  /* Sets the type, rank, shape and bytes that a run would give each output, and reads no data. What depends on data is
-   * ONNXC_UNKNOWN. */
+  /* Sets the type, rank, shape and bytes that a run would give each output, and runs nothing. What depends on data is
+   * ONNXC_UNKNOWN. Of the inputs, only strings and the items of sequences need their data. */
   onnxc_status (*infer_outputs)(onnxc_session* session, const onnxc_value* inputs, size_t input_count,
                                 onnxc_value* outputs, size_t output_count, onnxc_error* error);
   /* Starts timing each launch, from zero, or stops. */
@@ -171,12 +188,22 @@ typedef const onnxc_api* (*onnxc_get_api_function)(uint32_t version);
 
 static inline onnxc_value onnxc_input(const char* name, onnxc_type type, size_t rank, const int64_t* shape,
                                       const void* data) {
-  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, type, rank, shape, data, 0, NULL, 0};
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, type, rank, shape, data, 0, NULL, 0, 0, NULL};
   return value;
 }
 
 static inline onnxc_value onnxc_output(const char* name, void* buffer, size_t capacity) {
-  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, 0, 0, NULL, NULL, 0, buffer, capacity};
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, 0, 0, NULL, NULL, 0, buffer, capacity, 0, NULL};
+  return value;
+}
+
+static inline onnxc_value onnxc_sequence(const char* name, const onnxc_value* items, size_t item_count) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_SEQUENCE, 0, 0, NULL, NULL, 0, NULL, 0, item_count, items};
+  return value;
+}
+
+static inline onnxc_value onnxc_absent(const char* name) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_ABSENT, 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL};
   return value;
 }
 

@@ -135,6 +135,9 @@ struct Port {
   Slot bytes;
   uint32_t alignment;
   uint32_t depends_on_data;
+  /// Of a caller's port, which has only these and the texts.
+  uint32_t first_part;
+  uint32_t part_count;
 };
 
 struct Program {
@@ -143,8 +146,14 @@ struct Program {
   /// By onnxc_type; null where there is none.
   Table<const char*> type_names;
   Table<char> weights;
+  /// Plain tensors.
   Table<Port> inputs;
   Table<Port> outputs;
+  const onnxc_value_info* const* input_infos;
+  const onnxc_value_info* const* output_infos;
+  /// As in `info`, where a port may be a bundle of plain tensors.
+  Table<Port> caller_inputs;
+  Table<Port> caller_outputs;
 
   Table<int64_t> initial_slots;
   /// These need only the inputs' shapes, and are evaluated in this order when those change.
@@ -165,7 +174,7 @@ struct Program {
   uint32_t most_scalars;
   Slot threads;
   Slot arena_bytes;
-  Slot unused;
+  uint32_t has_bundles;
 };
 
 }  // namespace onnxc::runtime

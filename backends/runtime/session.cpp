@@ -33,19 +33,22 @@ onnxc_status Session::start(int64_t threads, onnxc_error* error) {
   return executor_.start(threads, error);
 }
 
-onnxc_status Session::accept(const onnxc_value* inputs, size_t input_count, onnxc_value* outputs, size_t output_count,
-                             onnxc_error* error) {
+onnxc_status Session::call(bool run, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                           size_t output_count, onnxc_error* error) {
   if (const onnxc_status status = inputs_.match(inputs, input_count, error)) return status;
   if (const onnxc_status status = outputs_.match(outputs, output_count, error)) return status;
   for (size_t k = 0; k < program_.inputs.count; ++k) {
     if (const onnxc_status status = accept_input(k, error)) return status;
   }
-  return executor_.update_sizes(error);
+  if (const onnxc_status status = executor_.update_sizes(error)) return status;
+  if (const onnxc_status status = run ? execute(error) : ONNXC_OK) return status;
+  describe_outputs(run);
+  return ONNXC_OK;
 }
 
 onnxc_status Session::accept_input(size_t position, onnxc_error* error) {
   const Port& port = program_.inputs[position];
-  const onnxc_value_info& info = *program_.info.inputs[position];
+  const onnxc_value_info& info = *program_.input_infos[position];
   const onnxc_value* value = inputs_[position];
   if (value == nullptr) {
     return fail(error, ONNXC_INVALID_ARGUMENT, "input %s is missing; expected %s", port.quoted_name, port.type_text);
@@ -91,7 +94,7 @@ onnxc_status Session::refuse_input(size_t position, const char* detail, onnxc_er
               given.add_shape(value.shape, value.rank).c_str(), detail);
 }
 
-onnxc_status Session::run(onnxc_error* error) {
+onnxc_status Session::execute(onnxc_error* error) {
   for (size_t k = 0; k < program_.inputs.count; ++k) {
     if (const onnxc_status status = place_input(k, error)) return status;
   }
@@ -164,8 +167,8 @@ void Session::describe_outputs(bool after_run) {
     for (const Axis& axis : port.axes) *next_size++ = known(axis.size, axis.depends_on_data);
     onnxc_value* value = outputs_[k];
     if (value == nullptr) continue;
-    value->kind = program_.info.outputs[k]->kind;
-    value->type = program_.info.outputs[k]->type;
+    value->kind = program_.output_infos[k]->kind;
+    value->type = program_.output_infos[k]->type;
     value->rank = port.axes.count;
     value->shape = shape;
     value->bytes = known(port.bytes, port.depends_on_data);

@@ -135,7 +135,7 @@ class Decomposer {
     };
     const ElementAt element = wide_elements();
     const Expr mean = op.centered ? mean_of(element) : Expr();
-    const ElementAt deviation = [&](const Index& at) { return mean ? element(at) - mean : element(at); };
+    const ElementAt deviation = [&](const Index& at) { return op.centered ? element(at) - mean : element(at); };
     const Expr variance = mean_of([&](const Index& at) { return deviation(at) * deviation(at); });
     const Expr spread = apply(ScalarOp::sqrt, variance + Expr::constant(variance.type(), op.epsilon));
     return finish(deviation(index()) * (Expr::constant(spread.type(), 1) / spread));

@@ -114,13 +114,13 @@ class Rebuilder {
       : substitution_(std::move(substitution)), replace_(replace) {}
 
   Expr rebuild(const Expr& expr) {
-    if (const auto found = done_.find(expr.identity()); found != done_.end()) return found->second;
+    if (const auto found = done_.find(expr); found != done_.end()) return found->second;
     Expr result = rebuild_part(expr);
     // A part that simplified to one of its arguments has been through the replacement already.
     const bool fresh = result.kind() == expr.kind() && !finished_.contains(result.identity());
     if (replace_ && fresh) result = replace_(result).value_or(result);
     finished_.insert(result.identity());
-    return done_[expr.identity()] = result;
+    return done_[expr] = result;
   }
 
  private:
@@ -149,7 +149,8 @@ class Rebuilder {
 
   Substitution substitution_;
   const Replace& replace_;
-  std::unordered_map<const void*, Expr> done_;
+  /// By structure, so that equal parts come out shared. Otherwise each fusion of a diamond would double the formula.
+  std::unordered_map<Expr, Expr, ExprHash> done_;
   std::unordered_set<const void*> finished_;
 };
 

@@ -40,7 +40,8 @@ class Expr {
   static Expr reduce(ReduceKind kind, const Dim& extent, const std::function<Expr(const Dim&)>& body);
   static Expr checked(const Expr& condition, const Expr& value, std::string message);
 
-  explicit operator bool() const { return data_ != nullptr; }
+  /// There is no conversion to bool, since `!` and `&&` make formulas.
+  [[nodiscard]] bool empty() const { return data_ == nullptr; }
   [[nodiscard]] Kind kind() const;
   [[nodiscard]] ElementType type() const;
   [[nodiscard]] const std::vector<Expr>& arguments() const;

@@ -268,7 +268,7 @@ class Inference {
   Type operator()(const FusedAttention& op) const {
     expect_permutation(op.order, std::ssize(op.shape));
     expect(op.order.size() >= 2 && op.order.back() + 1 == std::ssize(op.order), "the last axis must stay last");
-    for (const Expr& formula : {op.query, op.key, op.value, op.bias ? op.bias : op.query}) {
+    for (const Expr& formula : {op.query, op.key, op.value, op.bias.empty() ? op.query : op.bias}) {
       expect_formula(formula, op.shape);
       expect(formula.type() == ElementType::f32, "fused attention computes in float32");
     }
@@ -320,7 +320,7 @@ class Inference {
   }
 
   void expect_formula(const Expr& formula, const Shape& shape) const {
-    expect(static_cast<bool>(formula), "a formula is missing");
+    expect(!formula.empty(), "a formula is missing");
     expect(shape.size() >= 63 || formula.index_mask() >> shape.size() == 0,
            "a formula has an index that nothing binds");
     for_each_part(formula, [&](const Expr& part) {

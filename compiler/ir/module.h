@@ -10,6 +10,21 @@
 
 namespace onnxc::ir {
 
+/// An input or an output that is not a tensor of numbers. The entry function has it as consecutive plain tensors:
+///
+/// - Strings: u8 with one more axis, along which each string is padded with zeros.
+/// - A sequence: all elements as one vector, and an i64 layout with a row for each item: where its elements start, its
+///   rank, and largest_item_rank places for its shape.
+/// - Maps: the keys, and f32 values with a row for each map.
+/// - An optional: what it holds, which is zeros if nothing, and a boolean scalar that says whether it is there.
+struct Bundle {
+  int64_t first_part = 0;
+  int64_t part_count = 1;
+  /// The shape of a sequence is empty.
+  Type type;
+};
+inline constexpr int64_t largest_item_rank = 8;
+
 /// A whole model.
 class Module {
  public:
@@ -39,6 +54,9 @@ class Module {
   Function* initializer = nullptr;
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
+  /// In order. Each has the name of its first part.
+  std::vector<Bundle> input_bundles;
+  std::vector<Bundle> output_bundles;
   Folder folder = nullptr;
 
  private:

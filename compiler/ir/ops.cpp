@@ -16,7 +16,7 @@ std::vector<Field*> fields_of_type(AnyOperation& operation) {
   std::vector<Field*> found;
   for_each_field(operation, [&](auto& field) {
     if constexpr (std::is_same_v<decltype(field), Field&>) {
-      if (field) found.push_back(&field);
+      if (field != Field()) found.push_back(&field);
     }
   });
   return found;
@@ -35,7 +35,7 @@ struct Substituter {
   void operator()(Dim& dim) const { dim = substitute(dim, replacement); }
   void operator()(Type& type) const { (*this)(type.shape); }
   void operator()(Expr& expr) const {
-    if (expr) expr = substitute(expr, replacement);
+    if (!expr.empty()) expr = substitute(expr, replacement);
   }
   template <class T>
   void operator()(std::vector<T>& items) const {
@@ -57,7 +57,7 @@ std::vector<Compute> inputs_of(const FusedAttention& attention) {
   add(attention.query, queries, attention.depth);
   add(attention.key, attention.keys, attention.depth);
   add(attention.value, attention.keys, attention.shape.back());
-  if (attention.bias) add(attention.bias, queries, attention.keys);
+  if (!attention.bias.empty()) add(attention.bias, queries, attention.keys);
   return inputs;
 }
 

@@ -9,9 +9,10 @@ namespace onnxc::ir {
 
 inline constexpr int64_t largest_rank = 32;
 
-enum class Container : uint8_t { tensor, sequence, optional_tensor, optional_sequence };
+/// `maps` is a sequence of maps with the same keys, of the element type, and f32 values.
+enum class Container : uint8_t { tensor, sequence, optional_tensor, optional_sequence, maps };
 
-/// A dense row-major tensor, or a container of them. Rank is always known.
+/// A dense row-major tensor, whose rank is always known. Containers and strings occur only in a Bundle.
 struct Type {
   ElementType element = ElementType::f32;
   Shape shape;

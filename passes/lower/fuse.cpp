@@ -64,8 +64,8 @@ Expr replace_loads(const Expr& element, const Node& node, Value source, Formula&
     const Value operand = node.operand(part.operand());
     if (source_of(operand) != source) return formula.read_flat(operand, part.argument(0));
     const Expr replaced = replacement(part.argument(0));
-    complete = complete && replaced;
-    return replaced ? replaced : part;
+    complete = complete && !replaced.empty();
+    return replaced.empty() ? part : replaced;
   });
   return complete ? result : Expr();
 }
@@ -100,7 +100,7 @@ std::optional<Value> join_epilogue(const Node& node, const Compute& compute, Val
   epilogue = replace_loads(element, node, sums, formula,
                            [&](const Expr& at) { return at == Expr(position) ? earlier : Expr(); });
   // Elements narrower than a byte cannot be stored tile by tile.
-  if (epilogue == Expr() || bit_width(epilogue.type()) < 8 || is_too_large(draft.operation)) return std::nullopt;
+  if (epilogue.empty() || bit_width(epilogue.type()) < 8 || is_too_large(draft.operation)) return std::nullopt;
   if (cost_of(draft.operation, sums.shape()) > cost_of(node) + cost_of(sums.node()) + saved_by_removing(sums)) {
     return std::nullopt;
   }
@@ -123,7 +123,7 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
     *place = replace_loads(*place, node, source, formula, [&](const Expr& at) {
       return at.kind() == Kind::dim ? at_index(element, unflatten_index(at.dim(), producer->shape)) : Expr();
     });
-    if (*place == Expr()) return std::nullopt;
+    if (place->empty()) return std::nullopt;
   }
   if (is_too_large(draft.operation)) return std::nullopt;
   const double budget = cost_of(node) + (dies ? cost_of(source.node()) + saved_by_removing(source) : 0);

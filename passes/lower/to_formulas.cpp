@@ -24,14 +24,14 @@ Expr find_repeated(const Expr& part, const Shape& shape) {
   if (part.reduction_depth() == 0) return {};
   const bool lazy = part.kind() == Expr::Kind::apply && part.op() == ScalarOp::select;
   for (const Expr& argument : std::span(part.arguments()).first(lazy ? 1 : part.arguments().size())) {
-    if (Expr found = find_repeated(argument, shape)) return found;
+    if (Expr found = find_repeated(argument, shape); !found.empty()) return found;
   }
   return part.kind() == Expr::Kind::reduce && is_repeated(part, shape) ? part : Expr();
 }
 
 std::optional<Values> separate_reduction(const Node& node, const Compute& compute) {
   const Expr reduction = find_repeated(compute.element, compute.shape);
-  if (reduction == Expr()) return std::nullopt;
+  if (reduction.empty()) return std::nullopt;
   Shape shape = compute.shape;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if ((reduction.index_mask() & index_bit(axis)) == 0) shape[axis] = 1;

@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 #include "tools/cli/display.h"
 #include "tools/cli/shared_options.h"
 #include "tools/driver/paths.h"
@@ -28,7 +29,7 @@ std::string to_text(Scalar value) {
 std::string first_elements(const Tensor& tensor) {
   std::string text;
   for (int64_t index = 0; index < std::min(tensor.size(), elements_shown); ++index) {
-    text += to_text(tensor.at(index)) + ' ';
+    text += (tensor.type() == ElementType::string ? quote(tensor.strings()[index]) : to_text(tensor.at(index))) + ' ';
   }
   return tensor.size() > elements_shown ? text + "..." : text;
 }
@@ -47,15 +48,17 @@ void run(const Arguments& arguments) {
   if (!arguments.outputs.empty()) {
     refuse_overwriting_inputs(driver::output_paths(model, arguments.outputs), given.paths, arguments.artifact);
   }
-  const std::vector<Tensor> outputs = with_context(path, [&] {
-    return backends::ArtifactSession(artifact, arguments.threads).run(driver::require_all(model, given));
+  const std::vector<driver::StoredValue> outputs = with_context(path, [&] {
+    backends::ArtifactSession session(artifact, arguments.threads);
+    return driver::run_once(session, driver::require_all(model, given));
   });
   if (!arguments.outputs.empty()) driver::write_outputs(model, outputs, arguments.outputs);
   if (arguments.quiet) return;
   Table rows;
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const Tensor& output = outputs[index];
-    rows.push_back({printable(model.outputs[index]->name), driver::describe_type(output), first_elements(output)});
+    const driver::StoredValue& output = outputs[index];
+    rows.push_back(
+        {printable(model.outputs[index]->name), driver::describe_type(output), first_elements(output.tensor)});
   }
   print_table(rows, "lll", "");
 }

@@ -15,23 +15,29 @@ constexpr int64_t fewest_runs = 3;
 /// Bounds the memory for the samples of a tiny model.
 constexpr int64_t most_runs = 1'000'000;
 
+std::vector<StoredValue> values_of(const std::vector<BenchmarkInput>& inputs) {
+  std::vector<StoredValue> values;
+  for (const BenchmarkInput& input : inputs) values.push_back(input.value);
+  return values;
+}
+
 /// One call of a session, ready to be repeated.
 class PreparedRun {
  public:
   PreparedRun(backends::ArtifactSession& session, const std::vector<BenchmarkInput>& inputs)
-      : session_(session), outputs_(session.artifact().info().output_count, onnxc_output(nullptr, nullptr, 0)) {
-    for (const BenchmarkInput& input : inputs) inputs_.push_back(backends::as_input(input.value));
-  }
+      : session_(session),
+        inputs_(values_of(inputs)),
+        outputs_(session.artifact().info().output_count, onnxc_output(nullptr, nullptr, 0)) {}
 
   double seconds() {
     const Stopwatch watch;
-    session_.run(inputs_, outputs_);
+    session_.run(inputs_.values(), outputs_);
     return watch.seconds();
   }
 
  private:
   backends::ArtifactSession& session_;
-  std::vector<onnxc_value> inputs_;
+  InputViews inputs_;
   std::vector<onnxc_value> outputs_;
 };
 

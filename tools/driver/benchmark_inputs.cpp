@@ -57,6 +57,7 @@ std::vector<int64_t> shape_of(const onnxc_value_info& input, const Pins& pins, c
 Tensor generate(const onnxc_value_info& input, std::vector<int64_t> shape) {
   const std::optional<ElementType> type = element_type_from_onnx(input.type);
   if (!type) fail("input {} has a type that this version does not know", quote(input.name));
+  if (type == ElementType::string) return Tensor::zeros(*type, std::move(shape));
   if (!is_float(*type)) return Tensor::filled(Scalar::from_int(*type, 1), std::move(shape));
   Tensor tensor = Tensor::zeros(*type, std::move(shape));
   const uint64_t seed = hash_text(input.name);
@@ -75,13 +76,16 @@ std::vector<BenchmarkInput> complete_inputs(const onnxc_model_info& model, const
   for (size_t index = 0; index < declared.size(); ++index) {
     const onnxc_value_info& input = *declared[index];
     if (pins.shapes.contains(input.name)) bind_dimensions(input, pins.shapes.at(input.name), sizes);
-    if (given.values[index]) bind_dimensions(input, given.values[index]->shape(), sizes);
+    if (given.values[index] && input.optional == 0) bind_dimensions(input, given.values[index]->tensor.shape(), sizes);
   }
   std::vector<BenchmarkInput> inputs;
   for (size_t index = 0; index < declared.size(); ++index) {
     const onnxc_value_info& input = *declared[index];
-    const std::optional<Tensor>& value = given.values[index];
-    inputs.push_back({input.name, value ? value->aligned() : generate(input, shape_of(input, pins, sizes)), !value});
+    const std::optional<StoredValue>& value = given.values[index];
+    if (!value && input.kind != ONNXC_TENSOR)
+      fail("input {} is a sequence, which must be given in a .pb file", quote(input.name));
+    inputs.push_back(
+        {input.name, value ? *value : StoredValue{.tensor = generate(input, shape_of(input, pins, sizes))}, !value});
   }
   return inputs;
 }

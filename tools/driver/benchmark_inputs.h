@@ -10,8 +10,7 @@ namespace onnxc::driver {
 
 struct BenchmarkInput {
   std::string name;
-  /// Aligned.
-  Tensor value;
+  StoredValue value;
   bool generated = false;
 };
 

@@ -78,8 +78,8 @@ std::string to_json(const Report& report) {
 std::string to_json(const Benchmark& benchmark) {
   const auto input = [](const BenchmarkInput& fed) {
     return Json{{"name", fed.name},
-                {"type", long_name(fed.value.type())},
-                {"shape", fed.value.shape()},
+                {"type", long_name(fed.value.tensor.type())},
+                {"shape", fed.value.tensor.shape()},
                 {"generated", fed.generated}};
   };
   const Latency& latency = benchmark.latency;

@@ -1,5 +1,7 @@
 #include "tools/driver/npy.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -105,6 +107,20 @@ std::string_view take_header(std::string_view& contents) {
   return take(length);
 }
 
+std::string convert_text(std::string_view text, const char* from, const char* to) {
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open(to, from), iconv_close);
+  std::string result(4 * text.size(), '\0');
+  char* source = const_cast<char*>(text.data());
+  char* target = result.data();
+  size_t source_left = text.size();
+  size_t target_left = result.size();
+  if (!text.empty() &&
+      iconv(converter.get(), &source, &source_left, &target, &target_left) == static_cast<size_t>(-1)) {
+    fail("a string is not valid Unicode");
+  }
+  return result.erase(result.size() - target_left);
+}
+
 /// Where the element at row-major `index` lies in column-major order.
 int64_t column_major_index(int64_t index, const std::vector<int64_t>& shape) {
   int64_t place = 0;
@@ -115,10 +131,54 @@ int64_t column_major_index(int64_t index, const std::vector<int64_t>& shape) {
   return place;
 }
 
+/// NumPy pads strings with zeros: bytes under the code S, and 32-bit characters under U.
+Tensor parse_strings(const Header& header, std::string_view contents) {
+  const size_t unit = header.descriptor[1] == 'U' ? 4 : 1;
+  uint32_t length = 0;
+  if (std::from_chars(header.descriptor.begin() + 2, header.descriptor.end(), length).ec != std::errc()) damaged();
+  const int64_t count = element_count(header.shape);
+  if (contents.size() / std::max<size_t>(length * unit, 1) < static_cast<size_t>(count))
+    fail("the .npy file is cut short");
+  std::vector<std::string> strings(count);
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t place = header.column_major ? column_major_index(index, header.shape) : index;
+    const std::string_view stored = contents.substr(place * length * unit, length * unit);
+    std::string& text = strings[index] =
+        unit == 1 ? std::string(stored)
+                  : convert_text(stored, header.descriptor.starts_with('>') ? "UCS-4BE" : "UCS-4LE", "UTF-8");
+    text.erase(text.find_last_not_of('\0') + 1);
+  }
+  return Tensor::from_strings(header.shape, std::move(strings));
+}
+
+std::string with_header(const std::string& descriptor, const std::vector<int64_t>& shape) {
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", descriptor,
+                                   join(shape, " ", [](int64_t size) { return fmt::format("{},", size); }));
+  // The version, the header's length and its final newline take five bytes.
+  header.append(header_alignment - 1 - (magic.size() + 4 + header.size()) % header_alignment, ' ');
+  header += '\n';
+  std::string contents(magic);
+  contents += {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
+  return contents + header;
+}
+
+std::string serialize_strings(const Tensor& tensor) {
+  std::vector<std::string> texts;
+  size_t width = 4;
+  for (const std::string& text : tensor.strings())
+    width = std::max(width, texts.emplace_back(convert_text(text, "UTF-8", "UCS-4LE")).size());
+  std::string contents = with_header(fmt::format("<U{}", width / 4), tensor.shape());
+  for (const std::string& text : texts) contents.append(text).append(width - text.size(), '\0');
+  return contents;
+}
+
 }  // namespace
 
 Tensor parse_npy(std::string_view contents, std::optional<ElementType> expected) {
   const Header header = parse_header(take_header(contents));
+  if (header.descriptor[1] == 'U' || header.descriptor[1] == 'S') return parse_strings(header, contents);
+  if (header.descriptor[1] == 'O')
+    throw UserError("the array holds pickled objects", "save strings with array.astype(str)");
   const ElementType type = type_of(header.descriptor.substr(1), expected);
   const int64_t count = element_count(header.shape);
   const int64_t item = item_bytes(type);
@@ -143,17 +203,10 @@ Tensor parse_npy(std::string_view contents, std::optional<ElementType> expected)
 
 std::string serialize_npy(const Tensor& tensor) {
   const ElementType type = tensor.type();
-  ONNXC_ASSERT(type != ElementType::string);
+  if (type == ElementType::string) return serialize_strings(tensor);
   const std::string code = code_of(type);
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                   item_bytes(type) == 1 || code.starts_with('V') ? '|' : '<', code,
-                                   join(tensor.shape(), " ", [](int64_t size) { return fmt::format("{},", size); }));
-  // The version, the header's length and its final newline take five bytes.
-  header.append(header_alignment - 1 - (magic.size() + 4 + header.size()) % header_alignment, ' ');
-  header += '\n';
-  std::string contents(magic);
-  contents += {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
-  contents += header;
+  std::string contents =
+      with_header((item_bytes(type) == 1 || code.starts_with('V') ? '|' : '<') + code, tensor.shape());
   if (bit_width(type) >= 8) {
     contents.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
     return contents;

@@ -27,10 +27,6 @@ bool exists(const std::string& path) {
   return fs::exists(path, unreadable);
 }
 
-Tensor read_pb(const std::string& path) {
-  return frontend::read_value_file(path, frontend::StoredValue::Kind::tensor).tensor;
-}
-
 template <class Parse>
 auto parse_file(const std::string& path, const Parse& parse) {
   return with_context([&] { return path; },
@@ -70,8 +66,13 @@ class InputReader {
     fail("the model has no input {}; it takes {}", quote(name), names.empty() ? "none" : names);
   }
 
-  [[nodiscard]] Tensor parse(size_t index, std::string_view npy) const {
-    return parse_npy(npy, element_type_from_onnx(inputs_[index]->type));
+  [[nodiscard]] StoredValue parse(size_t index, std::string_view npy) const {
+    if (inputs_[index]->kind != ONNXC_TENSOR) fail("the input is a sequence, which takes a .pb file");
+    return {.tensor = parse_npy(npy, element_type_from_onnx(inputs_[index]->type))};
+  }
+
+  [[nodiscard]] StoredValue read_pb(size_t index, const std::string& path) const {
+    return frontend::read_value_file(path, stored_kind(*inputs_[index]));
   }
 
   void read_folder(const std::string& folder) {
@@ -79,7 +80,7 @@ class InputReader {
     if (exists(surplus)) fail("{}: the model takes only {}", surplus, counted(std::ssize(inputs_), "input"));
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const std::string path = numbered_file(folder, "input", index);
-      if (exists(path)) given_.values[index] = read_pb(given_.paths.emplace_back(path));
+      if (exists(path)) given_.values[index] = read_pb(index, given_.paths.emplace_back(path));
     }
   }
 
@@ -107,7 +108,7 @@ class InputReader {
       if (const std::optional<size_t> index = find(assignment.substr(0, at))) {
         const std::string& path = given_.paths.emplace_back(assignment.substr(at + 1));
         given_.values[*index] = path.ends_with(".pb")
-                                    ? read_pb(path)
+                                    ? read_pb(*index, path)
                                     : parse_file(path, [&](std::string_view npy) { return parse(*index, npy); });
         return;
       }
@@ -119,15 +120,24 @@ class InputReader {
   GivenInputs given_;
 };
 
-void write_npz(const onnxc_model_info& model, const std::vector<Tensor>& outputs, const std::string& path) {
+/// The items of a sequence become "name/0", "name/1" and so on, and an empty optional is left out.
+void add_arrays(ZipMembers& members, const std::string& name, const StoredValue& value) {
+  if (value.kind == StoredValue::Kind::tensor) members[name + std::string(member_suffix)] = serialize_npy(value.tensor);
+  for (size_t k = 0; k < value.items.size(); ++k) {
+    add_arrays(members, value.kind == StoredValue::Kind::optional ? name : fmt::format("{}/{}", name, k),
+               value.items[k]);
+  }
+}
+
+void write_npz(const onnxc_model_info& model, const std::vector<StoredValue>& outputs, const std::string& path) {
   ZipMembers members;
   for (size_t index = 0; index < outputs.size(); ++index) {
-    members[model.outputs[index]->name + std::string(member_suffix)] = serialize_npy(outputs[index]);
+    add_arrays(members, model.outputs[index]->name, outputs[index]);
   }
   write_file(path, serialize_zip(members));
 }
 
-void write_folder(const onnxc_model_info& model, const std::vector<Tensor>& outputs, const std::string& folder) {
+void write_folder(const onnxc_model_info& model, const std::vector<StoredValue>& outputs, const std::string& folder) {
   std::error_code error;
   const bool made = fs::create_directories(folder, error);
   if (error) fail("{}: cannot make the folder: {}", folder, error.message());
@@ -136,7 +146,7 @@ void write_folder(const onnxc_model_info& model, const std::vector<Tensor>& outp
     std::deque<OutputFile> files;
     for (size_t index = 0; index < outputs.size(); ++index) {
       files.emplace_back(numbered_file(folder, "output", index))
-          .append(frontend::serialize_value(model.outputs[index]->name, {.tensor = outputs[index]}));
+          .append(frontend::serialize_value(model.outputs[index]->name, outputs[index]));
     }
     for (OutputFile& file : files) file.commit();
   } catch (...) {
@@ -151,12 +161,14 @@ GivenInputs read_inputs(const onnxc_model_info& model, const InputFiles& files) 
   return InputReader(model).read(files);
 }
 
-std::vector<Tensor> require_all(const onnxc_model_info& model, const GivenInputs& inputs) {
-  std::vector<Tensor> values;
+std::vector<StoredValue> require_all(const onnxc_model_info& model, const GivenInputs& inputs) {
+  std::vector<StoredValue> values;
   std::vector<std::string_view> missing;
   for (size_t index = 0; index < inputs.values.size(); ++index) {
     if (inputs.values[index]) {
       values.push_back(*inputs.values[index]);
+    } else if (model.inputs[index]->optional != 0) {
+      values.push_back({StoredValue::Kind::optional});
     } else {
       missing.emplace_back(model.inputs[index]->name);
     }
@@ -179,11 +191,16 @@ std::vector<std::string> output_paths(const onnxc_model_info& model, const std::
   return paths;
 }
 
-void write_outputs(const onnxc_model_info& model, const std::vector<Tensor>& outputs, const std::string& destination) {
+void write_outputs(const onnxc_model_info& model, const std::vector<StoredValue>& outputs,
+                   const std::string& destination) {
   (destination.ends_with(".npz") ? write_npz : write_folder)(model, outputs, destination);
 }
 
-std::string describe_type(const Tensor& tensor) {
+std::string describe_type(const StoredValue& value) {
+  if (value.kind == StoredValue::Kind::sequence) return fmt::format("sequence of {}", value.items.size());
+  if (value.kind == StoredValue::Kind::optional)
+    return value.items.empty() ? "absent" : describe_type(value.items.front());
+  const Tensor& tensor = value.tensor;
   return fmt::format("{}[{}]", long_name(tensor.type()),
                      join(tensor.shape(), ",", [](int64_t size) { return std::to_string(size); }));
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/artifact/loaded_artifact.h"
+#include "tools/driver/value_views.h"
 
 /// The inputs and outputs of a compiled model as files: a .npz file, or a folder in ONNX's test layout.
 namespace onnxc::driver {
@@ -18,7 +18,7 @@ struct InputFiles {
 
 struct GivenInputs {
   /// In the model's order.
-  std::vector<std::optional<Tensor>> values;
+  std::vector<std::optional<StoredValue>> values;
   /// The files that they came from.
   std::vector<std::string> paths;
 };
@@ -27,15 +27,16 @@ struct GivenInputs {
 GivenInputs read_inputs(const onnxc_model_info& model, const InputFiles& files);
 
 /// Throws UserError that lists the inputs that were not given.
-std::vector<Tensor> require_all(const onnxc_model_info& model, const GivenInputs& inputs);
+std::vector<StoredValue> require_all(const onnxc_model_info& model, const GivenInputs& inputs);
 
 /// The files that write_outputs() writes.
 std::vector<std::string> output_paths(const onnxc_model_info& model, const std::string& destination);
 
 /// Writes all of the outputs or none. `destination` is a .npz file, or else a folder, which is made if need be.
-void write_outputs(const onnxc_model_info& model, const std::vector<Tensor>& outputs, const std::string& destination);
+void write_outputs(const onnxc_model_info& model, const std::vector<StoredValue>& outputs,
+                   const std::string& destination);
 
-/// "float32[1,3,224,224]".
-std::string describe_type(const Tensor& tensor);
+/// "float32[1,3,224,224]", "sequence of 3".
+std::string describe_type(const StoredValue& value);
 
 }  // namespace onnxc::driver

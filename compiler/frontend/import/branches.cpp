@@ -2,6 +2,7 @@
 #include <array>
 
 #include "compiler/frontend/import/control_flow.h"
+#include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/sizes.h"
 #include "compiler/ir/module.h"
@@ -23,12 +24,7 @@ void import_branch(Importer& importer, Scope& scope, const ops::Op& op, const No
 
 bool can_merge(const Item& a, const Item& b) {
   const auto alike = [](ir::Value x, ir::Value y) { return x.rank() == y.rank() && x.element() == y.element(); };
-  return a.kind == b.kind && std::ranges::equal(a.values, b.values, alike);
-}
-
-std::string describe(const Item& item) {
-  if (item.kind == Item::Kind::tensor) return item.tensor().type().to_string();
-  return item.kind == Item::Kind::absent ? "absent" : "a sequence of " + counted(std::ssize(item.values), "tensor");
+  return a.kind == b.kind && a.optional == b.optional && std::ranges::equal(a.values, b.values, alike);
 }
 
 /// For each name, one more than the position of the last node that reads it.
@@ -124,9 +120,23 @@ class Branches {
     return names;
   }
 
+  /// Gives sequences and optionals a form that both branches can have. Returns whether they can be merged then.
+  bool reconcile(std::string_view name) {
+    const Items given = {scopes_[0].lookup(name), scopes_[1].lookup(name)};
+    if (can_merge(given[0], given[1])) return true;
+    const Item form = ops::common_form(given[0], given[1]);
+    Items items;
+    for (size_t side = 0; side < given.size(); ++side)
+      items.push_back(ops::in_form_of(*functions_[side], given[side], form));
+    if (!can_merge(items[0], items[1])) return false;
+    items[0].item_rank = form.item_rank;
+    for (size_t side = 0; side < given.size(); ++side) scopes_[side].define(name, items[side]);
+    return true;
+  }
+
   std::optional<std::string_view> first_conflict() {
     for (const std::string_view name : live_names()) {
-      if (!can_merge(scopes_[0].lookup(name), scopes_[1].lookup(name))) return name;
+      if (!reconcile(name)) return name;
     }
     return std::nullopt;
   }

@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend::ops {
 namespace {
 
-/// A loop over sequences is unrolled, so its code grows with each trip.
-constexpr int64_t most_unrolled_trips = 4096;
+/// A short loop that carries sequences or optionals is unrolled, which keeps their lengths and shapes known.
+constexpr int64_t most_unrolled_trips = 64;
 
 /// The graph of a node that loops.
 class Body {
@@ -19,6 +20,12 @@ class Body {
       : importer_(importer), scope_(scope), graph_(*op.required<Subgraph>("body")) {}
 
   [[nodiscard]] int64_t output_count() const { return std::ssize(graph_.outputs); }
+  /// The element type that the body declares for a tensor that it gives.
+  [[nodiscard]] ElementType output_element(int64_t k) const {
+    const std::optional<ElementType> element = graph_.outputs[k].type.element_type();
+    if (!element) fail("the body does not declare the type of output {}", k);
+    return *element;
+  }
   /// `loop` is null to translate the graph in place.
   Items run(const LoopBody* loop, const Items& inputs) const {
     const size_t expected = fed_inputs(graph_).size();
@@ -46,30 +53,65 @@ Items loop_inputs(Value trip, const Carried& carried) {
   return inputs;
 }
 
-bool known_condition(Value go) {
-  const std::optional<Scalar> known = uniform_value(go);
-  if (!known)
-    fail("a loop that carries a sequence or an optional must have a trip count that is known at compile time");
-  return known->as_int() != 0;
-}
-
-Items unroll_loop(const Body& body, Value limit, Value go, Items carried) {
+/// Nothing if it turns out that the number of trips depends on data.
+std::optional<Items> unroll_loop(const Body& body, Value limit, Value go, Items carried) {
+  const std::optional<Scalar> trips = uniform_value(limit);
+  if (!trips || trips->as_int() > most_unrolled_trips) return std::nullopt;
   const int64_t count = std::ssize(carried);
   std::vector<Values> stacks(body.output_count() - 1 - count);
-  for (int64_t trip = 0;
-       known_condition(is_below(int_scalar(limit.function(), trip), limit)) && (!go || known_condition(go)); ++trip) {
-    if (trip == most_unrolled_trips) fail("a loop that carries a sequence exceeds the limit of {} trips", trip);
+  for (int64_t trip = 0; trip < trips->as_int(); ++trip) {
+    if (go && !uniform_value(go)) return std::nullopt;
+    if (go && uniform_value(go)->as_int() == 0) break;
     const Items outputs = body.run(nullptr, loop_inputs(int_scalar(limit.function(), trip), carried));
     go = outputs.front().tensor();
     std::copy_n(outputs.begin() + 1, count, carried.begin());
     for (size_t k = 0; k < stacks.size(); ++k) stacks[k].push_back(unsqueeze(outputs[1 + count + k].tensor(), 0));
   }
   for (const Values& stack : stacks) {
-    if (stack.empty()) fail("a loop that carries a sequence and has scan outputs must run at least once");
+    if (stack.empty()) return std::nullopt;
     carried.emplace_back(concat(stack, 0));
   }
   return carried;
 }
+
+/// Carries items of any kind through a loop, as their tensors.
+class Carrier {
+ public:
+  Carrier(ir::Function& function, Items initial) : forms_(std::move(initial)) {
+    for (Item& item : forms_) item = in_form_of(function, item, common_form(item, item));
+  }
+
+  [[nodiscard]] Values initial() const { return parts_of(forms_); }
+  Values next(ir::Function& function, Items items) {
+    for (size_t k = 0; k < forms_.size(); ++k) {
+      items[k] = in_form_of(function, items[k], forms_[k]);
+      if (items[k].kind != forms_[k].kind)
+        fail("carried value {} changes from {} to {}", k, forms_[k].describe(), items[k].describe());
+      if (items[k].item_rank) forms_[k].item_rank = items[k].item_rank;
+    }
+    items.resize(forms_.size());
+    return parts_of(items);
+  }
+  /// The carried items, and then any tensors that are left.
+  [[nodiscard]] Items items_of(const Values& parts) const {
+    Items items = forms_;
+    auto part = parts.begin();
+    for (Item& item : items) {
+      for (Value& value : item.values) value = *part++;
+    }
+    items.insert(items.end(), part, parts.end());
+    return items;
+  }
+
+ private:
+  static Values parts_of(const Items& items) {
+    Values parts;
+    for (const Item& item : items) parts.insert(parts.end(), item.values.begin(), item.values.end());
+    return parts;
+  }
+
+  Items forms_;
+};
 
 Results import_loop(const Body& body, Op& op) {
   const Value given = op.optional_input(0);
@@ -79,13 +121,15 @@ Results import_loop(const Body& body, Op& op) {
   for (size_t k = 2; k < op.input_count(); ++k) initial.push_back(op.item(k));
   const int64_t count = std::ssize(initial);
   if (body.output_count() <= count) fail("the body must give a condition and {}", counted(count, "carried value"));
-  if (std::ranges::count(initial, Item::Kind::tensor, &Item::kind) < count)
-    return unroll_loop(body, limit, op.optional_input(1), initial);
-  return make_loop(limit, op.optional_input(1), tensors(initial, 0, count), [&](const LoopBody& loop) {
-    const Items outputs = body.run(&loop, loop_inputs(loop.trip, loop.carried));
-    return LoopStep{tensors(outputs, 1, 1 + count), tensors(outputs, 1 + count, body.output_count()),
-                    outputs.front().tensor()};
-  });
+  if (!std::ranges::all_of(initial, &Item::is_tensor)) {
+    if (std::optional<Items> unrolled = unroll_loop(body, limit, op.optional_input(1), initial)) return *unrolled;
+  }
+  Carrier carrier(op.function(), initial);
+  return carrier.items_of(make_loop(limit, op.optional_input(1), carrier.initial(), [&](const LoopBody& loop) {
+    const Items outputs = body.run(&loop, loop_inputs(loop.trip, carrier.items_of(loop.carried)));
+    return LoopStep{carrier.next(loop.function, {outputs.begin() + 1, outputs.end()}),
+                    tensors(outputs, 1 + count, body.output_count()), outputs.front().tensor()};
+  }));
 }
 
 Ints scan_settings(const Op& op, std::string_view name, int64_t count) {
@@ -136,20 +180,45 @@ Values batched_scan(Importer& importer, Scope& scope, Op& op) {
   });
 }
 
-Items sequence_map(const Body& body, Op& op) {
-  const size_t length = op.sequence(0).size();
-  Items results(body.output_count(), Item::sequence({}));
-  for (size_t position = 0; position < length; ++position) {
-    Items inputs;
-    for (size_t k = 0; k < op.input_count(); ++k) {
-      const Item item = op.item(k);
-      if (item.kind == Item::Kind::sequence && item.values.size() != length) fail("the sequences must be equally long");
-      inputs.push_back(item.kind == Item::Kind::sequence ? item.values[position] : item);
-    }
-    const Items outputs = body.run(nullptr, inputs);
-    for (size_t k = 0; k < outputs.size(); ++k) results[k].values.push_back(outputs[k].tensor());
+Items map_lists(const Body& body, const Items& inputs) {
+  std::vector<Values> lists(body.output_count());
+  for (size_t position = 0; position < inputs.front().values.size(); ++position) {
+    Items items = inputs;
+    for (Item& item : items) item = is_sequence(item) ? item.values[position] : item;
+    const Items outputs = body.run(nullptr, items);
+    for (size_t k = 0; k < outputs.size(); ++k) lists[k].push_back(outputs[k].tensor());
   }
+  Items results;
+  for (const Values& list : lists) results.push_back(Item::sequence(list));
   return results;
+}
+
+Items sequence_map(const Body& body, Op& op) {
+  ir::Function& function = op.function();
+  const Dim length = length_of(op.item(0));
+  Items inputs;
+  for (size_t k = 0; k < op.input_count(); ++k) {
+    if (is_sequence(inputs.emplace_back(op.item(k))))
+      require_equal(function, length_of(inputs[k]), length, "the sequences must be equally long");
+  }
+  if (length != 0 && std::ranges::count(inputs, Item::Kind::packed_sequence, &Item::kind) == 0)
+    return map_lists(body, inputs);
+  Items initial;
+  for (int64_t k = 0; k < body.output_count(); ++k) initial.push_back(empty_packed(function, body.output_element(k)));
+  if (length == 0) return initial;
+  for (Item& input : inputs) input = is_sequence(input) ? packed(function, input) : input;
+  Carrier carrier(function, initial);
+  return carrier.items_of(make_loop(int_scalar(function, length), {}, carrier.initial(), [&](const LoopBody& loop) {
+    Items items = inputs;
+    for (Item& item : items) {
+      for (Value& part : item.values) part = loop.capture(part);
+      if (is_sequence(item)) item = item_at(item, loop.trip);
+    }
+    const Items outputs = body.run(&loop, items);
+    Items longer = carrier.items_of(loop.carried);
+    for (size_t k = 0; k < longer.size(); ++k) longer[k] = with_item(longer[k], outputs[k].tensor());
+    return LoopStep{carrier.next(loop.function, longer), {}, {}};
+  }));
 }
 
 Results import_repetition(Importer& importer, Scope& scope, Op& op, std::string_view op_type) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/frontend/import/importer.h"
+#include "compiler/frontend/import/interface.h"
 #include "compiler/frontend/import/unsupported.h"
 #include "compiler/interpreter/fold.h"
 #include "compiler/support/error.h"
@@ -29,13 +30,6 @@ bool is_named(const Dimension& dimension) {
   return !is_fixed(dimension) && std::ranges::count(placeholders, name) == 0;
 }
 
-void require_tensor(const DeclaredType& type) {
-  const bool tensor = type.kind == DeclaredType::Kind::tensor || type.kind == DeclaredType::Kind::unknown;
-  if (!tensor || type.element_type() == ElementType::string) {
-    fail("its type is {}, but only tensors of numbers or booleans are supported", to_string(type));
-  }
-}
-
 /// Gives the model's inputs their types.
 class InputTypes {
  public:
@@ -54,8 +48,8 @@ class InputTypes {
   }
 
   ir::Type type_of(const ValueInfo& input) {
-    require_tensor(input.type);
-    if (!input.type.element_type()) fail("its type is {}, which is not supported", to_string(input.type));
+    if (input.type.kind != DeclaredType::Kind::tensor || !input.type.element_type())
+      fail("its type is {}, which is not supported", to_string(input.type));
     ir::Type type = {*input.type.element_type(), {}};
     if (const auto pinned = options_.shapes.find(input.name); pinned != options_.shapes.end()) {
       type.shape = to_shape(pinned->second);
@@ -123,28 +117,19 @@ ops::Items add_inputs(ir::Module& module, const Graph& graph, const ImportOption
   InputTypes types(module, inputs, options);
   ops::Items items;
   for (const ValueInfo* input : inputs) {
-    module.input_names.push_back(input->name);
-    const ir::Type type =
-        with_context([&] { return "input " + quote(input->name); }, [&] { return types.type_of(*input); });
-    items.emplace_back(module.entry->add_parameter(type));
+    const auto tensor_type = [&](const ValueInfo& tensor) { return types.type_of(tensor); };
+    items.push_back(with_context([&] { return "input " + quote(input->name); },
+                                 [&] { return add_input(module, *input, tensor_type); }));
   }
   return items;
 }
 
 void set_outputs(ir::Module& module, const Graph& graph, const ops::Items& items) {
-  ir::Values results;
   for (size_t k = 0; k < items.size(); ++k) {
     const ValueInfo& output = graph.outputs[k];
-    module.output_names.push_back(output.name);
-    with_context([&] { return "output " + quote(output.name); },
-                 [&] {
-                   require_tensor(output.type);
-                   results.push_back(items[k].tensor());
-                   if (results.back().element() == ElementType::string)
-                     fail("it holds strings, which are not supported");
-                 });
+    module.entry->set_origins({output.name});
+    with_context([&] { return "output " + quote(output.name); }, [&] { add_output(module, output, items[k]); });
   }
-  module.entry->set_results(results);
 }
 
 }  // namespace

@@ -46,8 +46,9 @@ ops::BoundAttributes with_defaults(ops::BoundAttributes attributes, const Functi
   return attributes;
 }
 
-bool has_sequence(const ops::Items& items) {
-  return std::ranges::count(items, ops::Item::Kind::sequence, &ops::Item::kind) > 0;
+bool has_bundle(const ops::Items& items) {
+  return std::ranges::any_of(
+      items, [](const ops::Item& item) { return item.kind != ops::Item::Kind::absent && !item.is_tensor(); });
 }
 
 }  // namespace
@@ -99,7 +100,7 @@ ops::Items Importer::import_call(Scope& scope, const Node& node, const Function&
   const ops::Items inputs = scope.inputs_of(node);
   Frame frame = {&callee.opsets, with_defaults(scope.attributes_of(node), callee), scope.frame().origins};
   const bool called_once = facts_.is_called_once(callee);
-  if (!called_once && !facts_.is_small(callee) && !has_sequence(inputs)) {
+  if (!called_once && !facts_.is_small(callee) && !has_bundle(inputs)) {
     const Signature signature = signature_of(callee, inputs, frame.attributes);
     if (!instances_.contains(signature))
       instances_.emplace(signature, instantiate(scope.function().module(), signature));
@@ -149,7 +150,7 @@ std::optional<Instance> Importer::instantiate(ir::Module& module, const Signatur
   try {
     const ops::Items outputs = import_graph(scope, signature.function->body, inputs);
     // A symbol holds one value, so calls cannot share a function that binds one.
-    if (module.symbols().size() > symbols || has_sequence(outputs)) return std::nullopt;
+    if (module.symbols().size() > symbols || has_bundle(outputs)) return std::nullopt;
     return Instance(function, outputs);
   } catch (const UserError&) {
     // The body may need a value that only the caller knows. A real fault shows again when it is translated there.

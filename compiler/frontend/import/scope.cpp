@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "compiler/frontend/ops/region.h"
+#include "compiler/frontend/ops/strings.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend {
 
 void Scope::define(std::string_view name, ops::Item item) {
   if (name.empty()) return;
+  if (item.is_tensor() && item.tensor().element() == ElementType::string)
+    item = ops::as_strings(ops::bytes_of_constant(item.tensor()));
   if (items_.insert_or_assign(name, std::move(item)).second) definitions_.push_back(name);
 }
 

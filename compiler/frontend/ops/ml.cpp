@@ -17,44 +17,6 @@ Value floats_of(const Op& op, std::string_view name) {
 /// One value for all features, or one for each.
 Value per_feature(Value list, Value x) { return fitting(list.dim(0) == 1 ? as_scalar(list) : list, x.shape()); }
 
-Value matches(Value x, Value key) {
-  return is_float(x.element()) ? either(is_same(x, key), both(unary(ScalarOp::is_nan, x), unary(ScalarOp::is_nan, key)))
-                               : is_same(x, key);
-}
-
-/// The attribute of LabelEncoder that starts with `prefix`, whichever type it has.
-Value encoder_list(const Op& op, const std::string& prefix) {
-  if (const auto* ints = op.find<Ints>(prefix + "_int64s")) return int_list(op.function(), *ints);
-  if (op.find<std::vector<float>>(prefix + "_floats")) return floats_of(op, prefix + "_floats");
-  const auto* tensor = op.find<Tensor>(prefix + "_tensor");
-  if (tensor == nullptr || tensor->type() == ElementType::string)
-    fail("the {} must be numbers: strings are not supported", prefix);
-  return flattened(constant(op.function(), *tensor));
-}
-
-Value label_encoder(Op& op) {
-  const Value keys = encoder_list(op, "keys");
-  const Value values = with_shape(encoder_list(op, "values"), keys.shape(), "there must be a value for each key");
-  Value fallback = is_float(values.element()) ? scalar_like(values, op.attribute("default_float", -0.0F))
-                                              : size_as(values, op.attribute("default_int64", -1));
-  if (const auto* tensor = op.find<Tensor>("default_tensor")) fallback = as_scalar(constant(op.function(), *tensor));
-  const Value hits = matches(unsqueeze(op.input(0), -1), keys);
-  // Position -1, for no match, is the fallback.
-  const Value position = maximum(reduce(ReduceKind::max, select(hits, iota(op.function(), keys.dim(0)), -1), {-1}), -1);
-  return gather(concat({values, flattened(fallback)}, 0), squeeze(position, -1), 0);
-}
-
-Value one_hot_encoder(Op& op) {
-  if (op.find<std::vector<std::string>>("cats_strings")) fail("categories that are strings are not supported");
-  const Value x = unsqueeze(cast(op.input(0), ElementType::i64), -1);
-  const Value hot = cast(is_same(x, int_list(op.function(), op.required<Ints>("cats_int64s"))), ElementType::f32);
-  if (op.flag("zeros", true)) return hot;
-  Formula formula(op.function(), hot.shape());
-  const Expr hits = formula.read_broadcast(reduce(ReduceKind::sum, hot, {-1}));
-  return formula.finish(
-      Expr::checked(less(like(hits, 0), hits), formula.read(hot, formula.index()), "a category is unknown"));
-}
-
 Value imputer(Op& op) {
   const Value x = op.input(0);
   const bool real = is_float(x.element());
@@ -95,7 +57,7 @@ Value linear_scores(Op& op, const Dim& outputs) {
 }
 
 Values linear_classifier(Op& op) {
-  const Value labels = class_labels(op, "classlabels_ints");
+  const Value labels = class_labels(op);
   Value scores = linear_scores(op, floats_of(op, "intercepts").dim(0));
   scores = with_shape(scores, {scores.dim(0), labels.dim(0)}, "there must be an intercept for each class");
   return {gather(labels, flattened(arg_extreme(ReduceKind::max, scores, 1)), 0),
@@ -153,6 +115,11 @@ Value tf_idf_vectorizer(Op& op) {
 
 }  // namespace
 
+Value matches(Value x, Value key) {
+  return is_float(x.element()) ? either(is_same(x, key), both(unary(ScalarOp::is_nan, x), unary(ScalarOp::is_nan, key)))
+                               : is_same(x, key);
+}
+
 Value feature_rows(Value x, ElementType type) {
   if (x.rank() != 1 && x.rank() != 2) fail("the features must have rank 1 or 2, but are {}", x.type().to_string());
   return cast(x.rank() == 1 ? unsqueeze(x, 0) : x, type);
@@ -171,12 +138,6 @@ Value post_transform(std::string_view name, Value scores) {
   return powers / reduce(ReduceKind::sum, powers, {1});
 }
 
-Value class_labels(const Op& op, std::string_view name) {
-  const auto* strings = op.find<std::vector<std::string>>("classlabels_strings");
-  if (strings && !strings->empty()) fail("class labels that are strings are not supported");
-  return int_list(op.function(), op.required<Ints>(name));
-}
-
 void add_ml(Table& table) {
   table.add("ArrayFeatureExtractor", ml, [](Op& op) {
     const Value x = op.input(0);
@@ -192,9 +153,7 @@ void add_ml(Table& table) {
   table.add("Normalizer", ml, normalizer);
   table.add("Imputer", ml, imputer);
   table.add("FeatureVectorizer", ml, feature_vectorizer);
-  table.add("LabelEncoder", since(2, ml_domain), label_encoder).except("strings");
-  table.add("OneHotEncoder", ml, one_hot_encoder).except("strings");
-  table.add("LinearClassifier", ml, linear_classifier).except("strings, PROBIT, one score for two classes");
+  table.add("LinearClassifier", ml, linear_classifier).except("PROBIT, one score for two classes");
   table
       .add("LinearRegressor", ml,
            [](Op& op) { return post_transform(post_transform_of(op), linear_scores(op, op.attribute("targets", 1))); })

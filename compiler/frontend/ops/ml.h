@@ -10,7 +10,9 @@ Value feature_rows(Value x, ElementType type);
 std::string_view post_transform_of(const Op& op);
 /// Turns [batch, classes] scores to probabilities, or leaves them, as the name says.
 Value post_transform(std::string_view name, Value scores);
-/// The attribute `name`, which lists integer labels. Throws UserError for labels that are strings.
-Value class_labels(const Op& op, std::string_view name);
+/// A constant of integers or strings.
+Value class_labels(const Op& op);
+/// Equality under which NaN equals NaN.
+Value matches(Value x, Value key);
 
 }  // namespace onnxc::frontend::ops

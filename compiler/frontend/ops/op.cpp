@@ -19,14 +19,24 @@ constexpr std::array<std::string_view, std::variant_size_v<AttributeValue>> attr
 Item Item::sequence(Values values) {
   Item item;
   item.kind = Kind::sequence;
+  if (!values.empty()) {
+    item.item_element = values.back().element();
+    item.item_rank = values.back().rank();
+  }
   item.values = std::move(values);
   return item;
 }
 
 Value Item::tensor() const {
-  if (kind != Kind::tensor)
-    fail("a tensor is needed, but the value is {}", kind == Kind::absent ? "absent" : "a sequence");
+  if (!is_tensor()) fail("a tensor of numbers is needed, but the value is {}", describe());
   return values.front();
+}
+
+std::string Item::describe() const {
+  if (optional) return "an optional";
+  constexpr std::array<const char*, 6> kinds{
+      "absent", "", "a sequence", "a sequence", "a tensor of strings", "a sequence of maps"};
+  return kind == Kind::tensor ? values.front().type().to_string() : kinds.at(static_cast<size_t>(kind));
 }
 
 Op::Op(ir::Function& function, const Node& node, int64_t opset, Items inputs, BoundAttributes attributes)
@@ -44,8 +54,7 @@ Item Op::item(size_t k) {
 Value Op::optional_input(size_t k) {
   const Item given = item(k);
   if (given.kind == Item::Kind::absent) return {};
-  if (given.kind == Item::Kind::sequence) fail("input {} must be a tensor, but is a sequence", k);
-  if (given.tensor().element() == ElementType::string) fail("input {} holds strings, which are not supported", k);
+  if (!given.is_tensor()) fail("input {} must be a tensor of numbers, but is {}", k, given.describe());
   return given.tensor();
 }
 
@@ -65,12 +74,6 @@ Values Op::inputs(size_t first) {
   Values values{input(first)};
   for (size_t k = first + 1; k < inputs_.size(); ++k) values.push_back(input(k));
   return values;
-}
-
-Values Op::sequence(size_t k) {
-  const Item given = item(k);
-  if (given.kind != Item::Kind::sequence) fail("input {} must be a sequence", k);
-  return given.values;
 }
 
 void Op::require_inputs_read() const {

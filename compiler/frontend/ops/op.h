@@ -10,10 +10,10 @@
 
 namespace onnxc::frontend::ops {
 
-/// What an ONNX name stands for. Sequences and optionals exist only during import: a sequence is a list of known
-/// length, and an optional is what it holds, or absent.
+/// What an ONNX name stands for: plain tensors, which for the last three kinds are laid out as in ir::Bundle.
+/// Where the compiler can know, a sequence is a list of its tensors, and an optional is what it holds, or absent.
 struct Item {
-  enum class Kind : uint8_t { absent, tensor, sequence };
+  enum class Kind : uint8_t { absent, tensor, sequence, packed_sequence, strings, maps };
 
   Item() = default;
   /// Absent if the value is null.
@@ -22,9 +22,17 @@ struct Item {
 
   /// Throws UserError for the other kinds.
   [[nodiscard]] ir::Value tensor() const;
+  [[nodiscard]] bool is_tensor() const { return kind == Kind::tensor && !optional; }
+  /// For messages, such as "a sequence".
+  [[nodiscard]] std::string describe() const;
 
   Kind kind = Kind::absent;
   ir::Values values;
+  /// One more value says at run time whether the others are there.
+  bool optional = false;
+  /// Of a sequence that may have no tensor to show them. The rank is checked when a tensor is taken out.
+  std::optional<ElementType> item_element;
+  std::optional<int64_t> item_rank;
 };
 
 using Items = std::vector<Item>;
@@ -65,7 +73,7 @@ class Op {
   /// All from `first` on, of which there must be one at least.
   ir::Values inputs(size_t first = 0);
   Item item(size_t k);
-  ir::Values sequence(size_t k);
+  void set_item(size_t k, Item item) { inputs_.at(k) = std::move(item); }
   [[nodiscard]] size_t input_count() const { return inputs_.size(); }
   /// Refuses inputs beyond the last one that was asked for, which would otherwise be silently ignored.
   void require_inputs_read() const;

@@ -1,12 +1,33 @@
+#include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/sizes.h"
 
 namespace onnxc::frontend::ops {
 namespace {
 
-/// Each item of a sequence is a node of its own.
-constexpr int64_t longest_sequence = 4096;
-constexpr std::string_view needs_fixed_position = "a position that is known only at run time";
+/// Each item of a list is a node of its own, so a longer sequence is packed.
+constexpr int64_t longest_list = 4096;
+
+/// Whether input 0 is a list, and input `k` is omitted or a constant.
+bool is_fixed(Op& op, size_t k) {
+  const Value position = op.optional_input(k);
+  return op.item(0).kind == Item::Kind::sequence && (!position || uniform_value(position));
+}
+
+Item packed_input(Op& op) { return packed(op.function(), op.item(0)); }
+
+/// A loop that takes `sequence` through `step`.
+Item grow(const Item& sequence, const Dim& trips, const std::function<Item(const Item&, const LoopBody&)>& step) {
+  Item result = sequence;
+  result.values =
+      make_loop(int_scalar(sequence.values.front().function(), trips), {}, sequence.values, [&](const LoopBody& loop) {
+        result.values = loop.carried;
+        result = step(result, loop);
+        return LoopStep{result.values, {}, {}};
+      });
+  return result;
+}
 
 /// Input `k`, counted from the front. It may be `last` at most, which is also the default.
 int64_t position_in_sequence(Op& op, size_t k, int64_t length, int64_t last) {
@@ -18,25 +39,26 @@ int64_t position_in_sequence(Op& op, size_t k, int64_t length, int64_t last) {
 }
 
 Value sequence_at(Op& op) {
-  const Values items = op.sequence(0);
-  const Value position = as_scalar(op.input(1));
-  if (uniform_value(position)) return items[position_in_sequence(op, 1, std::ssize(items), std::ssize(items) - 1)];
-  Values stack;
-  for (const Value item : items) stack.push_back(unsqueeze(item, 0));
-  return gather(concat(stack, 0), position, 0);
+  const Value position = op.input(1);
+  if (!is_fixed(op, 1)) return item_at(packed_input(op), position);
+  const Values items = op.item(0).values;
+  return items[position_in_sequence(op, 1, std::ssize(items), std::ssize(items) - 1)];
 }
 
 Item sequence_insert(Op& op) {
-  Values items = op.sequence(0);
+  if (!is_fixed(op, 2)) return with_item(packed_input(op), op.input(1), op.optional_input(2));
+  Values items = op.item(0).values;
   items.insert(items.begin() + position_in_sequence(op, 2, std::ssize(items), std::ssize(items)), op.input(1));
   return Item::sequence(items);
 }
 
 Item sequence_erase(Op& op) {
-  Values items = op.sequence(0);
+  if (!is_fixed(op, 1)) return without_item(packed_input(op), op.optional_input(1));
+  Item sequence = op.item(0);
+  Values& items = sequence.values;
   if (items.empty()) fail("the sequence is empty");
   items.erase(items.begin() + position_in_sequence(op, 1, std::ssize(items), std::ssize(items) - 1));
-  return Item::sequence(items);
+  return sequence;
 }
 
 Item split_to_sequence(Op& op) {
@@ -45,45 +67,64 @@ Item split_to_sequence(Op& op) {
   const Value split = op.optional_input(1);
   if (split && split.rank() > 0) return Item::sequence(split_into(x, axis, sizes_in(split, "split")));
   const Dim size = split ? size_in(split, "split", {1, largest_dimension}) : 1;
-  const int64_t count = fixed_size(ceil_div(x.dim(axis), size), "the length of a sequence");
-  if (count > longest_sequence) fail("a sequence of {} tensors exceeds the limit of {}", count, longest_sequence);
-  Values items;
-  for (int64_t k = 0; k < count; ++k) {
-    const Value part = slice(x, axis, k * size, min(size, x.dim(axis) - k * size));
-    items.push_back(split || op.flag("keepdims", true) ? part : squeeze(part, axis));
+  const auto part_at = [&](Value whole, const Dim& k) {
+    if (!split && !op.flag("keepdims", true)) return pick(whole, axis, k);
+    return slice(whole, axis, k * size, split ? min(size, x.dim(axis) - k * size) : 1);
+  };
+  const Dim count = ceil_div(x.dim(axis), size);
+  if (!provably_at_most(count, longest_list) || !count.is_constant()) {
+    return grow(empty_packed(op.function(), x.element()), count, [&](const Item& so_far, const LoopBody& loop) {
+      return with_item(so_far, part_at(loop.capture(x), size_in(loop.trip, "trip")));
+    });
   }
-  return Item::sequence(items);
+  Values items;
+  for (int64_t k = 0; k < count.value(); ++k) items.push_back(part_at(x, k));
+  Item sequence = Item::sequence(items);
+  sequence.item_element = x.element();
+  return sequence;
 }
 
 Value concat_from_sequence(Op& op) {
-  Values items = op.sequence(0);
+  Item sequence = op.item(0);
   const int64_t axis = op.required<int64_t>("axis");
-  for (Value& item : items) item = op.flag("new_axis") ? unsqueeze(item, axis) : item;
-  return concat(items, axis);
+  const auto shaped = [&](Value item) { return op.flag("new_axis") ? unsqueeze(item, axis) : item; };
+  if (sequence.kind == Item::Kind::sequence) {
+    for (Value& item : sequence.values) item = shaped(item);
+    return concat(sequence.values, axis);
+  }
+  const Dim length = length_of(sequence);
+  const Value first = shaped(item_at(sequence, int_scalar(op.function(), 0)));
+  return grow(first, length - 1,
+              [&](const Item& so_far, const LoopBody& loop) {
+                Item inside = sequence;
+                for (Value& part : inside.values) part = loop.capture(part);
+                return concat({so_far.tensor(), shaped(item_at(inside, loop.trip + 1))}, axis);
+              })
+      .tensor();
+}
+
+Item sequence_empty(Op& op) {
+  Item sequence = Item::sequence({});
+  sequence.item_element = op.element_type("dtype", ElementType::f32);
+  return sequence;
 }
 
 }  // namespace
 
 void add_sequences(Table& table) {
-  table.add("SequenceEmpty", since(11), [](Op& /*op*/) { return Item::sequence({}); });
-  table.add("SequenceConstruct", since(11), [](Op& op) { return Item::sequence(op.inputs()); });
-  table.add("SequenceLength", since(11), [](Op& op) { return int_scalar(op.function(), std::ssize(op.sequence(0))); });
+  table.add("SequenceEmpty", since(11), sequence_empty).except("strings");
+  table.add("SequenceConstruct", since(11), [](Op& op) { return Item::sequence(op.inputs()); }).except("strings");
+  table.add("SequenceLength", since(11), [](Op& op) { return int_scalar(op.function(), length_of(op.item(0))); });
   table.add("SequenceAt", since(11), sequence_at)
       .shaped_by({1})
-      .except("a run-time position among tensors of different shapes");
-  table.add("SequenceInsert", since(11), sequence_insert).shaped_by({2}).except(needs_fixed_position);
-  table.add("SequenceErase", since(11), sequence_erase).shaped_by({1}).except(needs_fixed_position);
-  table.add("SplitToSequence", since(11), split_to_sequence)
-      .shaped_by({1})
-      .except("a length that is known only at run time");
+      .except("a run-time position among tensors of different ranks");
+  table.add("SequenceInsert", since(11), sequence_insert).shaped_by({2});
+  table.add("SequenceErase", since(11), sequence_erase).shaped_by({1});
+  table.add("SplitToSequence", since(11), split_to_sequence).shaped_by({1});
   table.add("ConcatFromSequence", since(11), concat_from_sequence);
   table.add("Optional", since(15), [](Op& op) { return op.item(0); });
-  table.add("OptionalHasElement", since(15),
-            [](Op& op) { return bool_scalar(op.function(), op.item(0).kind != Item::Kind::absent); });
-  table.add("OptionalGetElement", since(15), [](Op& op) {
-    if (op.item(0).kind == Item::Kind::absent) fail("the optional is empty");
-    return op.item(0);
-  });
+  table.add("OptionalHasElement", since(15), [](Op& op) { return is_present(op.function(), op.item(0)); });
+  table.add("OptionalGetElement", since(15), [](Op& op) { return contents(op.item(0)); });
 }
 
 }  // namespace onnxc::frontend::ops

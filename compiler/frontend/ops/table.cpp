@@ -15,6 +15,7 @@ Table make_table() {
   add_einsum(table);
   add_elementwise(table);
   add_indexing(table);
+  add_labels(table);
   add_linear(table);
   add_losses(table);
   add_microsoft(table);
@@ -36,9 +37,11 @@ Table make_table() {
   add_training(table);
   add_trees(table);
   add_views(table);
+  // This extends entries of the others.
+  add_strings(table);
   // The importer translates the operators that hold graphs.
-  table.add("If", since(1), {}).shaped_by({0}).except("branches that give sequences of different lengths");
-  table.add("Loop", since(1), {}).shaped_by({0, 1}).except("sequences that grow, unless the trip count is fixed");
+  table.add("If", since(1), {}).shaped_by({0});
+  table.add("Loop", since(1), {}).shaped_by({0, 1});
   table.add("Scan", since(8), {}).except("sequence lengths in opset 8");
   table.add("SequenceMap", since(17), {});
   return table;

@@ -46,6 +46,10 @@ class Table {
 
   /// Entries of one name must be added oldest first.
   Operator& add(std::string_view name, Since first, Builder build);
+  /// The entries of an operator that has been added, to extend them.
+  std::vector<Operator>& versions(std::string_view domain, std::string_view name) {
+    return entries_.at({domain, name});
+  }
   /// Null if the operator is not supported in that version of its domain.
   [[nodiscard]] const Operator* find(std::string_view domain, std::string_view name, int64_t opset) const;
   [[nodiscard]] const Entries& entries() const { return entries_; }

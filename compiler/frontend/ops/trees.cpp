@@ -158,7 +158,7 @@ Values two_classes(Op& op, Forest forest, Value labels) {
 }
 
 Values classifier(Op& op) {
-  const Value labels = class_labels(op, "classlabels_int64s");
+  const Value labels = class_labels(op);
   const Forest forest = numbered_forest(op, "class");
   const bool one_score =
       std::ranges::adjacent_find(forest.votes, std::not_equal_to(), &Forest::Vote::target) == forest.votes.end();

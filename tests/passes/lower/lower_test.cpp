@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include "compiler/ir/parse.h"
@@ -223,6 +224,14 @@ TEST(Fuse, KeepsTheRightOperandWhenAConditionFolds) {
     %both = bit_and(%first, %second)
     %y = select(%both, f32{1}, f32{2})
     return %y)"), "compute");
+}
+
+TEST(Fuse, TakesALongChainOfDiamonds) {
+  std::string body = "%v0 = neg(%x)\n";
+  for (int k = 0; k < 40; ++k) {
+    body += fmt::format("%a{0} = abs(%v{0})\n%b{0} = neg(%v{0})\n%v{1} = min(%a{0}, %b{0})\n", k, k + 1);
+  }
+  EXPECT_EQ(fused(body + "return %v40"), "compute");
 }
 
 TEST(Fuse, TurnsACopyInOrderIntoAnAlias) {

@@ -6,7 +6,8 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_
 from ._errors import Error, InvalidArgument
 
 VERSION = 1
-TENSOR = 0
+TENSOR, SEQUENCE, MAPS, ABSENT = range(4)
+STRING = 8
 UNKNOWN = -1
 INVALID_ARGUMENT, OUT_OF_MEMORY = 1, 3
 
@@ -29,6 +30,7 @@ class ValueInfo(Structure):
         ("rank", c_size_t),
         ("shape", POINTER(c_int64)),
         ("dimension_names", POINTER(c_char_p)),
+        ("optional", c_int64),
     )
 
 
@@ -55,7 +57,13 @@ class Value(Structure):
         ("bytes", c_int64),
         ("buffer", c_void_p),
         ("capacity", c_size_t),
+        ("item_count", c_size_t),
+        ("items", c_void_p),
     )
+
+
+class String(Structure):
+    _fields_ = (("data", c_void_p), ("size", c_size_t))
 
 
 class SessionOptions(Structure):

@@ -3,10 +3,12 @@
 import ctypes
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from . import _interface as c
+from ._bundles import from_value, to_value
 from ._library import Model, on_collection
 from ._values import Port
 
@@ -70,8 +72,9 @@ class Runner:
 
     def _prepare(self, shapes: list[tuple[int, ...]], wanted: list[int] | None) -> None:
         self._prepared_for = None
-        for (_, value), shape in zip(self._inputs, shapes, strict=True):
-            value.rank, value.shape = len(shape), (ctypes.c_int64 * len(shape))(*shape)
+        for (port, value), shape in zip(self._inputs, shapes, strict=True):
+            if port.plain:
+                value.rank, value.shape = len(shape), (ctypes.c_int64 * len(shape))(*shape)
         indices = range(len(self._output_ports)) if wanted is None else wanted
         self._output_array = _make_values(len(indices))
         if wanted is not None:
@@ -84,17 +87,23 @@ class Runner:
         ]
         self._prepared_for = (shapes, wanted)
 
-    def run(self, arrays: list[np.ndarray], wanted: list[int] | None) -> list[np.ndarray]:
-        """`arrays` have been accepted by their ports. `wanted` holds distinct indices of outputs, or None for all."""
-        elements = []
-        for (port, value), array in zip(self._inputs, arrays, strict=True):
-            elements.append(array if port.bits >= 8 else port.pack(array))
-            value.data = elements[-1].ctypes.data
-        shapes = [array.shape for array in arrays]
+    def run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
+        """Plain ports have accepted their `arrays`. `wanted` holds distinct indices of outputs, or None for all."""
+        kept: list[object] = []
+        shapes = []
+        for index, ((port, value), array) in enumerate(zip(self._inputs, arrays, strict=True)):
+            if port.plain:
+                elements = array if port.bits >= 8 else port.pack(array)
+                kept.append(elements)
+                value.data = elements.ctypes.data
+            else:
+                self._input_array[index] = to_value(port, array, kept)
+                self._prepared_for = None
+            shapes.append(array.shape if port.plain else ())
         if (shapes, wanted) != self._prepared_for:
             self._prepare(shapes, wanted)
 
-        results: list[np.ndarray] = []
+        results: list[Any] = []
         left_in_session = []
         for port, blocks, value, size, shape in self._outputs:
             if size == c.UNKNOWN or port.bits < 8:
@@ -106,12 +115,5 @@ class Runner:
             results.append(np.ndarray(shape, port.dtype, block.memory, block.offset))
         self._call(self._run)
         for position, port, value in left_in_session:
-            results[position] = _copy_out(port, value)
+            results[position] = from_value(port, value)
         return results
-
-
-def _copy_out(port: Port, value: c.Value) -> np.ndarray:
-    memory = np.empty(value.bytes, np.uint8)
-    ctypes.memmove(memory.ctypes.data, value.data, value.bytes)
-    shape = tuple(value.shape[: value.rank])
-    return memory.view(port.dtype).reshape(shape) if port.bits >= 8 else port.unpack(memory, shape)

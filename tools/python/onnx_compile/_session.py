@@ -3,8 +3,7 @@ import os
 import queue
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from ._errors import InvalidArgument
 from ._library import Model
@@ -24,7 +23,7 @@ class NodeArg:
 
 
 def _describe(ports: list[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, f"tensor({port.onnx_name})", list(port.shape)) for port in ports]
+    return [NodeArg(port.name, port.onnx_type, list(port.shape)) for port in ports]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -44,6 +43,7 @@ class InferenceSession:
         self._inputs = [Port(value.contents) for value in info.inputs[: info.input_count]]
         self._outputs = [Port(value.contents) for value in info.outputs[: info.output_count]]
         self._input_names = {port.name: None for port in self._inputs}.keys()
+        self._required_names = {port.name: None for port in self._inputs if not port.optional}.keys()
         self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
         self._idle = [self._new_runner()]
         # Runs overlap only while there are CPUs for all of their threads.
@@ -56,11 +56,11 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return _describe(self._outputs)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, object]) -> list[np.ndarray]:
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, object]) -> list[Any]:
         """The named outputs in that order, or all of them for None. Later runs leave the arrays as they are."""
-        if input_feed.keys() != self._input_names:
+        if not self._required_names <= input_feed.keys() <= self._input_names:
             raise InvalidArgument(self._explain_names(input_feed))
-        arrays = [port.accept(input_feed[port.name]) for port in self._inputs]
+        arrays = [port.accept(input_feed[port.name]) if port.plain else input_feed.get(port.name) for port in self._inputs]
         if output_names is None or len(output_names) == 0:
             return self._run(arrays, None)
         if isinstance(output_names, str):
@@ -77,7 +77,7 @@ class InferenceSession:
     def _explain_names(self, input_feed: Mapping[str, object]) -> str:
         if unknown := [name for name in input_feed if name not in self._input_names]:
             return f"the model has no input {_listed(unknown)}; it takes {_listed(self._input_names)}"
-        return f"no value is given for {_listed(name for name in self._input_names if name not in input_feed)}"
+        return f"no value is given for {_listed(name for name in self._required_names if name not in input_feed)}"
 
     def _new_runner(self) -> Runner:
         return Runner(self._model, self._inputs, self._outputs, self._threads)
@@ -88,7 +88,7 @@ class InferenceSession:
             tickets.put(None)
         self._tickets, self._process = tickets, os.getpid()
 
-    def _run(self, arrays: list[np.ndarray], wanted: list[int] | None) -> list[np.ndarray]:
+    def _run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
         if self._process != os.getpid():
             self._issue_tickets()  # The threads that held some stayed behind in the parent.
         tickets, runner = self._tickets, None

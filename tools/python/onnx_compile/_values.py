@@ -17,6 +17,7 @@ _TYPES = {
     5: ("int16", "int16", 16),
     6: ("int32", "int32", 32),
     7: ("int64", "int64", 64),
+    8: ("string", "object_", 128),
     9: ("bool", "bool_", 8),
     10: ("float16", "float16", 16),
     11: ("double", "float64", 64),
@@ -55,15 +56,26 @@ class Port:
     def __init__(self, info: c.ValueInfo) -> None:
         self.raw_name: bytes = info.name
         self.name = _decode(info.name)
-        if info.kind != c.TENSOR or info.type not in _TYPES:
+        if info.kind > c.MAPS or info.type not in _TYPES:
             raise Error(f"{self.name!r} has a type that this version of the package does not know")
         self.code: int = info.type
+        self.kind: int = info.kind
+        self.optional = bool(info.optional)
+        self.plain = self.kind == c.TENSOR and self.code != c.STRING and not self.optional
         self.onnx_name, dtype_name, self.bits = _TYPES[info.type]
         self.dtype = _find_dtype(dtype_name, self.name)
         self.shape: list[int | str] = [
             _decode(info.dimension_names[axis]) if size == c.UNKNOWN else size
             for axis, size in enumerate(info.shape[: info.rank])
         ]
+
+    @property
+    def onnx_type(self) -> str:
+        """As onnxruntime spells it."""
+        if self.kind == c.MAPS:
+            return f"seq(map({self.onnx_name},tensor(float)))"
+        held = f"tensor({self.onnx_name})" if self.kind == c.TENSOR else f"seq(tensor({self.onnx_name}))"
+        return f"optional({held})" if self.optional else held
 
     def accept(self, value: object) -> np.ndarray:
         """`value` as a dense, aligned array of this port's type; the same memory if it is that already."""

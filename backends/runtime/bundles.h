@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backends/runtime/session.h"
+
+namespace onnxc::runtime {
+
+/// Serves a model with strings, sequences, optionals or maps among its inputs and outputs. It turns the caller's values
+/// into the plain tensors that ir::Bundle describes, which are all that a Session knows, and back.
+class Bundles {
+ public:
+  explicit Bundles(const Program& program)
+      : program_(program),
+        inputs_("input", program.caller_inputs, program.info.inputs),
+        outputs_("output", program.caller_outputs, program.info.outputs) {}
+  [[nodiscard]] bool allocate();
+
+  /// Without `run`, it only describes the outputs.
+  onnxc_status call(Session& session, bool run, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                    size_t output_count, onnxc_error* error);
+
+ private:
+  struct Part {
+    Storage storage;
+    /// An input has at most 32 axes, and one more for the bytes of strings.
+    int64_t shape[33];
+  };
+
+  onnxc_status split_input(size_t position, onnxc_error* error);
+  onnxc_status split_absent(size_t first, size_t count, onnxc_error* error);
+  onnxc_status split_strings(const onnxc_value& value, const Port& port, onnxc_error* error);
+  onnxc_status split_sequence(const onnxc_value& value, const Port& port, onnxc_error* error);
+  /// Makes input part `k` zeros of its stored shape, in memory of the session.
+  onnxc_status make_part(size_t k, onnxc_error* error);
+
+  onnxc_status join_output(size_t position, bool run, onnxc_error* error);
+  [[nodiscard]] bool join_strings(size_t k, onnxc_value& value);
+  [[nodiscard]] bool join_sequence(size_t k, onnxc_value& value);
+  [[nodiscard]] bool join_maps(size_t k, onnxc_value& value);
+
+  const Program& program_;
+  Arguments inputs_;
+  Arguments outputs_;
+  Array<onnxc_value> input_parts_;
+  Array<onnxc_value> output_parts_;
+  Array<Part> input_memory_;
+  Array<Storage> output_memory_;
+};
+
+}  // namespace onnxc::runtime

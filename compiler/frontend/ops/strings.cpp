@@ -1,0 +1,168 @@
+#include "compiler/frontend/ops/strings.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "compiler/support/hash.h"
+
+namespace onnxc::frontend::ops {
+namespace {
+
+constexpr ElementType byte = ElementType::u8;
+
+/// Keys in the order of a hash that tells them all apart: the sum of each byte times a factor for its place.
+struct HashedKeys {
+  Ints factors;
+  Ints hashes;
+  Ints positions;
+};
+
+HashedKeys hash_keys(const std::vector<std::string>& keys, int64_t width) {
+  for (uint64_t seed = 0;; ++seed) {
+    HashedKeys result;
+    for (int64_t place = 0; place < width; ++place) result.factors.push_back(static_cast<int64_t>(hash_combine(seed, place)));
+    std::map<int64_t, int64_t> positions;
+    bool distinct = true;
+    for (int64_t position = 0; position < std::ssize(keys); ++position) {
+      const std::string& key = keys[position];
+      uint64_t hash = 0;
+      for (size_t k = 0; k < key.size(); ++k) hash += static_cast<uint64_t>(result.factors[k]) * static_cast<uint8_t>(key[k]);
+      const std::string& first = keys[positions.try_emplace(static_cast<int64_t>(hash), position).first->second];
+      const auto unpadded = [](std::string_view text) { return text.substr(0, text.find_last_not_of('\0') + 1); };
+      distinct = distinct && unpadded(first) == unpadded(key);
+    }
+    if (!distinct) continue;
+    for (const auto& [hash, position] : positions) {
+      result.hashes.push_back(hash);
+      result.positions.push_back(position);
+    }
+    return result;
+  }
+}
+
+/// The last place in the ascending `table` that holds at most `x`, or else 0.
+Value bisect(const Ints& table, Value x) {
+  ir::Function& function = x.function();
+  const Value entries = int_list(function, table);
+  Value place = zeros(function, ElementType::i64, x.shape());
+  for (uint64_t step = std::bit_floor(table.size()); step > 0; step /= 2) {
+    const Value probe = minimum(place + static_cast<double>(step), static_cast<double>(table.size() - 1));
+    place = select(is_at_most(gather(entries, probe, 0), x), probe, place);
+  }
+  return place;
+}
+
+/// Runs `build` on numbers that stand for the strings among inputs `first` to `last`, and looks its results up again.
+Results move_strings(Op& op, const Builder& build, size_t first, size_t last) {
+  last = std::min(last, op.input_count() - 1);
+  Dim width = 0;
+  for (size_t k = first; k <= last; ++k) width = max(width, string_input(op, k).dim(-1));
+  Values rows;
+  Dim count = 0;
+  for (size_t k = first; k <= last; ++k) {
+    const Value bytes = string_input(op, k);
+    const Dim more = product(string_shape(bytes));
+    rows.push_back(regroup(with_width(bytes, width), {more, width}));
+    op.set_item(k, regroup(iota(op.function(), more) + int_scalar(op.function(), count), string_shape(bytes)));
+    count = count + more;
+  }
+  Results results = build(op);
+  for (Item& item : results.items) item = as_strings(gather(concat(rows, 0), item.tensor(), 0));
+  return results;
+}
+
+void when_strings(Table& table, std::string_view name, size_t input, const std::function<Results(Op&, const Builder&)>& build,
+                  std::string_view domain = "") {
+  for (Operator& entry : table.versions(domain, name)) {
+    entry.build = [=, plain = entry.build](Op& op) {
+      return op.item(input).kind == Item::Kind::strings ? build(op, plain) : plain(op);
+    };
+  }
+}
+
+}  // namespace
+
+Item as_strings(Value bytes) {
+  Item item = bytes;
+  item.kind = Item::Kind::strings;
+  return item;
+}
+
+Value string_input(Op& op, size_t k) {
+  const Item item = op.item(k);
+  if (item.kind != Item::Kind::strings || item.optional) fail("input {} must hold strings, but is {}", k, item.describe());
+  return item.values.front();
+}
+
+Value string_list(ir::Function& function, const std::vector<std::string>& strings) {
+  size_t width = 0;
+  for (const std::string& text : strings) width = std::max(width, text.size());
+  Tensor bytes = Tensor::zeros(byte, {std::ssize(strings), static_cast<int64_t>(width)});
+  for (size_t k = 0; k < strings.size(); ++k) {
+    std::ranges::copy(std::as_bytes(std::span(strings[k])), bytes.mutable_bytes().subspan(k * width).begin());
+  }
+  return constant(function, bytes);
+}
+
+Value bytes_of_constant(Value strings) {
+  if (const auto* op = strings.as<Gather>()) return gather(bytes_of_constant(strings.operand(0)), strings.operand(1), op->axis);
+  const auto* source = strings.as<Constant>();
+  if (source == nullptr && strings.as<Reshape>() == nullptr) fail("the operator does not support strings");
+  const Value bytes = source != nullptr ? string_list(strings.function(), source->tensor.strings()) : bytes_of_constant(strings.operand(0));
+  return regroup(bytes, joined(strings.shape(), {bytes.dim(-1)}));
+}
+
+Shape string_shape(Value bytes) { return axes_of(bytes.shape(), 0, bytes.rank() - 1); }
+
+Value string_lengths(Value bytes) {
+  const Value ends = select(is_above(bytes, 0), iota(bytes.function(), bytes.dim(-1)) + 1, 0);
+  return maximum(reduce(ReduceKind::max, ends, {-1}), 0);
+}
+
+Value with_width(Value bytes, const Dim& width) {
+  const Shape none(bytes.rank(), 0);
+  return pad(bytes, none, replacing(none, bytes.rank() - 1, width - bytes.dim(-1)), Scalar::from_int(byte, 0));
+}
+
+Value same_strings(Value a, Value b) {
+  const Dim width = max(a.dim(-1), b.dim(-1));
+  return squeeze(reduce(ReduceKind::min, is_same(with_width(a, width), with_width(b, width)), {-1}), -1);
+}
+
+Value find_strings(Value bytes, const std::vector<std::string>& keys) {
+  ir::Function& function = bytes.function();
+  if (keys.empty()) return zeros(function, ElementType::i64, string_shape(bytes)) - 1;
+  const Value table = string_list(function, keys);
+  const HashedKeys hashed = hash_keys(keys, table.dim(1).value());
+  const Value terms = cast(with_width(bytes, table.dim(1)), ElementType::i64) * int_list(function, hashed.factors);
+  const Value hash = squeeze(reduce(ReduceKind::sum, terms, {-1}), -1);
+  const Value position = gather(int_list(function, hashed.positions), bisect(hashed.hashes, hash), 0);
+  return select(same_strings(bytes, gather(table, position, 0)), position, -1);
+}
+
+void add_string_views(Table& table) {
+  const auto moves = [&](std::string_view name, size_t first, size_t last, std::string_view domain = "") {
+    when_strings(table, name, first, [=](Op& op, const Builder& plain) { return move_strings(op, plain, first, last); }, domain);
+  };
+  for (const char* name : {"Compress", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Reshape", "Slice",
+                           "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}) {
+    moves(name, 0, 0);
+  }
+  moves("ArrayFeatureExtractor", 0, 0, ml_domain);
+  moves("Concat", 0, SIZE_MAX);
+  moves("Where", 1, 2);
+  for (const char* name : {"Shape", "Size"}) {
+    when_strings(table, name, 0, [](Op& op, const Builder& plain) {
+      op.set_item(0, zeros(op.function(), byte, string_shape(string_input(op, 0))));
+      return plain(op);
+    });
+  }
+  when_strings(table, "Equal", 0, [](Op& op, const Builder&) { return same_strings(string_input(op, 0), string_input(op, 1)); });
+  when_strings(table, "Cast", 0, [](Op& op, const Builder&) {
+    if (op.element_type("to") != ElementType::string) fail("casting strings to numbers is not supported");
+    return op.item(0);
+  });
+}
+
+}  // namespace onnxc::frontend::ops
