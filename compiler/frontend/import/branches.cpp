@@ -146,7 +146,7 @@ class Branches {
     const std::array items = {scopes_[0].lookup(name), scopes_[1].lookup(name)};
     const std::string message =
         fmt::format("{} is {} after one branch and {} after the other, but its rank and type must not depend on data",
-                    quote(name), describe(items[0]), describe(items[1]));
+                    quote(name), items[0].describe(), items[1].describe());
     const auto output = std::ranges::find(graph_.outputs, name, &ValueInfo::name);
     const auto is_declared = [&](const Item& item) {
       return output != graph_.outputs.end() && output->type.shape && item.kind == Item::Kind::tensor &&
