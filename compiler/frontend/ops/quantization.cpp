@@ -39,6 +39,7 @@ Value quantize_linear(Op& op) {
   const ElementType precision = op.element_type("precision", divides ? scale.element() : ElementType::f32);
   const Value scaled = widened(cast(x, precision) / cast(scale, precision));
   if (!is_float(type)) return round_to(type, scaled, zero_point);
+  if (bit_width(type) > 8 || type == ElementType::f8e8m0) fail("values cannot be quantized to {}", long_name(type));
   // The zero point of an 8-bit float can only be zero, and adding it would lose the sign of -0.
   const Value shifted = zero_point && bit_width(type) < 8 ? scaled + cast(zero_point, scaled.element()) : scaled;
   return op.flag("saturate", true) ? saturating_cast(shifted, type) : cast(shifted, type);

@@ -98,6 +98,7 @@ Dim named(ir::Function& function, const Dim& size, Range range) {
 
 Axes::Axes(ir::Function& function, Value list, int64_t rank) : function_(&function) {
   axes_ = list ? sizes_in(list, "axes", {-rank, rank - 1}) : to_shape(identity_permutation(rank));
+  if (count() > rank) fail("{} axes are listed for a rank of {}", count(), rank);
   for (Dim& axis : axes_) axis = named(function, mod(axis, rank), {0, rank - 1});
   Dim distinct = 0;
   for (int64_t k = 0; k < rank; ++k) {

@@ -165,6 +165,8 @@ TEST(Refusals, NameTheNodeAndTheCause) {
 TEST(Refusals, CoverWhatIsBeyondTheLimits) {
   EXPECT_THAT(error_of([] { import_model(parse("m (float[2] x) => (float[] y) { y = Neg(x) }", 999)); }),
               HasSubstr("opset 999"));
+  EXPECT_THAT(refusal("m (float[2] x, int64[200] a) => (float[] y) { y = ReduceSum(x, a) }"), HasSubstr("200 axes"));
+  EXPECT_THAT(refusal("m (float x) => (float[] y) { y = QuantizeLinear(x, x, x) }"), HasSubstr("quantized to float32"));
   EXPECT_THAT(refusal("m () => (float[] y) <int64[2] s = {1000000, 1000000}> { y = ConstantOfShape(s) }"),
               HasSubstr("too large"));
   EXPECT_THAT(refusal("m (string[2] x) => (string[2] y) { y = Identity(x) }"), HasSubstr("input \"x\""));
