@@ -15,6 +15,9 @@ struct DimFactory {
   static Dim cofactor(Term term, size_t position);
 };
 
+/// True only if some values of the symbols and indices make `dim` negative.
+bool is_negative_on_a_sample(const Dim& dim);
+
 bool same_atom(const Atom& a, const Atom& b);
 int64_t floor_div_int(int64_t a, int64_t b);
 int64_t mod_int(int64_t a, int64_t b);

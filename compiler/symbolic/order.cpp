@@ -51,7 +51,7 @@ std::optional<Dim> bound_over_indices(const Dim& dim, Side side) {
 
 bool provably_nonnegative(const Dim& dim, int depth) {
   if (dim.range().min >= 0) return true;
-  if (dim.range().max < 0 || depth == 0) return false;
+  if (dim.range().max < 0 || depth == 0 || is_negative_on_a_sample(dim)) return false;
   for (const Term& term : dim.terms()) {
     for (size_t k = 0; k < term.factors.size(); ++k) {
       const Atom& atom = *term.factors[k];
