@@ -82,6 +82,8 @@ class KeyWriter {
     write(node.op_type);
     write(node.domain);
     write(node.overload);
+    // Copies that shared a function would draw the same numbers.
+    if (node.op_type.starts_with("Random")) write(display_name(node));
     for (size_t i = 0; i < present_count(node.inputs); ++i) key_ += node.inputs[i].empty() ? '0' : '1';
     key_ += '>';
     // Split and BatchNormalization go by the number of their outputs, named or not.
