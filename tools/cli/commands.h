@@ -40,6 +40,7 @@ Command compile_command();
 Command outline_command();
 Command run_command();
 Command bench_command();
+Command verify_command();
 Command inspect_command();
 
 }  // namespace onnxc::cli

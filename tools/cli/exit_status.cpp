@@ -15,7 +15,7 @@
 namespace onnxc::cli {
 namespace {
 
-enum ExitStatus : uint8_t { done = 0, user_fault = 1, wrong_usage = 2, compiler_bug = 70 };
+enum ExitStatus : uint8_t { done = 0, user_fault = 1, wrong_usage = 2, mismatch = 3, compiler_bug = 70 };
 
 constexpr std::string_view out_of_memory = "out of memory";
 constexpr std::string_view how_to_report =
@@ -93,6 +93,9 @@ int exit_status_of(const std::function<void()>& program) {
     return report(user_fault, error.what(), error.hint());
   } catch (const UsageError& error) {
     return report(wrong_usage, error.what(), error.hint());
+  } catch (const MismatchError& error) {
+    std::fflush(stdout);
+    return report(mismatch, error.what(), error.hint());
   } catch (const std::bad_alloc&) {
     return report(user_fault, out_of_memory);
   } catch (const std::length_error&) {

@@ -12,7 +12,7 @@ namespace {
 
 /// The first is the default.
 std::vector<Command> all_commands() {
-  return {compile_command(), outline_command(), run_command(), bench_command(), inspect_command()};
+  return {compile_command(), outline_command(), run_command(), bench_command(), verify_command(), inspect_command()};
 }
 
 std::string examples_section(const std::vector<std::string>& examples) {

@@ -2,7 +2,7 @@
 find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 
-onnxc_library(driver
+onnxc_library(driver RECURSE
   PUBLIC onnxc_artifact onnxc_frontend onnxc_passes
   PRIVATE onnxc_cpu nlohmann_json::nlohmann_json "${ZIP_LIBRARY}")
 target_include_directories(onnxc_driver SYSTEM PRIVATE "${ZIP_INCLUDE_DIR}")

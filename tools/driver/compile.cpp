@@ -20,11 +20,6 @@ namespace {
 /// Read, find repeats and import; plan, emit and link.
 constexpr int stages_besides_passes = 6;
 
-std::unique_ptr<backends::Backend> make_backend(const CompileOptions& options) {
-  if (options.target == "cpu") return backends::cpu::make_cpu_backend("", options.cpu);
-  throw UsageError(fmt::format("there is no target {}", quote(options.target)), "the targets are: cpu");
-}
-
 std::string output_path(const CompileOptions& options) {
   constexpr std::array extensions{".so", ".ir", ".ll", ".s"};
   if (!options.output.empty()) return options.output;
@@ -145,6 +140,11 @@ class Compilation {
 };
 
 }  // namespace
+
+std::unique_ptr<backends::Backend> make_backend(const CompileOptions& options) {
+  if (options.target == "cpu") return backends::cpu::make_cpu_backend("", options.cpu);
+  throw UsageError(fmt::format("there is no target {}", quote(options.target)), "the targets are: cpu");
+}
 
 Report compile(const CompileOptions& options) { return Compilation(options).run(); }
 

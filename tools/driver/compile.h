@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,9 @@ struct CompileOptions {
   /// Is told on the calling thread of each stage that starts.
   std::function<void(const Progress&)> on_progress;
 };
+
+/// Throws UsageError for a target or CPU that does not exist.
+std::unique_ptr<backends::Backend> make_backend(const CompileOptions& options);
 
 /// Throws UsageError for options that are wrong, and UserError for a model or file at fault. Files that were at the
 /// outputs' paths then stay as they were.

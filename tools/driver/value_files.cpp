@@ -36,9 +36,11 @@ auto parse_file(const std::string& path, const Parse& parse) {
                       });
 }
 
+/// Also reads expected outputs, which are stored in the same ways.
 class InputReader {
  public:
-  explicit InputReader(const onnxc_model_info& model) : inputs_(model.inputs, model.input_count) {
+  InputReader(std::span<const onnxc_value_info* const> declared, std::string_view role)
+      : inputs_(declared), role_(role) {
     given_.values.resize(inputs_.size());
   }
 
@@ -61,13 +63,15 @@ class InputReader {
     return std::nullopt;
   }
 
+  [[nodiscard]] std::string_view verb() const { return role_ == "input" ? "takes" : "gives"; }
+
   [[noreturn]] void no_such_input(std::string_view name) const {
     const std::string names = join(inputs_, ", ", [](const onnxc_value_info* input) { return quote(input->name); });
-    fail("the model has no input {}; it takes {}", quote(name), names.empty() ? "none" : names);
+    fail("the model has no {} {}; it {} {}", role_, quote(name), verb(), names.empty() ? "none" : names);
   }
 
   [[nodiscard]] StoredValue parse(size_t index, std::string_view npy) const {
-    if (inputs_[index]->kind != ONNXC_TENSOR) fail("the input is a sequence, which takes a .pb file");
+    if (inputs_[index]->kind != ONNXC_TENSOR) fail("the {} is a sequence, which takes a .pb file", role_);
     return {.tensor = parse_npy(npy, element_type_from_onnx(inputs_[index]->type))};
   }
 
@@ -76,16 +80,16 @@ class InputReader {
   }
 
   void read_folder(const std::string& folder) {
-    const std::string surplus = numbered_file(folder, "input", inputs_.size());
-    if (exists(surplus)) fail("{}: the model takes only {}", surplus, counted(std::ssize(inputs_), "input"));
+    const std::string surplus = numbered_file(folder, role_, inputs_.size());
+    if (exists(surplus)) fail("{}: the model {} only {}", surplus, verb(), counted(std::ssize(inputs_), role_));
     for (size_t index = 0; index < inputs_.size(); ++index) {
-      const std::string path = numbered_file(folder, "input", index);
+      const std::string path = numbered_file(folder, role_, index);
       if (exists(path)) given_.values[index] = read_pb(index, given_.paths.emplace_back(path));
     }
   }
 
   void read_npz(const std::string& path) {
-    if (path.ends_with(".npy") || path.ends_with(".pb")) {
+    if (role_ == "input" && (path.ends_with(".npy") || path.ends_with(".pb"))) {
       throw UsageError(fmt::format("--inputs takes a .npz file or a folder, not {}", path),
                        fmt::format("for one input, use --input NAME={}", path));
     }
@@ -117,6 +121,7 @@ class InputReader {
   }
 
   std::span<const onnxc_value_info* const> inputs_;
+  std::string_view role_;
   GivenInputs given_;
 };
 
@@ -158,7 +163,11 @@ void write_folder(const onnxc_model_info& model, const std::vector<StoredValue>&
 }  // namespace
 
 GivenInputs read_inputs(const onnxc_model_info& model, const InputFiles& files) {
-  return InputReader(model).read(files);
+  return InputReader({model.inputs, model.input_count}, "input").read(files);
+}
+
+GivenInputs read_outputs(const onnxc_model_info& model, const std::string& bundle) {
+  return InputReader({model.outputs, model.output_count}, "output").read({.bundle = bundle});
 }
 
 std::vector<StoredValue> require_all(const onnxc_model_info& model, const GivenInputs& inputs) {

@@ -26,6 +26,9 @@ struct GivenInputs {
 /// Throws UserError for a file that cannot be read, and for a value that the model has no input for.
 GivenInputs read_inputs(const onnxc_model_info& model, const InputFiles& files);
 
+/// The same for outputs, from a .npz file or a folder of output_K.pb files.
+GivenInputs read_outputs(const onnxc_model_info& model, const std::string& bundle);
+
 /// Throws UserError that lists the inputs that were not given.
 std::vector<StoredValue> require_all(const onnxc_model_info& model, const GivenInputs& inputs);
 

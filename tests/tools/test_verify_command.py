@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import synthetic
+from helpers import AFFINE, LOOKUP, affine_feeds, affine_outputs, cli, files_here, save
+
+
+def save_affine_case(error=0.0):
+    feeds = affine_feeds()
+    outputs = affine_outputs(feeds)
+    outputs["product"][1, 2] += error
+    np.savez("in.npz", **feeds)
+    np.savez("out.npz", **outputs)
+    return [save(AFFINE), "--inputs", "in.npz", "--expected", "out.npz"]
+
+
+def test_seeded_token_ids_and_masks_are_valid():
+    printed = cli("verify", save(synthetic.transformer(2))).stdout
+    assert "int64[2,19]" in printed
+    assert "agrees" in printed
+    assert files_here() == ["model.onnx"]
+
+
+def test_pins_and_given_inputs_size_the_seeded_ones():
+    assert "float32[5]" in cli("verify", save(LOOKUP), "--dim", "n=5", "--seed", 7).stdout
+    assert "float32[40]" in cli("verify", "model.onnx", "--dynamic", "--shapes", "index:40").stdout
+    np.save("x.npy", np.ones(3, np.float32))
+    model = save("same (float[n] x, float[n] y) => (float[n] z) { z = Add(x, y) }")
+    assert cli("verify", model, "--input", "x=x.npy").stdout.count("float32[3]") == 3
+
+
+def test_inputs_that_the_model_rejects_are_no_mismatch():
+    np.save("index.npy", np.int64([3]))
+    assert "out of range" in cli("verify", save(LOOKUP), "--input", "index=index.npy", status=1).stderr
+
+
+def test_expected_outputs_agree():
+    assert cli("verify", *save_affine_case(), "-q").stdout == ""
+
+
+def test_tolerances_decide():
+    arguments = save_affine_case(error=0.1)
+    cli("verify", *arguments, "--atol", 0.11, "--rtol", 0)
+    cli("verify", *arguments, "--atol", 0, "--rtol", 0.04)
+    cli("verify", *arguments, "--atol", 0.05, "--rtol", 0.01, status=3)
+    cli("verify", *arguments, "--rtol", -1, status=2)
+
+
+def test_a_mismatch_leaves_a_model_that_shows_it():
+    done = cli("verify", *save_affine_case(error=1), status=3)
+    assert "differs in 1 of 6 elements; [1,2] is 2.5, expected 3.5" in done.stdout
+    assert "interpreter agrees with the compiled model" in done.stderr
+    reduced, data = "model-mismatch/model.onnx", "model-mismatch/test_data_set_0"
+    onnx.checker.check_model(reduced, full_check=True)
+    assert [node.op_type for node in onnx.load(reduced).graph.node] == ["Mul"]
+    cli("verify", reduced, "--inputs", data, "--expected", data, "--reduced", "again", status=3)
+
+
+def test_the_reduced_model_never_replaces_the_model():
+    arguments = save_affine_case(error=1)
+    before = Path("model.onnx").read_bytes()
+    cli("verify", *arguments, "--reduced", ".", status=2)
+    assert Path("model.onnx").read_bytes() == before
+
+
+def test_expected_outputs_must_exist_and_belong_to_the_model():
+    arguments = save_affine_case()
+    np.savez("out.npz", total=np.zeros(1))
+    assert 'no output "total"' in cli("verify", *arguments, status=1).stderr
+    np.savez("out.npz")
+    assert "no expected output" in cli("verify", *arguments, status=1).stderr
+
+
+def test_strings_and_sequences_are_given_and_compared():
+    model = save("""mixed (string[n] words, seq(float[k]) rows) => (string[n] twice, seq(float[k]) longer) {
+        twice = StringConcat(words, words)
+        row = Constant<value = float[2] {5, 6}>()
+        longer = SequenceInsert(rows, row)
+    }""")
+    assert "cannot be seeded" in cli("verify", model, status=1).stderr
+    Path("data").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.array(["a", "bcd"], object)), "data/input_0.pb")
+    Path("data/input_1.pb").write_bytes(onnx.numpy_helper.from_list([np.float32([1, 2, 3])]).SerializeToString())
+    assert cli("verify", model, "--inputs", "data").stdout.count("agrees") == 2
+    wrong = onnx.numpy_helper.from_list([np.float32([1, 2, 3]), np.float32([5, 7])])
+    Path("data/output_1.pb").write_bytes(wrong.SerializeToString())
+    assert "item 1 differs" in cli("verify", model, "--inputs", "data", "--expected", "data", status=3).stdout

@@ -1,0 +1,100 @@
+#include <memory>
+
+#include "compiler/support/text.h"
+#include "tools/cli/display.h"
+#include "tools/cli/exit_status.h"
+#include "tools/cli/shared_options.h"
+#include "tools/driver/verify/verify.h"
+
+namespace onnxc::cli {
+namespace {
+
+struct Arguments {
+  driver::VerifyOptions options;
+  std::vector<std::string> shapes;
+  std::vector<std::string> dims;
+  int64_t seed = 0;
+  /// Negative if not given.
+  double rtol = -1;
+  double atol = -1;
+  bool no_outline = false;
+  bool quiet = false;
+};
+
+void print_values(const driver::Verification& verification) {
+  Table rows;
+  for (const auto& input : verification.inputs) rows.push_back({"input", printable(input.name), input.type, ""});
+  for (const auto& [name, type, comparison] : verification.outputs) {
+    rows.push_back({"output", printable(name), type,
+                    comparison.difference.empty() ? fmt::format("agrees to within {:.2g}", comparison.largest_error)
+                                                  : comparison.difference});
+  }
+  print_table(rows, "llll", "");
+}
+
+[[noreturn]] void report(const driver::Mismatch& mismatch, const driver::VerifyOptions& options) {
+  Table rows;
+  if (!mismatch.stage.empty()) rows.push_back({"first pass", mismatch.stage});
+  if (!mismatch.node.empty()) rows.push_back({"first node", mismatch.node});
+  rows.push_back({"reduced model",
+                  fmt::format("{}/model.onnx, {}", mismatch.reduced_folder, counted(mismatch.reduced_nodes, "node"))});
+  fmt::print("\n");
+  print_table(rows, "ll", "");
+  throw MismatchError(
+      fmt::format("{}: the results differ from {}", options.compile.model,
+                  options.expected.empty() ? "the reference interpreter's" : options.expected),
+      mismatch.stage.empty()
+          ? "the reference interpreter agrees with the compiled model, so check the expected outputs and the "
+            "tolerances; if they are right, an operator is imported wrongly"
+          : "if this is more than rounding, it is a bug in onnx-compile; please report it with the reduced model");
+}
+
+void verify(const Arguments& arguments) {
+  driver::VerifyOptions options = arguments.options;
+  options.compile.pins = driver::parse_pins(arguments.shapes, arguments.dims);
+  options.compile.outline = !arguments.no_outline;
+  options.seed = arguments.seed;
+  if (arguments.rtol >= 0) options.tolerance.relative = arguments.rtol;
+  if (arguments.atol >= 0) options.tolerance.absolute = arguments.atol;
+  const driver::Verification verification = driver::verify(options);
+  if (!arguments.quiet || verification.mismatch) print_values(verification);
+  if (verification.mismatch) report(*verification.mismatch, options);
+}
+
+Option at_least_zero(Option option) {
+  option.at_least = 0;
+  return option;
+}
+
+}  // namespace
+
+Command verify_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  driver::VerifyOptions& options = arguments->options;
+  return {
+      .name = "verify",
+      .summary = "Compile and run a model, and compare with the reference interpreter",
+      .examples = {"onnx-compile verify model.onnx", "onnx-compile verify model.onnx --dynamic --dim sequence=128",
+                   "onnx-compile verify model.onnx --inputs in.npz --expected out.npz --rtol 1e-4"},
+      .options = {{"MODEL", &options.compile.model, "", "An ONNX file", true},
+                  inputs_option(options.inputs.bundle),
+                  input_option(options.inputs.assignments),
+                  at_least_zero({"--seed", &arguments->seed, "N", "For the inputs that are not given; by default 0"}),
+                  {"--expected", &options.expected, "OUT", "Compare with a .npz file or a folder of output_K.pb files"},
+                  at_least_zero({"--rtol", &arguments->rtol, "X", "The relative tolerance; 1e-3 for float32"}),
+                  at_least_zero(
+                      {"--atol", &arguments->atol, "X", "The absolute one; by default it follows the output"}),
+                  {"--reduced", &options.reduced, "DIR", "Where a mismatch goes; by default MODEL-mismatch"},
+                  shapes_option(arguments->shapes),
+                  dim_option(arguments->dims),
+                  {"--dynamic", &options.dynamic, "", "Let --shapes and --dim size the inputs, but pin nothing"},
+                  {"--target", &options.compile.target, "TARGET", "The back end: cpu"},
+                  {"--mcpu", &options.compile.cpu, "NAME", "The CPU to compile for; by default this one"},
+                  {"--no-outline", &arguments->no_outline, "", "Do not look for repeated blocks"},
+                  {"--disable-pass", &options.compile.disabled_passes, "NAME", "Skip a pass"},
+                  threads_option(options.threads),
+                  {"-q,--quiet", &arguments->quiet, "", "Print nothing if the results agree"}},
+      .run = [arguments] { verify(*arguments); }};
+}
+
+}  // namespace onnxc::cli

@@ -1,0 +1,104 @@
+#include "tools/driver/verify/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "compiler/support/error.h"
+#include "compiler/support/text.h"
+#include "tools/driver/value_files.h"
+
+namespace onnxc::driver {
+namespace {
+
+constexpr double least_default_absolute = 1e-6;
+
+double default_relative(ElementType type) {
+  if (bit_width(type) >= 32) return 1e-3;
+  if (type == ElementType::f16) return 1e-2;
+  return type == ElementType::bf16 ? 5e-2 : 0.25;
+}
+
+double median_magnitude(const Tensor& tensor) {
+  std::vector<double> magnitudes = tensor.to_doubles();
+  std::erase_if(magnitudes, [](double value) { return value == 0 || !std::isfinite(value); });
+  if (magnitudes.empty()) return 0;
+  const auto middle = magnitudes.begin() + (std::ssize(magnitudes) - 1) / 2;
+  std::ranges::nth_element(magnitudes, middle, {}, [](double value) { return std::abs(value); });
+  return std::abs(*middle);
+}
+
+/// The exact distance, where doubles could not tell large integers apart.
+double distance(Scalar left, Scalar right) {
+  if (is_float(left.type())) return std::abs(left.as_double() - right.as_double());
+  const bool less = is_signed_integer(left.type()) ? left.as_int() < right.as_int() : left.bits() < right.bits();
+  const uint64_t difference = static_cast<uint64_t>(left.as_int()) - static_cast<uint64_t>(right.as_int());
+  return static_cast<double>(less ? -difference : difference);
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (tensor.type() == ElementType::string) return quote(tensor.strings()[index]);
+  const Scalar value = tensor.at(index);
+  if (is_float(value.type())) return fmt::format("{:.8g}", value.as_double());
+  return is_signed_integer(value.type()) ? std::to_string(value.as_int()) : std::to_string(value.bits());
+}
+
+std::string position_text(int64_t index, std::vector<int64_t> shape) {
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size) index /= std::exchange(*size, index % *size);
+  return join(shape, ",", [](int64_t place) { return std::to_string(place); });
+}
+
+template <class Agrees>
+std::string describe_differences(const Tensor& got, const Tensor& expected, const Agrees& agrees) {
+  int64_t wrong = 0;
+  int64_t first = 0;
+  for (int64_t index = 0; index < got.size(); ++index) {
+    if (!agrees(index) && wrong++ == 0) first = index;
+  }
+  if (wrong == 0) return {};
+  return fmt::format("differs in {} of {}; [{}] is {}, expected {}", wrong, counted(got.size(), "element"),
+                     position_text(first, got.shape()), element_text(got, first), element_text(expected, first));
+}
+
+}  // namespace
+
+Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& tolerance) {
+  const ElementType type = expected.type();
+  if (got.type() != type || got.shape() != expected.shape()) {
+    return {fmt::format("is {}, expected {}", describe_type({.tensor = got}), describe_type({.tensor = expected}))};
+  }
+  if (type == ElementType::string) {
+    return {describe_differences(got, expected, [&](int64_t k) { return got.strings()[k] == expected.strings()[k]; })};
+  }
+  const double relative = is_float(type) ? tolerance.relative.value_or(default_relative(type)) : 0;
+  double absolute = tolerance.absolute.value_or(0);
+  if (is_float(type) && !tolerance.absolute) {
+    absolute = std::max(least_default_absolute, relative * median_magnitude(expected));
+  }
+  Comparison comparison;
+  comparison.difference = describe_differences(got, expected, [&](int64_t index) {
+    const double ours = got.at(index).as_double();
+    const double theirs = expected.at(index).as_double();
+    if (!std::isfinite(ours) || !std::isfinite(theirs)) return std::isnan(ours) ? std::isnan(theirs) : ours == theirs;
+    const double error = distance(got.at(index), expected.at(index));
+    comparison.largest_error = std::max(comparison.largest_error, error);
+    return error <= absolute + relative * std::abs(theirs);
+  });
+  return comparison;
+}
+
+Comparison compare(const StoredValue& got, const StoredValue& expected, const Tolerance& tolerance) {
+  if (got.kind != expected.kind || got.items.size() != expected.items.size()) {
+    return {fmt::format("is {}, expected {}", describe_type(got), describe_type(expected))};
+  }
+  if (got.kind == StoredValue::Kind::tensor) return compare(got.tensor, expected.tensor, tolerance);
+  Comparison whole;
+  for (size_t k = 0; k < got.items.size() && whole.difference.empty(); ++k) {
+    const Comparison item = compare(got.items[k], expected.items[k], tolerance);
+    whole.largest_error = std::max(whole.largest_error, item.largest_error);
+    if (!item.difference.empty()) whole.difference = fmt::format("item {} {}", k, item.difference);
+  }
+  return whole;
+}
+
+}  // namespace onnxc::driver

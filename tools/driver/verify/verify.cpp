@@ -1,0 +1,213 @@
+#include "tools/driver/verify/verify.h"
+
+#include <algorithm>
+
+#include "compiler/frontend/read/read_model.h"
+#include "compiler/support/error.h"
+#include "compiler/support/parallel.h"
+#include "compiler/support/temporary_folder.h"
+#include "tools/driver/paths.h"
+#include "tools/driver/verify/reduce.h"
+#include "tools/driver/verify/seeded_inputs.h"
+
+namespace onnxc::driver {
+namespace {
+
+using Values = std::vector<StoredValue>;
+using Expected = std::vector<std::optional<StoredValue>>;
+/// Gives the outputs of a model at some stage.
+using Run = std::function<Values()>;
+
+/// Writes the sizes that `pinned` has for its inputs into the model, so that each part of the model has them too.
+void declare_pins(frontend::Graph& graph, const ir::Module& pinned) {
+  const std::vector<Port> ports = input_ports(pinned);
+  for (frontend::ValueInfo& input : graph.inputs) {
+    const auto port = std::ranges::find(ports, input.name, &Port::name);
+    if (port == ports.end() || port->bundle.type.container != ir::Container::tensor) continue;
+    const Shape& shape = port->bundle.type.shape;
+    if (!input.type.shape) input.type.shape.emplace(shape.size());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_constant()) input.type.shape->at(axis) = {.size = shape[axis].value()};
+    }
+  }
+}
+
+bool is_given(const std::optional<StoredValue>& value) { return value.has_value(); }
+
+bool differs(const VerifiedValue& output) { return !output.comparison.difference.empty(); }
+
+class Verifier {
+ public:
+  explicit Verifier(const VerifyOptions& options) : options_(options) {}
+
+  Verification run() && {
+    const auto pinned = in_model([&] { return read(); });
+    const backends::LoadedArtifact artifact = in_model([&] { return compile(example_.model); });
+    const GivenInputs given = read_inputs(artifact.info(), options_.inputs);
+    sources_.insert(sources_.end(), given.paths.begin(), given.paths.end());
+    if (options_.expected.empty()) {
+      in_model([&] { choose_inputs(*pinned, given); });
+    } else {
+      example_.inputs = require_all(artifact.info(), given);
+      read_expected(artifact.info());
+    }
+    Verification verification;
+    for (size_t k = 0; k < example_.inputs.size(); ++k) {
+      verification.inputs.push_back({artifact.info().inputs[k]->name, describe_type(example_.inputs[k])});
+    }
+    verification.outputs = check(example_, expected_, runner(artifact, example_));
+    const auto wrong = std::ranges::find_if(verification.outputs, differs);
+    if (wrong != verification.outputs.end()) verification.mismatch = in_model([&] { return explain(wrong->name); });
+    return verification;
+  }
+
+ private:
+  template <class Action>
+  std::invoke_result_t<Action> in_model(const Action& action) const {
+    return with_context([&] { return options_.compile.model; }, action);
+  }
+
+  std::unique_ptr<ir::Module> read() {
+    example_.model = frontend::read_model(options_.compile.model);
+    sources_ = example_.model.data_files;
+    sources_.push_back(options_.compile.model);
+    auto pinned = frontend::import_model(example_.model, options_.compile.pins);
+    if (!options_.dynamic) declare_pins(example_.model.graph, *pinned);
+    return pinned;
+  }
+
+  void choose_inputs(const ir::Module& pinned, const GivenInputs& given) {
+    SeededInputs guesses(pinned, given.values, options_.seed);
+    std::string objection;
+    while (std::optional<Values> inputs = guesses.next()) {
+      try {
+        const Values outputs = interpret(pinned, *inputs);
+        expected_.assign(outputs.begin(), outputs.end());
+        example_.inputs = std::move(*inputs);
+        return;
+      } catch (const UserError& error) {
+        if (objection.empty()) objection = error.what();
+      }
+    }
+    if (std::ranges::all_of(given.values, is_given)) throw UserError(objection);
+    throw UserError("it rejects the seeded inputs: " + objection,
+                    "set their sizes with --shapes or --dim, or give inputs with --inputs or --input");
+  }
+
+  void read_expected(const onnxc_model_info& model) {
+    GivenInputs given = read_outputs(model, options_.expected);
+    if (std::ranges::none_of(given.values, is_given)) {
+      fail("{}: there is no expected output in it", options_.expected);
+    }
+    sources_.insert(sources_.end(), given.paths.begin(), given.paths.end());
+    expected_ = std::move(given.values);
+  }
+
+  [[nodiscard]] std::unique_ptr<ir::Module> import(frontend::Model model) const {
+    if (options_.compile.outline) frontend::find_repeats(model);
+    return frontend::import_model(model);
+  }
+
+  [[nodiscard]] passes::Pipeline pipeline_of(const backends::Backend& backend) const {
+    passes::Pipeline pipeline = backend.pipeline();
+    if (options_.edit_pipeline) options_.edit_pipeline(pipeline);
+    const std::vector<std::string>& disabled = options_.compile.disabled_passes;
+    passes::check_disabled_passes(pipeline, disabled);
+    std::erase_if(pipeline, [&](const passes::Pass& pass) { return std::ranges::count(disabled, pass.name) > 0; });
+    return pipeline;
+  }
+
+  [[nodiscard]] backends::LoadedArtifact compile(const frontend::Model& model) const {
+    const auto backend = make_backend(options_.compile);
+    const auto module = import(model);
+    passes::run_pipeline(pipeline_of(*backend), *module);
+    const TemporaryFolder folder;
+    const int jobs = options_.compile.jobs > 0 ? options_.compile.jobs : available_cpus();
+    backends::write_artifact(*module, *backend, {.path = folder / "model.so", .jobs = jobs});
+    return backends::LoadedArtifact(folder / "model.so");
+  }
+
+  /// Loads the model at once, so that a CPU that cannot run it is an error and not a mismatch.
+  [[nodiscard]] Run runner(const backends::LoadedArtifact& artifact, const Example& example) const {
+    const auto session =
+        in_model([&] { return std::make_shared<backends::ArtifactSession>(artifact, options_.threads); });
+    return [session, &example] { return run_once(*session, example.inputs); };
+  }
+
+  /// A run that fails differs in every output.
+  [[nodiscard]] std::vector<VerifiedValue> check(const Example& example, const Expected& expected,
+                                                 const Run& run) const {
+    Values got;
+    std::string failure;
+    try {
+      got = run();
+    } catch (const Error& error) {
+      failure = fmt::format("the run failed: {}", error.what());
+    }
+    std::vector<VerifiedValue> outputs;
+    for (size_t k = 0; k < expected.size(); ++k) {
+      if (!expected[k]) continue;
+      outputs.push_back({example.model.graph.outputs[k].name, describe_type(*expected[k]),
+                         failure.empty() ? compare(got.at(k), *expected[k], options_.tolerance) : Comparison{failure}});
+    }
+    return outputs;
+  }
+
+  [[nodiscard]] std::optional<std::string> wrong_output(const Example& example, const Values& reference,
+                                                        const Run& run) const {
+    const std::vector<VerifiedValue> outputs = check(example, {reference.begin(), reference.end()}, run);
+    const auto wrong = std::ranges::find_if(outputs, differs);
+    return wrong == outputs.end() ? std::nullopt : std::optional(wrong->name);
+  }
+
+  [[nodiscard]] std::optional<std::string> fault(const Example& example) const {
+    return wrong_output(example, interpret(example), runner(compile(example.model), example));
+  }
+
+  [[nodiscard]] std::string first_wrong_stage() const {
+    const Values reference = interpret(example_);
+    const auto backend = make_backend(options_.compile);
+    const auto module = import(example_.model);
+    const Run run = [&] { return interpret(*module, example_.inputs); };
+    if (options_.compile.outline && wrong_output(example_, reference, run)) return "find-repeats";
+    for (const passes::Pass& pass : pipeline_of(*backend)) {
+      if (pass.run(*module) && wrong_output(example_, reference, run)) return pass.name;
+    }
+    return "code generation";
+  }
+
+  [[nodiscard]] Mismatch explain(const std::string& output) const {
+    Mismatch mismatch{.reduced_folder = options_.reduced};
+    if (options_.reduced.empty()) mismatch.reduced_folder = named_after(options_.compile.model, "-mismatch");
+    Reduction reduction;
+    Values outputs;
+    if (options_.expected.empty() || fault(example_)) {
+      mismatch.stage = first_wrong_stage();
+      reduction = reduce(example_, [&](const Example& part) { return fault(part); });
+      outputs = interpret(reduction.example);
+    } else {
+      // Nothing tells what the inner values should be, so all that the output depends on has to stay.
+      const auto& declared = example_.model.graph.outputs;
+      reduction.example = with_outputs(example_, {output});
+      for (size_t k = 0; outputs.empty(); ++k) {
+        if (declared[k].name == output && expected_[k]) outputs.push_back(*expected_[k]);
+      }
+    }
+    mismatch.node = reduction.node;
+    mismatch.reduced_nodes = std::ssize(reduction.example.model.graph.nodes);
+    write_example(std::move(reduction.example), outputs, mismatch.reduced_folder, sources_);
+    return mismatch;
+  }
+
+  const VerifyOptions& options_;
+  Example example_;
+  Expected expected_;
+  /// The files that were read.
+  std::vector<std::string> sources_;
+};
+
+}  // namespace
+
+Verification verify(const VerifyOptions& options) { return Verifier(options).run(); }
+
+}  // namespace onnxc::driver
