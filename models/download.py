@@ -8,6 +8,7 @@ from huggingface_hub import hf_hub_download
 # The repository, and the file within it.
 PRETRAINED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 
 

@@ -1,0 +1,199 @@
+"""Export pretrained models as their users do: python export_pretrained.py OUT [NAME ...]
+
+Downloads about 1.5 GB from Hugging Face. Writes OUT/<name>/model.onnx and OUT/<name>/inputs.npz, which
+tools/bench/agreement.py compares with ONNX Runtime.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+import transformers as hf
+
+from download import download
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# After the setting above.
+from onnxruntime import quantization
+from onnxruntime.transformers import optimizer
+
+Feeds = dict[str, np.ndarray]
+# Writes a model to the path, and returns inputs for it.
+Exporter = Callable[[Path], Feeds]
+
+SENTENCES = ["A compiler turns a model into a small library that starts at once.", "Does it give the same answers?"]
+OPEN_TEXT_AXES = {0: "batch", 1: "sequence"}
+# Piper's phoneme numbers for "hello world": a start mark, each phoneme followed by a blank, and an end mark.
+PHONEMES = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0, 35, 0, 120, 0, 62, 0, 122, 0, 24, 0, 17, 0, 2]
+
+
+class NamedOutputs(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, inputs: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        result = self.model(**dict(zip(self.inputs, inputs, strict=True)))
+        return tuple(result[name] for name in self.outputs)
+
+
+def export(model: torch.nn.Module, feeds: Feeds, outputs: list[str], path: Path, **options: Any) -> Feeds:
+    torch.onnx.export(
+        NamedOutputs(model, list(feeds), outputs).eval(),
+        tuple(map(torch.from_numpy, feeds.values())),
+        str(path),
+        input_names=list(feeds),
+        output_names=outputs,
+        **{"opset_version": 18, "dynamo": False, "verbose": False, **options},
+    )
+    return feeds
+
+
+def tokens(repository: str, names: tuple[str, ...] = ("input_ids", "attention_mask")) -> Feeds:
+    tokenizer = hf.AutoTokenizer.from_pretrained(repository)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    encoded = tokenizer(SENTENCES, padding=True, return_tensors="np", return_token_type_ids=True)
+    return {name: encoded[name].astype(np.int64) for name in names}
+
+
+def noise(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def gpt2(path: Path) -> Feeds:
+    repository = "openai-community/gpt2"
+    model, feeds = hf.AutoModelForCausalLM.from_pretrained(repository), tokens(repository)
+    model.config.use_cache = False
+    return export(model, feeds, ["logits"], path, dynamic_axes=dict.fromkeys(feeds, OPEN_TEXT_AXES))
+
+
+def t5_small(path: Path) -> Feeds:
+    repository = "google-t5/t5-small"
+    model, feeds = hf.AutoModelForSeq2SeqLM.from_pretrained(repository, use_cache=False), tokens(repository)
+    axes = dict.fromkeys(feeds, OPEN_TEXT_AXES) | {"decoder_input_ids": {0: "batch", 1: "decoded"}}
+    feeds["decoder_input_ids"] = feeds["input_ids"][:, :5].copy()
+    return export(model, feeds, ["logits"], path, dynamic_axes=axes)
+
+
+def whisper_encoder(path: Path) -> Feeds:
+    model = hf.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    feeds = {"input_features": noise(1, 80, 3000)}
+    return export(model, feeds, ["last_hidden_state"], path, dynamic_axes={"input_features": {0: "batch"}})
+
+
+def whisper_decoder(path: Path) -> Feeds:
+    model = hf.WhisperModel.from_pretrained("openai/whisper-tiny", use_cache=False).decoder
+    prompt = np.array([[50258, 50259, 50359, 50363, 2425, 1002]])
+    feeds = {"input_ids": prompt, "attention_mask": np.ones_like(prompt), "encoder_hidden_states": noise(1, 1500, 384)}
+    axes = {"input_ids": OPEN_TEXT_AXES, "attention_mask": OPEN_TEXT_AXES, "encoder_hidden_states": {0: "batch"}}
+    return export(model, feeds, ["last_hidden_state"], path, dynamic_axes=axes)
+
+
+def detr(path: Path) -> Feeds:
+    model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+    return export(model, {"pixel_values": noise(1, 3, 320, 416)}, ["logits", "pred_boxes"], path, dynamic_axes=axes)
+
+
+def dinov2_small(path: Path) -> Feeds:
+    model = hf.AutoModel.from_pretrained("facebook/dinov2-small")
+    return export(model, {"pixel_values": noise(1, 3, 224, 224)}, ["last_hidden_state"], path, dynamo=True)
+
+
+def piper(path: Path) -> Feeds:
+    shutil.copyfile(download("piper"), path)
+    # The scales are those of the noise, of the lengths, and of the noise in the lengths.
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": np.array([PHONEMES]), "input_lengths": np.array([len(PHONEMES)]), "scales": scales}
+
+
+def minilm_feeds() -> Feeds:
+    return tokens("sentence-transformers/all-MiniLM-L6-v2", ("input_ids", "attention_mask", "token_type_ids"))
+
+
+def minilm_quantized_dynamic(path: Path) -> Feeds:
+    # Weights are unsigned because ONNX Runtime's sums of int8 saturate on CPUs without VNNI.
+    quantization.quantize_dynamic(onnx.load(download("minilm")), path, weight_type=quantization.QuantType.QUInt8)
+    return minilm_feeds()
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds: Feeds) -> None:
+        self.batches = iter([feeds])
+
+    def get_next(self) -> Feeds | None:
+        return next(self.batches, None)
+
+
+def minilm_quantized_static(path: Path) -> Feeds:
+    feeds, unsigned = minilm_feeds(), quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        onnx.load(download("minilm")),
+        path,
+        Calibration(feeds),
+        quant_format=quantization.QuantFormat.QDQ,
+        activation_type=unsigned,
+        weight_type=unsigned,
+    )
+    return feeds
+
+
+def minilm_optimized(path: Path) -> Feeds:
+    optimized = optimizer.optimize_model(str(download("minilm")), "bert", num_heads=12, hidden_size=384)
+    optimized.save_model_to_file(str(path))
+    return minilm_feeds()
+
+
+def random_forest(path: Path) -> Feeds:
+    import skl2onnx
+    from sklearn import datasets, ensemble, impute, pipeline, preprocessing
+
+    samples, labels = datasets.load_digits(return_X_y=True)
+    samples = samples.astype(np.float32)
+    forest = ensemble.RandomForestClassifier(random_state=0)
+    steps = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler(), forest)
+    onnx.save(skl2onnx.to_onnx(steps.fit(samples[:1500], labels[:1500]), samples[:1]), path)
+    return {"X": samples[1500:]}
+
+
+EXPORTERS: list[Exporter] = [
+    gpt2,
+    t5_small,
+    whisper_encoder,
+    whisper_decoder,
+    detr,
+    dinov2_small,
+    piper,
+    minilm_quantized_dynamic,
+    minilm_quantized_static,
+    minilm_optimized,
+    random_forest,
+]
+
+
+def main() -> None:
+    exporters = {exporter.__name__: exporter for exporter in EXPORTERS}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(exporters)}")
+    args = parser.parse_args()
+    for name in args.names or exporters:
+        folder = args.out / name
+        if not (folder / "inputs.npz").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            feeds: dict[str, Any] = exporters[name](folder / "model.onnx")
+            np.savez(folder / "inputs.npz", **feeds)
+        print(folder)
+
+
+if __name__ == "__main__":
+    main()
