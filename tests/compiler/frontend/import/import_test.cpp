@@ -169,8 +169,7 @@ TEST(Refusals, CoverWhatIsBeyondTheLimits) {
   EXPECT_THAT(refusal("m (float x) => (float[] y) { y = QuantizeLinear(x, x, x) }"), HasSubstr("quantized to float32"));
   EXPECT_THAT(refusal("m () => (float[] y) <int64[2] s = {1000000, 1000000}> { y = ConstantOfShape(s) }"),
               HasSubstr("too large"));
-  EXPECT_THAT(refusal("m (string[2] x) => (string[2] y) { y = Identity(x) }"), HasSubstr("input \"x\""));
-  EXPECT_THAT(refusal("m (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"), HasSubstr("output \"y\""));
+  EXPECT_THAT(refusal("m (complex64[2] x) => (complex64[2] y) { y = Identity(x) }"), HasSubstr("input \"x\""));
 }
 
 TEST(Functions, AnIntegerThatDecidesNoShapeDoesNotSplitInstances) {
