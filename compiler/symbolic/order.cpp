@@ -10,6 +10,8 @@ namespace {
 
 /// How many minima and maxima a proof may look into; each doubles the work.
 constexpr int proof_depth = 3;
+/// How many cases a proof may split into in all, since long products offer many minima and maxima at each depth.
+constexpr int proof_cases = 48;
 
 enum class Side : uint8_t { lower, upper };
 
@@ -49,16 +51,19 @@ std::optional<Dim> bound_over_indices(const Dim& dim, Side side) {
   return result;
 }
 
-bool provably_nonnegative(const Dim& dim, int depth) {
+bool provably_nonnegative(const Dim& dim, int depth, int& cases_left) {
   if (dim.range().min >= 0) return true;
   if (dim.range().max < 0 || depth == 0 || is_negative_on_a_sample(dim)) return false;
+  const std::optional<Dim> lower = dim.index_mask() == 0 ? std::nullopt : bound_over_indices(dim, Side::lower);
+  if (lower && provably_nonnegative(*lower, depth, cases_left)) return true;
   for (const Term& term : dim.terms()) {
     for (size_t k = 0; k < term.factors.size(); ++k) {
       const Atom& atom = *term.factors[k];
       if (atom.kind != Atom::Kind::min && atom.kind != Atom::Kind::max) continue;
+      if (--cases_left < 0) return false;
       const Dim cofactor = DimFactory::cofactor(term, k);
       const auto holds_for = [&](const Dim& operand) {
-        return provably_nonnegative(dim + cofactor * (operand - Dim::of(term.factors[k])), depth - 1);
+        return provably_nonnegative(dim + cofactor * (operand - Dim::of(term.factors[k])), depth - 1, cases_left);
       };
       // The atom equals one operand, and where it counts in our favour it is at least as good as either.
       const bool either = atom.kind == Atom::Kind::max ? cofactor.range().min >= 0 : cofactor.range().max <= 0;
@@ -67,8 +72,7 @@ bool provably_nonnegative(const Dim& dim, int depth) {
       }
     }
   }
-  const std::optional<Dim> lower = dim.index_mask() == 0 ? std::nullopt : bound_over_indices(dim, Side::lower);
-  return lower && provably_nonnegative(*lower, depth);
+  return false;
 }
 
 /// Whether arithmetic on `dim` could overflow, as on the INT64_MAX that ends a slice.
@@ -89,7 +93,8 @@ bool provably_at_most(const Dim& a, const Dim& b) {
   const Range right = b.range();
   if (left.max <= right.min || a == b) return true;
   if (left.min > right.max || is_extreme(a) || is_extreme(b)) return false;
-  return provably_nonnegative(b - a, proof_depth);
+  int cases_left = proof_cases;
+  return provably_nonnegative(b - a, proof_depth, cases_left);
 }
 
 Dim min(const Dim& a, const Dim& b) {

@@ -18,6 +18,8 @@ constexpr double round_trip_cost = 6;
 constexpr double launch_cost = 2000;
 /// Keeps code generation quick on long chains.
 constexpr int64_t largest_formula = 160;
+/// Each view whose divisions do not cancel multiplies the length of a position. Exported models stay far below this.
+constexpr int64_t most_index_uses = 64;
 
 /// A node that is being put together.
 struct Draft {
@@ -48,8 +50,28 @@ double cost_of(const Operation& operation, const Shape& shape) {
 double cost_of(const Node& node) { return cost_of(node.operation(), node.result().shape()); }
 double saved_by_removing(Value value) { return round_trip_cost * typical(value.type().element_count()) + launch_cost; }
 
+/// How often loop indices occur in `dim` when it is written out, counted until that is too often.
+int64_t index_uses(const Dim& dim) {
+  int64_t uses = 0;
+  for (const Term& term : dim.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->index_mask == 0) continue;
+      uses += atom->kind == Atom::Kind::index ? 1 : index_uses(atom->left) + index_uses(atom->right);
+      if (uses > most_index_uses) return uses;
+    }
+  }
+  return uses;
+}
+
 bool is_too_large(const Operation& operation) {
-  return std::ranges::any_of(formulas_of(operation), [](const Expr& e) { return formula_size(e) > largest_formula; });
+  bool too_large = false;
+  for (const Expr& formula : formulas_of(operation)) {
+    too_large = too_large || formula_size(formula) > largest_formula;
+    for_each_part(formula, [&](const Expr& part) {
+      too_large = too_large || (part.kind() == Kind::dim && index_uses(part.dim()) > most_index_uses);
+    });
+  }
+  return too_large;
 }
 
 /// Gives what stands for a load of an operand at a position, or an empty formula if nothing can.
