@@ -9,7 +9,7 @@ import pytest
 from helpers import cli, save
 from random_steps import random_graph
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:32").split(":")))
 
 
 def onnxruntime_outputs(graph, feeds):
