@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(onnx-compile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ONNXC_BUILD_TESTS "Build the tests" ON)
+option(ONNXC_PRECOMPILE_HEADERS "Precompile the standard library's headers; needs Clang" OFF)
 option(ONNXC_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -25,6 +26,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 include(cmake/Onnx.cmake)
 include(cmake/Targets.cmake)
+onnxc_precompile(onnxc_standard_headers)
 
 add_subdirectory(compiler)
 add_subdirectory(passes)

@@ -1,3 +1,25 @@
+# Parsing the standard library takes half the time of an average source, so all targets share a precompiled header of
+# it. The tests have their own, with GoogleTest. Neither holds a header of the project.
+function(onnxc_precompile name)
+  if(NOT ONNXC_PRECOMPILE_HEADERS)
+    return()
+  endif()
+  file(CONFIGURE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp" CONTENT "")
+  add_library(${name} OBJECT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  target_link_libraries(${name} PRIVATE onnxc_options fmt::fmt)
+  # With a timestamp in it, ccache would never see the same header twice.
+  target_compile_options(${name} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+  target_precompile_headers(${name} PRIVATE <algorithm> <array> <chrono> <cmath> <deque> <functional> <map> <memory>
+                            <numeric> <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector>
+                            <fmt/core.h> ${ARGN})
+endfunction()
+
+function(onnxc_use_precompiled target name)
+  if(ONNXC_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} REUSE_FROM ${name})
+  endif()
+endfunction()
+
 # onnxc_library(NAME [RECURSE] [PUBLIC targets...] [PRIVATE targets...])
 # Makes the library onnxc_NAME from the sources in the current folder.
 function(onnxc_library name)
@@ -9,6 +31,7 @@ function(onnxc_library name)
   endif()
   add_library(onnxc_${name} STATIC ${sources})
   target_link_libraries(onnxc_${name} PUBLIC onnxc_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  onnxc_use_precompiled(onnxc_${name} onnxc_standard_headers)
 endfunction()
 
 # onnxc_tests(NAME targets...)
@@ -19,6 +42,7 @@ function(onnxc_tests name)
   target_link_libraries(${name}_tests PRIVATE onnxc_options GTest::gmock GTest::gtest_main ${ARGN})
   # Test bodies are cold, and GoogleTest's macros are slow to optimize.
   target_compile_options(${name}_tests PRIVATE -O0)
+  onnxc_use_precompiled(${name}_tests onnxc_test_headers)
   set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/bin")
   gtest_discover_tests(${name}_tests TEST_PREFIX "${name}." DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()

@@ -1,1 +1,1 @@
-onnxc_tests(plan onnxc_plan)
+onnxc_tests(plan onnxc_passes)
