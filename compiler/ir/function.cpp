@@ -50,7 +50,9 @@ Values Node::results() const {
   return values;
 }
 
-bool Node::has_effect() const { return as<Check>() != nullptr || !symbols_bound_by(operation_).empty(); }
+bool Node::has_effect() const {
+  return as<Constant>() == nullptr && (as<Check>() != nullptr || !symbols_bound_by(operation_).empty());
+}
 
 Value Function::add_parameter(Type type, bool weight) {
   Node& node = *parameter_nodes_.emplace_back(std::make_unique<Node>());
@@ -89,10 +91,11 @@ Values Function::make_results(Operation operation, Values operands) {
   node->operation_ = std::move(operation);
   node->operands_ = std::move(operands);
   node->uses_.resize(node->types_.size());
-  if (const Node* equal = find_equal(*node, hash_of(*node))) return equal->results();
+  const uint64_t hash = hash_of(*node);
+  if (const Node* equal = find_equal(*node, hash)) return equal->results();
   if (!constant) node->origins_ = origins_;
   Values results = node->results();
-  place(std::move(node));
+  place(std::move(node), hash);
   return results;
 }
 
@@ -122,8 +125,8 @@ Node* Function::find_equal(const Node& node, uint64_t hash) const {
   return nullptr;
 }
 
-void Function::place(std::unique_ptr<Node> node) {
-  by_hash_.emplace(hash_of(*node), node.get());
+void Function::place(std::unique_ptr<Node> node, uint64_t hash) {
+  by_hash_.emplace(hash, node.get());
   nodes_.push_back(std::move(node));
 }
 
@@ -151,9 +154,10 @@ Origins Function::release(Node& root) {
     Node& node = *pending.back();
     pending.pop_back();
     node.live_ = false;
-    Origins earlier = node.origins_;
-    add_origins(earlier, origins);
-    origins = std::move(earlier);
+    if (!node.origins_.empty()) {
+      const Origins later = std::exchange(origins, node.origins_);
+      add_origins(origins, later);
+    }
     for (const Value operand : node.operands_) {
       Node& producer = operand.node();
       --producer.uses_[operand.index()];
@@ -175,6 +179,7 @@ void Function::replace(Node& node, const Values& replacements, size_t first_new,
     replaced[node.result(k)] = replacements[k];
   }
   const Origins origins = release(node);
+  if (origins.size() == node.origins_.size()) return;
   for (size_t k = first_new; k < nodes_.size(); ++k) {
     Node& made = *nodes_[k];
     // Nodes that were copied from elsewhere have origins of their own.
@@ -184,8 +189,13 @@ void Function::replace(Node& node, const Values& replacements, size_t first_new,
 
 bool Function::rewrite(const Rule& rule) {
   sweep();
-  std::vector<std::unique_ptr<Node>> old_nodes = std::exchange(nodes_, {});
-  by_hash_.clear();
+  const size_t count = nodes_.size();
+  // Constants move to the front and stay there. In a deep model they are most of the entry function.
+  const auto is_constant = [](const Node& node) { return node.as<Constant>() != nullptr; };
+  std::vector<std::unique_ptr<Node>> old_nodes;
+  for (std::unique_ptr<Node>& node : std::exchange(nodes_, {}))
+    (is_constant(*node) ? nodes_ : old_nodes).push_back(std::move(node));
+  std::erase_if(by_hash_, [&](const auto& entry) { return !is_constant(*entry.second); });
   const Origins outer_origins = origins_;
   ValueMap<Value> replaced;
   const auto update = [&](Values& values) {
@@ -198,11 +208,12 @@ bool Function::rewrite(const Rule& rule) {
     update(node->operands_);
     const size_t first_new = nodes_.size();
     origins_ = node->origins_;
-    const Node* equal = find_equal(*node, hash_of(*node));
+    const uint64_t hash = hash_of(*node);
+    const Node* equal = find_equal(*node, hash);
     const std::optional<Values> replacements = equal != nullptr ? equal->results() : rule(*node);
     for (size_t k = first_new; k < nodes_.size(); ++k) keep_effect(*nodes_[k]);
     if (!replacements || (!replacements->empty() && *replacements == node->results())) {
-      place(std::move(node));
+      place(std::move(node), hash);
       continue;
     }
     // A rule that only made the same node again has changed nothing.
@@ -213,7 +224,7 @@ bool Function::rewrite(const Rule& rule) {
   }
   update(results_);
   origins_ = outer_origins;
-  sweep();
+  if (!replaced.empty() || nodes_.size() != count || changed) sweep();
   return changed;
 }
 
@@ -224,8 +235,16 @@ void Function::sweep() {
       node->live_ = false;
     }
   }
-  for (const Value result : results_) add_uses(result, 1);
-  for (const std::unique_ptr<Node>& node : nodes_) keep_effect(*node);
+  for (const Value result : results_) ++result.node().uses_[result.index()];
+  bool any_dead = false;
+  for (auto place = nodes_.rbegin(); place != nodes_.rend(); ++place) {
+    Node& node = **place;
+    node.live_ = std::ranges::any_of(node.uses_, [](int uses) { return uses > 0; }) || node.has_effect();
+    any_dead = any_dead || !node.live_;
+    for (size_t k = 0; node.live_ && k < node.operands_.size(); ++k)
+      ++node.operands_[k].node().uses_[node.operands_[k].index()];
+  }
+  if (!any_dead) return;
   std::erase_if(by_hash_, [](const auto& entry) { return !entry.second->live_; });
   std::erase_if(nodes_, [](const std::unique_ptr<Node>& node) { return !node->live_; });
 }

@@ -119,16 +119,16 @@ class Function {
   /// Sets the origins of the nodes made from now on, and returns the earlier setting.
   Origins set_origins(Origins origins);
 
-  /// Offers each live node to `rule`, in order, with its operands already replaced. Nodes that the rule makes go before
-  /// that node and are not offered; they inherit its origins and those of the nodes that die with it. Replacements must
-  /// keep their types. Merges equal nodes, then sweeps. Returns whether anything was replaced.
+  /// Offers each live node but the constants to `rule`, in order, with its operands already replaced. Nodes that the
+  /// rule makes go before that node and are not offered; they inherit its origins and those of the nodes that die with
+  /// it. Replacements must keep their types. Merges equal nodes, then sweeps. Returns whether anything was replaced.
   bool rewrite(const Rule& rule);
   /// Deletes the nodes that no result and no effect needs, and counts uses.
   void sweep();
 
  private:
   Node* find_equal(const Node& node, uint64_t hash) const;
-  void place(std::unique_ptr<Node> node);
+  void place(std::unique_ptr<Node> node, uint64_t hash);
   static void add_uses(Value value, int count);
   static void keep_effect(Node& node);
   /// Takes back the uses of a node and of those that die with it, and returns their origins.

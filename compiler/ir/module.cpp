@@ -16,6 +16,7 @@ std::string unique_name(const std::string& wanted, std::unordered_map<std::strin
 void collect(Function* function, std::unordered_set<Function*>& seen, std::vector<Function*>& order) {
   if (function == nullptr || !seen.insert(function).second) return;
   for (const std::unique_ptr<Node>& node : function->nodes()) {
+    if (node->as<Constant>() != nullptr) continue;
     for (Function* callee : callees_of(node->operation())) collect(callee, seen, order);
   }
   order.push_back(function);

@@ -44,12 +44,13 @@ class Verifier {
     };
     for (const Value parameter : function.parameters()) defined.insert(&parameter.node());
     for (const std::unique_ptr<Node>& node : function.nodes()) {
-      with_context([&] { return std::string(name_of(node->operation())); },
-                   [&] {
-                     expect_defined(node->operands());
-                     verify_types(*node);
-                     verify_symbols(*node);
-                   });
+      if (node->as<Constant>() == nullptr)
+        with_context([&] { return std::string(name_of(node->operation())); },
+                     [&] {
+                       expect_defined(node->operands());
+                       verify_types(*node);
+                       verify_symbols(*node);
+                     });
       defined.insert(node.get());
     }
     expect_defined(function.results());

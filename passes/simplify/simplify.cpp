@@ -35,7 +35,6 @@ Value simplify_softmax(const ir::Softmax& softmax, Value value) {
 Value simplify_value(Value value) {
   ir::Function& function = value.function();
   const ir::Node& node = value.node();
-  if (node.as<ir::Constant>() != nullptr) return {};
   if (is_empty(value)) {
     const bool is_canonical = node.as<ir::Broadcast>() != nullptr && value.operand(0).rank() == 0 &&
                               value.operand(0).as<ir::Constant>() != nullptr && !static_sizes(value.shape());
