@@ -7,12 +7,14 @@
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
+#include "passes/lower/exact_float_sums.h"
 #include "passes/lower/fuse.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
 #include "passes/lower/pack_contractions.h"
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
+#include "passes/lower/winograd.h"
 #include "passes/portable_passes.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
@@ -38,11 +40,16 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] passes::Pipeline pipeline() const override {
     using namespace passes;
-    const auto pack = [facts = target_.facts()](ir::Function& function) { return pack_contractions(function, facts); };
+    const auto for_target = [&](bool (*pass)(ir::Function&, const TargetFacts&)) {
+      return on_each_function(
+          [pass, facts = target_.facts()](ir::Function& function) { return pass(function, facts); });
+    };
     Pipeline pipeline = portable_passes();
     pipeline.insert(pipeline.end(), {
                                         {"lower-attention", on_each_function(lower_attention)},
-                                        {"pack-contractions", on_each_function(pack)},
+                                        {"winograd", for_target(use_winograd)},
+                                        {"exact-float-sums", on_each_function(use_exact_float_sums)},
+                                        {"pack-contractions", for_target(pack_contractions)},
                                         {"propagate-layouts", propagate_layouts},
                                         {"simplify", on_each_function(simplify)},
                                         {"split-weights", split_weights, true},

@@ -75,11 +75,17 @@ Values call_variant(const Node& call, const Variant& variant) {
   return results;
 }
 
-bool sink_transposes(Function& function, const Variants& variants) {
+bool call_variants(Function& function, const Variants& variants) {
   return function.rewrite([&](const Node& node) -> std::optional<Values> {
-    if (const auto* call = node.as<Call>(); call != nullptr && variants.contains(call->callee)) {
-      return call_variant(node, variants.at(call->callee));
-    }
+    const auto* call = node.as<Call>();
+    if (call == nullptr || !variants.contains(call->callee)) return std::nullopt;
+    return call_variant(node, variants.at(call->callee));
+  });
+}
+
+/// Runs once on a function: what it has made channels-last it would transpose again.
+bool sink_transposes(Function& function) {
+  return function.rewrite([&](const Node& node) -> std::optional<Values> {
     if (node.as<Transpose>() != nullptr && is_transpose(node.result(), to_channels_last) &&
         is_transpose(node.operand(0), to_channels_first)) {
       return Values{node.operand(0).operand(0)};
@@ -113,9 +119,6 @@ std::vector<bool> parameters_wanted_last(const Function& function) {
 std::optional<Variant> make_variant(const Function& original) {
   Variant variant{.parameters = parameters_wanted_last(original)};
   const auto leaves_last = [](Value result) { return is_transpose(result, to_channels_first); };
-  if (std::ranges::count(variant.parameters, true) == 0 && std::ranges::none_of(original.results(), leaves_last)) {
-    return std::nullopt;
-  }
   Function& function = original.module().add_function(original.name() + "_channels_last");
   Values arguments;
   for (const Value parameter : original.parameters()) {
@@ -126,12 +129,14 @@ std::optional<Variant> make_variant(const Function& original) {
     arguments.push_back(last ? channels_first(added) : added);
   }
   function.set_results(inline_body(function, original, arguments));
-  sink_transposes(function, {});
+  sink_transposes(function);
   Values results;
   for (const Value result : function.results()) {
     variant.results.push_back(leaves_last(result));
     results.push_back(leaves_last(result) ? result.operand(0) : result);
   }
+  if (std::ranges::count(variant.parameters, true) + std::ranges::count(variant.results, true) == 0)
+    return std::nullopt;
   function.set_results(results);
   function.sweep();
   variant.function = &function;
@@ -150,9 +155,10 @@ bool propagate_layouts(Module& module) {
   Variants variants;
   bool changed = false;
   for (Function* function : module.functions()) {
-    changed |= sink_transposes(*function, variants);
-    if (function == module.entry) continue;
-    if (const std::optional<Variant> variant = make_variant(*function)) variants[function] = *variant;
+    changed |= call_variants(*function, variants);
+    if (const auto variant = function == module.entry ? std::nullopt : make_variant(*function))
+      variants[function] = *variant;
+    changed |= sink_transposes(*function);
   }
   module.remove_unused_functions();
   return changed;

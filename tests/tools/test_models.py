@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pytest
 
@@ -54,3 +55,21 @@ def test_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "models/digits/demo.py"], env=environment, encoding="utf-8")
     assert "blocks   6 \N{MULTIPLICATION SIGN} " in shown
     assert "354 of 360 held-out digits" in shown
+
+
+def test_quantized_weights_stay_quantized():
+    weights = np.random.default_rng(0).integers(-128, 128, (1024, 1024), np.int8)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+        m (float[n, 1024] x) => (float[n, 1024] y, int32[n, 1024] z) <float scale = {0.01}> {
+            wide = DequantizeLinear(w, scale)
+            y = MatMul(x, wide)
+            bytes = QuantizeLinear(x, scale)
+            z = MatMulInteger(bytes, w)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    path = build(model)
+    assert path.stat().st_size < 1.3 * weights.nbytes
+    steps = np.random.default_rng(1).integers(0, 256, (3, 1024))
+    y, z = onnx_compile.InferenceSession(path).run(None, {"x": (steps * 0.01).astype(np.float32)})
+    np.testing.assert_array_equal(z, steps @ weights)
+    np.testing.assert_allclose(y, steps @ weights * 1e-4, atol=1e-3)

@@ -101,6 +101,15 @@ TEST_P(Contractions, ConvolutionsOverSeveralBlocks) {
       {{}}, {1e-4, 3e-4});
 }
 
+TEST_P(Contractions, WinogradOnABatchOfAnySize) {
+  expect_agreement(
+      [&](Function& f) {
+        const Value x = input(f, {Dim::symbol("n"), 61, 15, 18});
+        return Values{relu(convolve(x, weight(f, {70, 61, 3, 3}), 1, 1) + weight(f, {70, 1, 1}))};
+      },
+      {{{"n", 2}}}, {1e-4, 3e-4});
+}
+
 TEST_P(Contractions, ANetworkOnImagesOfAnySize) {
   expect_agreement(
       [&](Function& f) {

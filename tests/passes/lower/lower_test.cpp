@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "compiler/ir/parse.h"
+#include "passes/lower/exact_float_sums.h"
 #include "passes/lower/fuse.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/loop_nest.h"
@@ -9,6 +10,7 @@
 #include "passes/lower/pack_contractions.h"
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
+#include "passes/lower/winograd.h"
 #include "passes/simplify/mark_weights.h"
 #include "passes/simplify/prune_signatures.h"
 #include "tests/common/rewrites.h"
@@ -64,6 +66,57 @@ TEST(PackContractions, TakesEachKindOfConvolutionItsOwnWay) {
             1);
   EXPECT_EQ(count_nodes(*lowered("[12, 16, 1, 1]", same_size + "1"), "packed_matmul"), 0);
   EXPECT_EQ(work_of(*lowered("[32, 1, 3, 3]", same_size + "16")->entry), "transpose transpose compute transpose");
+}
+
+bool winograd(ir::Function& function) { return use_winograd(function, {}); }
+
+std::string conv_of(const std::string& parameters, const std::string& window = same_size + "1") {
+  return "func @main(" + parameters + ") { %y = conv(%x, %w)" + window + "\nreturn %y }";
+}
+
+TEST(Winograd, TakesSizesThatEndInsideATile) {
+  const std::string parameters = "%x: f32[1, 48, 15, 14], weight %w: f32[56, 48, 3, 3]";
+  for (const std::string& window :
+       {same_size + "1",
+        std::string(" strides=[1, 1] dilations=[1, 1] pads_before=[2, 0] pads_after=[1, 3] groups=1")}) {
+    EXPECT_EQ(count_nodes(*expect_same_outputs(winograd, conv_of(parameters, window), {1e-4, 2e-4}), "conv"), 0);
+  }
+}
+
+TEST(Winograd, LeavesWhatWouldNotGain) {
+  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 16, 16], %w: f32[64, 64, 3, 3]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 8, 16, 16], weight %w: f32[8, 8, 3, 3]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 5, 5], weight %w: f32[64, 64, 3, 3]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 16, 16], weight %w: f32[64, 64, 3, 1]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 128, 16, 16], weight %w: f32[128, 64, 3, 3]", same_size + "2"));
+}
+
+// The operands are near 255, and the sums far above 2^24.
+std::string integer_product(const std::string& type, const std::string& left, const std::string& right,
+                            const std::string& product) {
+  return fmt::format(R"(func @main(%a: {0}{1}, %b: {0}{2}) {{
+    %high = bit_not(%a)
+    %higher = bit_not(%b)
+    %x = cast(%high) target=i32
+    %wide = cast(%higher) target=i32
+    %w = sub(%wide, i32{{1}})
+    %y = {3}
+    return %y }})",
+                     type, left, right, product);
+}
+
+TEST(ExactFloatSums, SplitsLongSums) {
+  const auto split = [](const std::string& left, const std::string& right, const std::string& product) {
+    return expect_same_outputs(use_exact_float_sums, integer_product("u8", left, right, product), exactly);
+  };
+  EXPECT_EQ(count_nodes(*split("[2, n, 1001]", "[1001, 5]", "matmul(%x, %w)"), "reduce"), 1);
+  EXPECT_EQ(count_nodes(*split("[2, 3, 700]", "[1, 700, 5]", "matmul(%x, %w)"), "reduce"), 1);
+  EXPECT_EQ(count_nodes(*split("[3, 200]", "[200, 5]", "matmul(%x, %w)"), "reduce"), 0);
+  EXPECT_EQ(count_nodes(*split("[1, 70, 4, 4]", "[3, 70, 3, 3]", "conv(%x, %w)" + same_size + "1"), "conv"), 3);
+}
+
+TEST(ExactFloatSums, LeavesWiderIntegers) {
+  expect_unchanged(use_exact_float_sums, integer_product("u16", "[3, 20]", "[20, 5]", "matmul(%x, %w)"));
 }
 
 TEST(LowerAttention, AbsorbsATransposeOfHeads) {
@@ -223,7 +276,8 @@ TEST(Fuse, KeepsTheRightOperandWhenAConditionFolds) {
     %second = less(%x, f32{0})
     %both = bit_and(%first, %second)
     %y = select(%both, f32{1}, f32{2})
-    return %y)"), "compute");
+    return %y)"),
+            "compute");
 }
 
 TEST(Fuse, TakesALongChainOfDiamonds) {
