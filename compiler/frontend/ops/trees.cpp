@@ -185,7 +185,7 @@ Value ensemble(Op& op) {
 
 void add_trees(Table& table) {
   table.add("TreeEnsembleRegressor", since(1, ml_domain), regressor).except("PROBIT");
-  table.add("TreeEnsembleClassifier", since(1, ml_domain), classifier).except("strings, PROBIT");
+  table.add("TreeEnsembleClassifier", since(1, ml_domain), classifier).except("PROBIT");
   table.add("TreeEnsemble", since(5, ml_domain), ensemble).except("PROBIT");
 }
 
