@@ -76,7 +76,7 @@ def test_labels_and_maps():
     assert_agrees(
         """m (string[n] x) => (int64[] code, string[] name, seq(map(string, float)) scores) {
             code = ai.onnx.ml.LabelEncoder<keys_strings = ["cat", "", "catfish"], values_int64s = [5, 6, 7]>(x)
-            name = ai.onnx.ml.CategoryMapper<cats_int64s = [7, 5], cats_strings = ["b", "a"], default_string = "?">(code)
+            name = ai.onnx.ml.CategoryMapper<cats_int64s = [7, 5], cats_strings = ["b", "a"], default_string="?">(code)
             hot = ai.onnx.ml.OneHotEncoder<cats_strings = ["dog", "cat"]>(x)
             scores = ai.onnx.ml.ZipMap<classlabels_strings = ["is a dog", "is a cat"]>(hot)
         }""",

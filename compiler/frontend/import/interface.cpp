@@ -27,7 +27,8 @@ Item declared_sequence(ir::Function& function, const DeclaredType& type) {
 ir::Type bundle_type(const Item& item) {
   using enum ir::Container;
   const ir::Value first = item.values.front();
-  if (item.kind == Item::Kind::packed_sequence) return {first.element(), {}, item.optional ? optional_sequence : sequence};
+  if (item.kind == Item::Kind::packed_sequence)
+    return {first.element(), {}, item.optional ? optional_sequence : sequence};
   if (item.kind == Item::Kind::maps) {
     if (item.optional) fail("an optional sequence of maps is not supported");
     return {first.rank() == 2 ? ElementType::string : first.element(), item.values[1].shape(), maps};
@@ -37,21 +38,26 @@ ir::Type bundle_type(const Item& item) {
   return {first.element(), first.shape(), container};
 }
 
-void record(const std::string& name, const Item& item, std::vector<std::string>& names, std::vector<ir::Bundle>& bundles) {
-  if (item.kind != Item::Kind::tensor || item.optional) bundles.push_back({std::ssize(names), std::ssize(item.values), bundle_type(item)});
-  for (size_t part = 0; part < item.values.size(); ++part) names.push_back(part == 0 ? name : fmt::format("{}[{}]", name, part));
+void record(const std::string& name, const Item& item, std::vector<std::string>& names,
+            std::vector<ir::Bundle>& bundles) {
+  if (item.kind != Item::Kind::tensor || item.optional)
+    bundles.push_back({std::ssize(names), std::ssize(item.values), bundle_type(item)});
+  for (size_t part = 0; part < item.values.size(); ++part)
+    names.push_back(part == 0 ? name : fmt::format("{}[{}]", name, part));
 }
 
 /// The form of an optional output that is never there.
 Item declared_form(ir::Function& function, const DeclaredType& type) {
   if (type.kind == Declared::sequence) return declared_sequence(function, type);
   const bool known = type.kind == Declared::tensor && type.element_type() && type.element_type() != ElementType::string;
-  return ops::zeros(function, known ? *type.element_type() : ElementType::f32, Shape(type.shape ? type.shape->size() : 0, 0));
+  return ops::zeros(function, known ? *type.element_type() : ElementType::f32,
+                    Shape(type.shape ? type.shape->size() : 0, 0));
 }
 
 }  // namespace
 
-Item add_input(ir::Module& module, const ValueInfo& input, const std::function<ir::Type(const ValueInfo&)>& tensor_type) {
+Item add_input(ir::Module& module, const ValueInfo& input,
+               const std::function<ir::Type(const ValueInfo&)>& tensor_type) {
   ir::Function& entry = *module.entry;
   const bool optional = input.type.kind == Declared::optional;
   ValueInfo held{input.name, held_type(input.type)};
@@ -65,11 +71,13 @@ Item add_input(ir::Module& module, const ValueInfo& input, const std::function<i
     }
   } else {
     // An absent tensor has no sizes for other inputs to agree with.
-    for (size_t axis = 0; optional && held.type.shape && axis < held.type.shape->size(); ++axis) (*held.type.shape)[axis].name.clear();
+    for (size_t axis = 0; optional && held.type.shape && axis < held.type.shape->size(); ++axis)
+      (*held.type.shape)[axis].name.clear();
     const ir::Type type = tensor_type(held);
     item = type.element != ElementType::string
                ? entry.add_parameter(type)
-               : ops::as_strings(entry.add_parameter({ElementType::u8, ops::joined(type.shape, {module.add_symbol(input.name + "_width")})}));
+               : ops::as_strings(entry.add_parameter(
+                     {ElementType::u8, ops::joined(type.shape, {module.add_symbol(input.name + "_width")})}));
   }
   if (optional) item.values.push_back(entry.add_parameter({ElementType::boolean, {}}));
   item.optional = optional;
@@ -79,7 +87,8 @@ Item add_input(ir::Module& module, const ValueInfo& input, const std::function<i
 
 void add_output(ir::Module& module, const ValueInfo& output, const Item& item) {
   ir::Function& entry = *module.entry;
-  const bool optional = output.type.kind == Declared::optional || (output.type.kind == Declared::unknown && item.optional);
+  const bool optional =
+      output.type.kind == Declared::optional || (output.type.kind == Declared::unknown && item.optional);
   if (item.kind == Item::Kind::absent && !optional) fail("it has no value");
   const Item example = item.kind == Item::Kind::absent ? declared_form(entry, held_type(output.type)) : item;
   Item form = ops::common_form(example, optional ? Item() : example);

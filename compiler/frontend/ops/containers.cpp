@@ -65,13 +65,15 @@ Item absent_like(ir::Function& function, const Item& model) {
 bool is_sequence(const Item& item) { return item.kind == Kind::sequence || item.kind == Kind::packed_sequence; }
 
 Item empty_packed(ir::Function& function, ElementType element) {
-  if (bit_width(element) < 8 || element == ElementType::string) fail("sequences of {} are not supported", long_name(element));
+  if (bit_width(element) < 8 || element == ElementType::string)
+    fail("sequences of {} are not supported", long_name(element));
   return from_parts(constant(function, Tensor::zeros(element, {0})),
                     constant(function, Tensor::zeros(ElementType::i64, {0, layout_width})), std::nullopt);
 }
 
 Item packed(ir::Function& function, const Item& sequence) {
-  if (!is_sequence(sequence) || sequence.optional) fail("a sequence is needed, but the value is {}", sequence.describe());
+  if (!is_sequence(sequence) || sequence.optional)
+    fail("a sequence is needed, but the value is {}", sequence.describe());
   if (sequence.kind == Kind::packed_sequence) return sequence;
   if (!sequence.item_element) fail("the type of an empty sequence is not known");
   Values elements = {empty_packed(function, *sequence.item_element).values.front()};
@@ -82,11 +84,13 @@ Item packed(ir::Function& function, const Item& sequence) {
     layout = joined(std::move(layout), layout_row(start, tensor));
     start = start + elements.emplace_back(flattened(tensor)).dim(0);
   }
-  return from_parts(concat(elements, 0), dims(function, layout, {std::ssize(sequence.values), layout_width}), sequence.item_rank);
+  return from_parts(concat(elements, 0), dims(function, layout, {std::ssize(sequence.values), layout_width}),
+                    sequence.item_rank);
 }
 
 Dim length_of(const Item& sequence) {
-  if (!is_sequence(sequence) || sequence.optional) fail("a sequence is needed, but the value is {}", sequence.describe());
+  if (!is_sequence(sequence) || sequence.optional)
+    fail("a sequence is needed, but the value is {}", sequence.describe());
   return sequence.kind == Kind::sequence ? std::ssize(sequence.values) : sequence.values[1].dim(0);
 }
 
@@ -96,7 +100,8 @@ Value item_at(const Item& sequence, Value position) {
   }
   const Value row = gather(sequence.values[1], as_scalar(position), 0);
   const std::vector<Dim> fields = sizes_in(slice(row, 0, 0, 2 + *sequence.item_rank), "item");
-  require_equal(position.function(), fields[1], *sequence.item_rank, "a tensor in the sequence has another rank than the rest");
+  require_equal(position.function(), fields[1], *sequence.item_rank,
+                "a tensor in the sequence has another rank than the rest");
   const Shape shape = axes_of(fields, 2);
   return regroup(slice(sequence.values[0], 0, fields[0], product(shape)), shape);
 }
@@ -109,7 +114,8 @@ Item with_item(const Item& sequence, Value tensor, Value position) {
   const Dim place = place_in(position, length, length, tensor.function());
   const Value row = dims(tensor.function(), layout_row(elements.dim(0), tensor), {1, layout_width});
   return from_parts(concat({elements, flattened(tensor)}, 0),
-                    concat({slice(layout, 0, 0, place), row, slice(layout, 0, place, length - place)}, 0), tensor.rank());
+                    concat({slice(layout, 0, 0, place), row, slice(layout, 0, place, length - place)}, 0),
+                    tensor.rank());
 }
 
 Item without_item(const Item& sequence, Value position) {
@@ -117,7 +123,8 @@ Item without_item(const Item& sequence, Value position) {
   const Dim& length = layout.dim(0);
   const Dim place = place_in(position, length, length - 1, layout.function());
   return from_parts(sequence.values[0],
-                    concat({slice(layout, 0, 0, place), slice(layout, 0, place + 1, length - place - 1)}, 0), sequence.item_rank);
+                    concat({slice(layout, 0, 0, place), slice(layout, 0, place + 1, length - place - 1)}, 0),
+                    sequence.item_rank);
 }
 
 Value is_present(ir::Function& function, const Item& item) {
@@ -128,7 +135,8 @@ Item contents(const Item& item) {
   if (item.kind == Kind::absent) fail("the optional is empty");
   if (!item.optional) return item;
   const Value present = item.values.back();
-  require_equal(present.function(), size_in(cast(present, ElementType::i64), "present", {0, 1}), 1, "the optional is empty");
+  require_equal(present.function(), size_in(cast(present, ElementType::i64), "present", {0, 1}), 1,
+                "the optional is empty");
   Item held = item;
   held.values.pop_back();
   held.optional = false;

@@ -21,13 +21,15 @@ struct HashedKeys {
 HashedKeys hash_keys(const std::vector<std::string>& keys, int64_t width) {
   for (uint64_t seed = 0;; ++seed) {
     HashedKeys result;
-    for (int64_t place = 0; place < width; ++place) result.factors.push_back(static_cast<int64_t>(hash_combine(seed, place)));
+    for (int64_t place = 0; place < width; ++place)
+      result.factors.push_back(static_cast<int64_t>(hash_combine(seed, place)));
     std::map<int64_t, int64_t> positions;
     bool distinct = true;
     for (int64_t position = 0; position < std::ssize(keys); ++position) {
       const std::string& key = keys[position];
       uint64_t hash = 0;
-      for (size_t k = 0; k < key.size(); ++k) hash += static_cast<uint64_t>(result.factors[k]) * static_cast<uint8_t>(key[k]);
+      for (size_t k = 0; k < key.size(); ++k)
+        hash += static_cast<uint64_t>(result.factors[k]) * static_cast<uint8_t>(key[k]);
       const std::string& first = keys[positions.try_emplace(static_cast<int64_t>(hash), position).first->second];
       const auto unpadded = [](std::string_view text) { return text.substr(0, text.find_last_not_of('\0') + 1); };
       distinct = distinct && unpadded(first) == unpadded(key);
@@ -72,8 +74,8 @@ Results move_strings(Op& op, const Builder& build, size_t first, size_t last) {
   return results;
 }
 
-void when_strings(Table& table, std::string_view name, size_t input, const std::function<Results(Op&, const Builder&)>& build,
-                  std::string_view domain = "") {
+void when_strings(Table& table, std::string_view name, size_t input,
+                  const std::function<Results(Op&, const Builder&)>& build, std::string_view domain = "") {
   for (Operator& entry : table.versions(domain, name)) {
     entry.build = [=, plain = entry.build](Op& op) {
       return op.item(input).kind == Item::Kind::strings ? build(op, plain) : plain(op);
@@ -91,7 +93,8 @@ Item as_strings(Value bytes) {
 
 Value string_input(Op& op, size_t k) {
   const Item item = op.item(k);
-  if (item.kind != Item::Kind::strings || item.optional) fail("input {} must hold strings, but is {}", k, item.describe());
+  if (item.kind != Item::Kind::strings || item.optional)
+    fail("input {} must hold strings, but is {}", k, item.describe());
   return item.values.front();
 }
 
@@ -106,10 +109,12 @@ Value string_list(ir::Function& function, const std::vector<std::string>& string
 }
 
 Value bytes_of_constant(Value strings) {
-  if (const auto* op = strings.as<Gather>()) return gather(bytes_of_constant(strings.operand(0)), strings.operand(1), op->axis);
+  if (const auto* op = strings.as<Gather>())
+    return gather(bytes_of_constant(strings.operand(0)), strings.operand(1), op->axis);
   const auto* source = strings.as<Constant>();
   if (source == nullptr && strings.as<Reshape>() == nullptr) fail("the operator does not support strings");
-  const Value bytes = source != nullptr ? string_list(strings.function(), source->tensor.strings()) : bytes_of_constant(strings.operand(0));
+  const Value bytes = source != nullptr ? string_list(strings.function(), source->tensor.strings())
+                                        : bytes_of_constant(strings.operand(0));
   return regroup(bytes, joined(strings.shape(), {bytes.dim(-1)}));
 }
 
@@ -143,7 +148,8 @@ Value find_strings(Value bytes, const std::vector<std::string>& keys) {
 
 void add_string_views(Table& table) {
   const auto moves = [&](std::string_view name, size_t first, size_t last, std::string_view domain = "") {
-    when_strings(table, name, first, [=](Op& op, const Builder& plain) { return move_strings(op, plain, first, last); }, domain);
+    when_strings(
+        table, name, first, [=](Op& op, const Builder& plain) { return move_strings(op, plain, first, last); }, domain);
   };
   for (const char* name : {"Compress", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Reshape", "Slice",
                            "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}) {
@@ -158,7 +164,8 @@ void add_string_views(Table& table) {
       return plain(op);
     });
   }
-  when_strings(table, "Equal", 0, [](Op& op, const Builder&) { return same_strings(string_input(op, 0), string_input(op, 1)); });
+  when_strings(table, "Equal", 0,
+               [](Op& op, const Builder&) { return same_strings(string_input(op, 0), string_input(op, 1)); });
   when_strings(table, "Cast", 0, [](Op& op, const Builder&) {
     if (op.element_type("to") != ElementType::string) fail("casting strings to numbers is not supported");
     return op.item(0);

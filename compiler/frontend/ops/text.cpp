@@ -78,21 +78,25 @@ Items string_split(Op& op) {
   const Value rows = regroup(bytes, {count, width});
   const auto* delimiter = op.find<std::string>("delimiter");
   const int64_t most_splits = op.attribute("maxsplit", -1);
-  const Values found = find_pieces(rows, delimiter != nullptr ? *delimiter : "",
-                                   static_cast<double>(most_splits < 0 ? largest_dimension : std::min(most_splits, largest_dimension)));
+  const Values found =
+      find_pieces(rows, delimiter != nullptr ? *delimiter : "",
+                  static_cast<double>(most_splits < 0 ? largest_dimension : std::min(most_splits, largest_dimension)));
   const Dim pieces = to_dim(maximum(reduce(ReduceKind::max, found[0], {0}), 0), "pieces");
   const Dim total = count * pieces * width;
   const Value piece = iota(op.function(), count) * size_as(found[1], pieces) + found[1];
   // Bytes that are in no piece go to one more place, which is then cut off.
-  const Value positions = select(is_below(found[2], 0), size_as(piece, total), piece * size_as(piece, width) + found[2]);
-  const Value flat = op.function().make(Scatter{}, {zeros(op.function(), byte, {total + 1}), positions, swap_axes(rows, 0, 1)});
+  const Value positions =
+      select(is_below(found[2], 0), size_as(piece, total), piece * size_as(piece, width) + found[2]);
+  const Value flat =
+      op.function().make(Scatter{}, {zeros(op.function(), byte, {total + 1}), positions, swap_axes(rows, 0, 1)});
   return {as_strings(regroup(slice(flat, 0, 0, total), joined(string_shape(bytes), {pieces, width}))),
           regroup(found[0], string_shape(bytes))};
 }
 
 /// For each character of up to three bytes, its other case if that has as many bytes.
 Value case_table(ir::Function& function, bool upper) {
-  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> unicode(newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr), freelocale);
+  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> unicode(
+      newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr), freelocale);
   if (unicode == nullptr) fail("changing case needs the locale C.UTF-8, which this machine lacks");
   const auto length = [](wint_t code) { return code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4; };
   Ints codes;
@@ -122,7 +126,8 @@ Value change_case(Value rows, bool upper) {
       Expr code = bits(byte_at(-own), 0, (1 << lead_bits) - 1);
       for (int k = 1; k <= last; ++k) code = code * 64 + bits(byte_at(k - own), 0, 63);
       const Expr other = cast(formula.read_at(table, {code}), ElementType::i32);
-      const Expr changed = own == 0 ? bits(other, 6 * last, (1 << lead_bits) - 1) + mark : bits(other, 6 * (last - own), 63) + 0x80;
+      const Expr changed =
+          own == 0 ? bits(other, 6 * last, (1 << lead_bits) - 1) + mark : bits(other, 6 * (last - own), 63) + 0x80;
       result = select(equal(bits(byte_at(-own), lead_bits, 0xFF), like(result, mark >> lead_bits)), changed, result);
     }
   }
@@ -155,7 +160,8 @@ Item string_normalizer(Op& op) {
 void add_strings(Table& table) {
   table.add("StringConcat", since(20), string_concat);
   table.add("StringSplit", since(20), string_split).except("white space beyond ASCII");
-  table.add("StringNormalizer", since(10), string_normalizer).except("rules of a locale, and case changes that change a character's length");
+  table.add("StringNormalizer", since(10), string_normalizer)
+      .except("rules of a locale, and case changes that change a character's length");
   add_string_views(table);
 }
 

@@ -15,7 +15,7 @@ def _strings(port: Port, value: object, kept: list[object]) -> tuple[tuple[int, 
     if not all(isinstance(text, str | bytes) for text in array.flat):
         raise InvalidArgument(f"input {port.name!r} must hold only strings")
     encoded = [text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text) for text in array.flat]
-    strings = (c.String * len(encoded))(*(c.String(ctypes.cast(text, ctypes.c_void_p), len(text)) for text in encoded))
+    strings = (c.String * len(encoded))(*(c.String(text, len(text)) for text in encoded))
     kept += [encoded, strings]
     return array.shape, ctypes.addressof(strings)
 

@@ -63,7 +63,7 @@ class Value(Structure):
 
 
 class String(Structure):
-    _fields_ = (("data", c_void_p), ("size", c_size_t))
+    _fields_ = (("data", c_char_p), ("size", c_size_t))
 
 
 class SessionOptions(Structure):

@@ -60,7 +60,9 @@ class InferenceSession:
         """The named outputs in that order, or all of them for None. Later runs leave the arrays as they are."""
         if not self._required_names <= input_feed.keys() <= self._input_names:
             raise InvalidArgument(self._explain_names(input_feed))
-        arrays = [port.accept(input_feed[port.name]) if port.plain else input_feed.get(port.name) for port in self._inputs]
+        arrays = [
+            port.accept(input_feed[port.name]) if port.plain else input_feed.get(port.name) for port in self._inputs
+        ]
         if output_names is None or len(output_names) == 0:
             return self._run(arrays, None)
         if isinstance(output_names, str):
