@@ -141,6 +141,8 @@ def minilm_quantized_static(path: Path) -> Feeds:
         path,
         Calibration(feeds),
         quant_format=quantization.QuantFormat.QDQ,
+        # Quantizing the sums with the attention mask too would round every score to zero.
+        op_types_to_quantize=["MatMul"],
         activation_type=unsigned,
         weight_type=unsigned,
     )

@@ -25,7 +25,8 @@ def verify(feeds, *flags):
     cli("verify", "model.onnx", "--inputs", "in.npz", "--rtol", 1e-3, "--atol", 1e-4, *flags, stdout=None)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# Seed 149 chains reshapes of symbolic sizes, whose fused positions must not grow without bound.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 149}))
 def test_random_graph(seed):
     graph = random_graph(seed)
     save(graph.model())

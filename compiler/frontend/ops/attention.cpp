@@ -139,7 +139,7 @@ Value appended(Value past, Value fresh) { return past ? concat({past, fresh}, 2)
 
 Value rotate(Value heads, Value cosines, Value sines, bool interleaved) {
   const Value x = widened(heads);
-  const Dim pairs = cosines.dim(-1);
+  const Dim& pairs = cosines.dim(-1);
   require_at_most(x.function(), 2 * pairs, x.dim(3), "the rotated part must fit in a head");
   const auto table = [&](Value given) {
     if (given.rank() != 3) fail("there must be a position for each batch and token");
