@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/cpu/contraction_form.h"
+#include "backends/cpu/blocking.h"
 #include "backends/cpu/generators.h"
 #include "backends/kernel/formula_emitter.h"
+#include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -12,65 +13,11 @@ using namespace kernel;
 using ir::Expr;
 using Form = ContractionForm;
 
-constexpr int64_t element_bytes = 4;
 constexpr int64_t cache_line = 64;
-/// Long enough that reloading the sums costs about 1%, and a panel's slice is still near the first-level cache.
-constexpr int64_t longest_slice = 512;
-/// Each task of a sliced reduction reads its rows again, so those tasks are this many times larger.
-constexpr int64_t sliced_task_factor = 4;
-/// Bounds the table of row pointers and the partial sums.
-constexpr int64_t most_block_tiles = 48;
-
-/// A task is a block of tiles by a block of panels. It takes the reduction in slices, so that a slice of all its rows
-/// stays in the second-level cache while the weights stream past once.
-struct Blocking {
-  /// A slice is some whole taps, or a part of one.
-  int64_t slice_taps = 1;
-  int64_t slice_depth = 0;
-  Dim slices_per_tap = 1;
-  Dim slices;
-
-  int64_t block_tiles = 0;
-  Dim row_blocks;
-  Dim panel_blocks;
-  /// The weights all fit in the cache, so a tile can go through every panel while its rows are in the first level.
-  bool tile_by_tile = false;
-};
-
-Blocking choose_blocking(const Form& form, const RowTiles& tiles, const CpuTarget& target) {
-  const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)).value(); };
-  Blocking blocking{.slice_depth = longest_slice};
-  if (form.depth.is_constant()) {
-    const int64_t depth = form.depth.value();
-    blocking.slice_depth = depth <= longest_slice ? depth : (ceil_div(evenly(depth, longest_slice), 16) * 16).value();
-    blocking.slice_taps = evenly(form.taps, std::max<int64_t>(longest_slice * 3 / 2 / depth, 1));
-  }
-  blocking.slices_per_tap = max(ceil_div(form.depth, blocking.slice_depth), 1);
-  blocking.slices = blocking.slices_per_tap * ceil_div(form.taps, blocking.slice_taps);
-
-  const Dim panels = ceil_div(form.columns, form.panel);
-  const Dim weight_bytes = panels * form.panel * form.taps * form.depth * element_bytes;
-  blocking.tile_by_tile = weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
-  // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
-  const int64_t tile_bytes = tiles.heights().front() * blocking.slice_depth * element_bytes;
-  blocking.block_tiles = std::clamp<int64_t>(target.cache_bytes * 3 / 5 / tile_bytes, 1, most_block_tiles);
-  blocking.row_blocks = ceil_div(tiles.count(), blocking.block_tiles);
-  const Dim tasks_per_batch = ceil_div(wanted_tasks(), max(form.batches, 1));
-  if (blocking.tile_by_tile) {
-    blocking.row_blocks = min(ceil_div(blocking.row_blocks, tasks_per_batch) * tasks_per_batch, tiles.count());
-    blocking.panel_blocks = min(ceil_div(thread_count(), max(form.batches * blocking.row_blocks, 1)), panels);
-    return blocking;
-  }
-  // Partial sums share the cache with the rows.
-  const int64_t sum_bytes = blocking.block_tiles * tiles.heights().front() * form.panel * element_bytes;
-  const Dim fewest_blocks =
-      blocking.slices == 1 ? 1 : ceil_div(panels, std::max<int64_t>(target.cache_bytes / 4 / sum_bytes, 1));
-  const Dim wanted_blocks =
-      ceil_div(blocking.slices == 1 ? tasks_per_batch : ceil_div(tasks_per_batch, sliced_task_factor),
-               max(blocking.row_blocks, 1));
-  blocking.panel_blocks = min(ceil_div(max(fewest_blocks, wanted_blocks), thread_count()) * thread_count(), panels);
-  return blocking;
-}
+/// Up to this length of the reduction, the call and the trip of the sums through memory cost over a tenth. The tile is
+/// then generated in place, with its epilogue unrolled, if that is at most this large.
+constexpr int64_t longest_inlined_reduction = 160;
+constexpr int64_t largest_unrolled_epilogue = 20;
 
 class ContractionGenerator {
  public:
@@ -175,9 +122,55 @@ class ContractionGenerator {
     const Slice whole{0, 0, form_.taps, 0, size(form_.depth)};
     builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
-        multiply(tile, panel, whole, sums_, weights_, 0);
-        finish_tile(tile, panel, sums_);
+        builder_.when(
+            stays_in_registers() ? is_whole(panel) : 0, [&] { multiply_in_registers(tile, panel, whole); },
+            [&] {
+              multiply(tile, panel, whole, sums_, weights_, 0);
+              finish_tile(tile, panel, sums_);
+            });
       });
+    });
+  }
+
+  [[nodiscard]] bool stays_in_registers() const {
+    return provably_at_most(form_.taps * form_.depth, longest_inlined_reduction) && form_.rows.is_constant() &&
+           passes::formula_size(form_.epilogue) <= largest_unrolled_epilogue &&
+           passes::formula_cost(form_.epilogue, {}) <= largest_unrolled_epilogue / 2.0;
+  }
+
+  Value is_whole(const Value& panel) {
+    const Dim whole_panels = floor_div(form_.columns, form_.panel);
+    return mod(form_.columns, form_.panel) == 0 ? Value(1) : whole_panels == 0 ? Value(0) : panel < size(whole_panels);
+  }
+
+  /// The epilogue, with the sum as an element of the extra operand, and that load.
+  std::pair<Expr, Expr> epilogue_of(const Value& sums) {
+    const Expr sum =
+        Expr::load(emitter_.set_extra_operand(sums), ElementType::f32, Dim::index(Form::column, form_.columns));
+    const auto is_sum = [&](const Expr& part) {
+      return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
+    };
+    return {transform(form_.epilogue, is_sum), sum};
+  }
+
+  void multiply_in_registers(const Value& tile, const Value& panel, const Slice& slice) {
+    const Value first_row = tiles_.first_row(frame_, tile);
+    const std::pair<Expr, Expr> epilogue = epilogue_of({});
+    tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
+      const RegisterTile sums(builder_, rows, form_.panel, target_.lanes);
+      sums.add(product_of(tile, panel, slice));
+      for (int64_t row = 0; row < rows; ++row) {
+        emitter_.with_indices(Form::row, {first_row + row}, [&] {
+          const Value start = emitter_.emit(form_.result_start);
+          for (int64_t column = 0; column < form_.panel; column += target_.lanes) {
+            const Value at = panel * form_.panel + column;
+            emitter_.with_vector(Form::column, at, target_.lanes, {}, [&] {
+              emitter_.define(epilogue.second, sums.sum(row, column).get());
+              emitter_.store(frame_.result(), start + at, epilogue.first);
+            });
+          }
+        });
+      }
     });
   }
 
@@ -203,21 +196,25 @@ class ContractionGenerator {
     });
   }
 
+  TileProduct product_of(const Value& tile, const Value& panel, const Slice& slice) {
+    const Value entry = slice.first_tap * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
+    return {.row_table = offset(row_table_, entry, Base::pointer),
+            .table_stride = block_rows_,
+            .taps = slice.taps,
+            .first = slice.first,
+            .depth = slice.depth,
+            .weights = weights_at(panel, slice),
+            .sums_stride = form_.panel,
+            .accumulate = slice.number};
+  }
+
   void multiply(const Value& tile, const Value& panel, const Slice& slice, const Value& sums, const Value& prefetch,
                 const Value& prefetch_step) {
-    const Value entry = slice.first_tap * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
-    microkernels_.call(builder_, tiles_, tiles_.height(frame_, tile), form_.panel,
-                       {.row_table = offset(row_table_, entry, Base::pointer),
-                        .table_stride = block_rows_,
-                        .taps = slice.taps,
-                        .first = slice.first,
-                        .depth = slice.depth,
-                        .weights = weights_at(panel, slice),
-                        .sums = sums,
-                        .sums_stride = form_.panel,
-                        .accumulate = slice.number,
-                        .prefetch = prefetch,
-                        .prefetch_step = prefetch_step});
+    TileProduct product = product_of(tile, panel, slice);
+    product.sums = sums;
+    product.prefetch = prefetch;
+    product.prefetch_step = prefetch_step;
+    microkernels_.call(builder_, tiles_, tiles_.height(frame_, tile), form_.panel, product);
   }
 
   /// Applies the epilogue while the tile is in the first-level cache.
@@ -226,11 +223,7 @@ class ContractionGenerator {
     const Value first_column = panel * form_.panel;
     const auto finish_rows = [&](const Dim& columns) {
       builder_.loop(tiles_.height(frame_, tile), [&](const Value& row) {
-        const int64_t operand = emitter_.set_extra_operand(offset(sums, row * form_.panel - first_column));
-        const Expr sum = Expr::load(operand, ElementType::f32, Dim::index(Form::column, form_.columns));
-        const Expr element = transform(form_.epilogue, [&](const Expr& part) {
-          return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
-        });
+        const Expr element = epilogue_of(offset(sums, row * form_.panel - first_column)).first;
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
           const Value start = emitter_.emit(form_.result_start);
           emitter_.hoist(element);
@@ -242,10 +235,8 @@ class ContractionGenerator {
         });
       });
     };
-    const Dim whole_panels = floor_div(form_.columns, form_.panel);
-    const Dim rest = mod(form_.columns, form_.panel);
-    const Value whole = rest == 0 ? Value(1) : whole_panels == 0 ? Value(0) : panel < size(whole_panels);
-    builder_.when(whole, [&] { finish_rows(form_.panel); }, [&] { finish_rows(rest); });
+    builder_.when(
+        is_whole(panel), [&] { finish_rows(form_.panel); }, [&] { finish_rows(mod(form_.columns, form_.panel)); });
   }
 
   Frame& frame_;

@@ -29,6 +29,28 @@ struct TileProduct {
   kernel::Value prefetch_step = 0;
 };
 
+/// The body of the microkernel, for a caller that goes on with the sums in their registers.
+class RegisterTile {
+ public:
+  /// The sums start at zero.
+  RegisterTile(kernel::Builder& builder, int64_t rows, int64_t panel, int64_t lanes);
+
+  /// Leaves the sums in memory alone. The prefetch may be empty.
+  void add(const TileProduct& product) const;
+  [[nodiscard]] const kernel::Variable& sum(int64_t row, int64_t column) const {
+    return sums_[(row * panel_ + column) / vector_.lanes];
+  }
+
+ private:
+  void add_step(const kernel::Values& rows, const kernel::Value& k, const kernel::Variable& weights) const;
+
+  kernel::Builder& builder_;
+  int64_t rows_;
+  int64_t panel_;
+  kernel::Type vector_;
+  std::vector<kernel::Variable> sums_;
+};
+
 /// Divides rows into tiles whose heights differ by at most one, since a short tile cannot keep the multipliers busy.
 class RowTiles {
  public:
@@ -39,6 +61,9 @@ class RowTiles {
   [[nodiscard]] const std::vector<int64_t>& heights() const { return heights_; }
   kernel::Value first_row(kernel::Frame& frame, const kernel::Value& tile) const;
   kernel::Value height(kernel::Frame& frame, const kernel::Value& tile) const;
+  /// Emits `body` for each height that can occur, and the choice among them.
+  void for_each_height(kernel::Builder& builder, const kernel::Value& height,
+                       const std::function<void(int64_t)>& body) const;
 
  private:
   Dim count_;

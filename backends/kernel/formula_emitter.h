@@ -22,6 +22,8 @@ class FormulaEmitter {
 
   /// Runs `body` with indices `first`, `first + 1`, ... bound to scalars.
   void with_indices(int64_t first, const Values& values, const Body& body);
+  /// Runs `body` with `index` bound to the `lanes` values from `first` on.
+  void with_vector(int64_t index, const Value& first, int64_t lanes, const Value& mask, const Body& body);
   /// Binds `index` to each stretch of the `count` values from `start` on, whose first value `body` is given: as many
   /// of `widest` lanes as fit, then single registers, then a masked one. The count must leave the same remainder by
   /// `widest` as `extent` does, or none. With `widest` 1 it is a scalar loop.
@@ -34,6 +36,8 @@ class FormulaEmitter {
   /// Computes, ahead of the loops that follow, the parts of `expr` whose indices are bound already.
   void hoist(const ir::Expr& expr);
   Value emit(const ir::Expr& expr);
+  /// Gives `expr` a value for as long as the current indices stay bound.
+  void define(const ir::Expr& expr, const Value& value) { computed_.back()[expr] = value; }
   /// Stores the current lanes of `expr` from `position` on. Elements must be whole bytes.
   void store(const Value& pointer, const Value& position, const ir::Expr& expr);
 
@@ -50,7 +54,6 @@ class FormulaEmitter {
   };
 
   void scoped(State state, const Body& body);
-  void with_vector(int64_t index, const Value& first, int64_t lanes, const Value& mask, const Body& body);
   [[nodiscard]] bool varies(uint64_t index_mask) const;
   [[nodiscard]] const Value* find(const ir::Expr& expr) const;
   /// Whether `expr` can be computed though no select has chosen it.

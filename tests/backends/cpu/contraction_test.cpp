@@ -38,7 +38,8 @@ TEST_P(Contractions, MatMulOfFixedShapesWithEpilogues) {
 TEST_P(Contractions, MatMulOverSeveralBlocks) {
   expect_agreement([&](Function& f) {
     return Values{matmul(input(f, {61, 1201}), weight(f, {1201, 131})),
-                  matmul(input(f, {1, 700}), weight(f, {700, 300})), matmul(input(f, {700, 20}), weight(f, {20, 50}))};
+                  matmul(input(f, {1, 700}), weight(f, {700, 300})),
+                  relu(matmul(input(f, {701, 22}), weight(f, {22, 110})) + input(f, {701, 110}))};
   });
 }
 
@@ -173,7 +174,7 @@ std::string longest_block(const std::string& assembly) {
 TEST(Microkernel, KeepsItsTileInRegisters) {
   for (const auto& [cpu, registers, sums] : {std::tuple{"x86-64-v3", "ymm", 12}, {"x86-64-v4", "zmm", 24}}) {
     const auto module =
-        build_module([](Function& f) { return Values{matmul(input(f, {48, 64}), weight(f, {64, 96}))}; });
+        build_module([](Function& f) { return Values{matmul(input(f, {48, 256}), weight(f, {256, 96}))}; });
     const auto backend = backends::cpu::make_cpu_backend("", cpu);
     for (const passes::Pass& pass : backend->pipeline()) pass.run(*module);
     backend->add_kernel(module->entry->results().front().node());
