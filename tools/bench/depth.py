@@ -5,6 +5,7 @@ import json
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ import race
 import synthetic
 
 SHALLOW, DEEP = 6, 192
-ROUNDS = 5
+# The 192 layers then hold 0.5 MB of weights, which take no time to write.
+WIDTH = 8
+ROUNDS, COMPARISON_ROUNDS = 21, 3
 
 
 class Result(NamedTuple):
@@ -25,24 +28,34 @@ class Result(NamedTuple):
     onnxruntime_load_seconds: float
 
 
-def measure_one(layers: int, scratch: Path, args: argparse.Namespace) -> Result:
-    model, artifact, report_path = scratch / "model.onnx", scratch / "model.so", scratch / "report.json"
-    onnx.save(synthetic.transformer(layers), model)
-
-    def compile_seconds(*flags: str) -> float:
-        command = race.compile_command(model, artifact, args, *flags)
-        return statistics.median(race.time_command(command) for _ in range(ROUNDS))
-
-    flat, outlined = compile_seconds("--no-outline"), compile_seconds("--report", str(report_path))
-    load = statistics.median(race.seconds(lambda: race.load_onnxruntime(model, {}, 0)) for _ in range(ROUNDS))
-    report = json.loads(report_path.read_text())
-    print(f"{layers:3} layers  compile {outlined:.3f} s  --no-outline {flat:.3f} s  ONNX Runtime load {load:.3f} s")
-    return Result(report["model"]["nodes"], len(report["kernels"]), outlined, flat, load)
-
-
 def measure(args: argparse.Namespace) -> dict[int, Result]:
+    """The depths take turns, so that a noisy machine slows both alike."""
     with tempfile.TemporaryDirectory() as scratch:
-        return {layers: measure_one(layers, Path(scratch), args) for layers in (SHALLOW, DEEP)}
+        models = {layers: Path(scratch) / f"{layers}.onnx" for layers in (SHALLOW, DEEP)}
+        for layers, model in models.items():
+            onnx.save(synthetic.transformer(layers, WIDTH), model)
+
+        def compile_seconds(model: Path, *flags: str) -> float:
+            return race.time_command(race.compile_command(model, model.with_suffix(".so"), args, *flags))
+
+        def medians(seconds: Callable[[Path], float], rounds: int) -> dict[int, float]:
+            times = [{layers: seconds(model) for layers, model in models.items()} for _ in range(rounds)]
+            return {layers: statistics.median(row[layers] for row in times) for layers in models}
+
+        flat = medians(lambda model: compile_seconds(model, "--no-outline"), COMPARISON_ROUNDS)
+        outlined = medians(lambda model: compile_seconds(model, "--report", f"{model}.json"), ROUNDS)
+        load = medians(lambda model: race.seconds(lambda: race.load_onnxruntime(model, {}, 0)), COMPARISON_ROUNDS)
+        results = {}
+        for layers, model in models.items():
+            report = json.loads(Path(f"{model}.json").read_text())
+            times = outlined[layers], flat[layers], load[layers]
+            print(
+                "{:3} layers  compile {:.3f} s  --no-outline {:.3f} s  ONNX Runtime load {:.3f} s".format(
+                    layers, *times
+                )
+            )
+            results[layers] = Result(report["model"]["nodes"], len(report["kernels"]), *times)
+        return results
 
 
 def main() -> int:
