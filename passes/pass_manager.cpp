@@ -65,6 +65,8 @@ std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& modul
     dump(module, options.dump_folder, records.size(), pass.name);
     if (options.verify) with_context(describe, [&] { ir::verify(module); });
   }
+  if (!options.verify)
+    with_context([] { return "after the passes (--dump-ir finds which)"; }, [&] { ir::verify(module); });
   return records;
 }
 

@@ -14,7 +14,7 @@ struct PassOptions {
   /// If not empty, a folder that is made and gets the IR before the first pass and after each that changed it, as
   /// 00-input.ir, 01-simplify.ir and so on.
   std::string dump_folder;
-  /// Whether to verify the module after each pass that changed it.
+  /// Whether to verify the module after each pass that changed it, rather than only after the last.
   bool verify = true;
   /// Is called before each pass, with its position among the `total` that run.
   std::function<void(const std::string& name, int position, int total)> on_start;

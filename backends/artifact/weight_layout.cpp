@@ -1,5 +1,6 @@
 #include "backends/artifact/weight_layout.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "backends/artifact/shared_library.h"
@@ -69,13 +70,19 @@ int64_t WeightLayout::reserve(int64_t bytes) {
 }
 
 void WeightLayout::write(const OutputFile& file, int64_t start, int jobs) const {
-  PageWriter writer(file, start, bytes_);
-  for (const auto& [tensor, offset] : constants_) writer.write(offset, tensor.bytes());
-  if (results_.empty()) return;
+  // Thousands of tiny weights would each cost a system call, so a small model is put together in memory.
+  constexpr int64_t most_gathered_bytes = 16 << 20;
+  std::vector<std::byte> gathered(bytes_ <= most_gathered_bytes ? bytes_ : 0);
+  PageWriter writer(file, start, gathered.empty() ? bytes_ : 0);
+  const auto place = [&](int64_t offset, const Tensor& tensor) {
+    if (gathered.empty()) return writer.write(offset, tensor.bytes());
+    std::ranges::copy(tensor.bytes(), gathered.begin() + offset);
+  };
+  for (const auto& [tensor, offset] : constants_) place(offset, tensor);
   interpreter::evaluate_weights(module_, jobs, [&](int64_t position, const Tensor& weight) {
-    if (weight.type() == ElementType::string) fail("string tensors are not supported at run time");
-    if (results_[position].is_first_use) writer.write(results_[position].offset, weight.bytes());
+    if (results_[position].is_first_use) place(results_[position].offset, weight);
   });
+  file.write_at(start, gathered);
 }
 
 }  // namespace onnxc::backends

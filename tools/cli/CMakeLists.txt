@@ -4,5 +4,3 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(onnx-compile ${sources})
 target_link_libraries(onnx-compile PRIVATE onnxc_driver CLI11::CLI11)
 onnxc_use_precompiled(onnx-compile onnxc_standard_headers)
-# Parsing a command line is cold, and CLI11 is slow to optimize.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

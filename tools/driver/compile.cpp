@@ -98,6 +98,7 @@ class Compilation {
     report_.passes = passes::run_pipeline(pipeline_, *module,
                                           {.disabled = options_.disabled_passes,
                                            .dump_folder = options_.dump_folder,
+                                           .verify = !options_.dump_folder.empty(),
                                            .on_start = [&](const std::string& name, int, int) { announce(name); }});
     report_.stages.push_back({"passes", watch.seconds()});
     return module;
