@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import race
 import synthetic
 
 SMALL, LARGE = 10_000, 100_000
-ROUNDS = 5
+ROUNDS = 7
 UNARY = ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh"]
 BINARY = ["Add", "Div", "Max", "Min", "Mul", "Sub"]
 
@@ -52,18 +53,25 @@ GRAPHS: dict[str, Callable[[int], onnx.ModelProto]] = {
 }
 
 
-def measure_one(model: onnx.ModelProto, args: argparse.Namespace) -> Result:
+def measure_pair(make: Callable[[int], onnx.ModelProto], args: argparse.Namespace) -> tuple[Result, Result]:
+    """The sizes take turns, and medians count: only the short run can have a best time in which nothing disturbs it."""
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "model.onnx"
-        onnx.save(model, path)
-        runs = [json.loads(subprocess.check_output([args.compiler, "inspect", path, "--json"])) for _ in range(ROUNDS)]
-    return Result(runs[0]["nodes"], len(runs[0]["blocks"]), min(run["detection_seconds"] for run in runs))
+        paths = [Path(scratch) / f"{nodes}.onnx" for nodes in (SMALL, LARGE)]
+        for path in paths:
+            onnx.save(make(int(path.stem)), path)
+        commands = [[args.compiler, "inspect", path, "--json"] for path in paths]
+        rounds = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(ROUNDS)]
+    small, large = (
+        Result(runs[0]["nodes"], len(runs[0]["blocks"]), statistics.median(run["detection_seconds"] for run in runs))
+        for runs in zip(*rounds, strict=True)
+    )
+    return small, large
 
 
 def measure(args: argparse.Namespace) -> dict[str, tuple[Result, Result]]:
     results = {}
     for name, make in GRAPHS.items():
-        small, large = results[name] = measure_one(make(SMALL), args), measure_one(make(LARGE), args)
+        small, large = results[name] = measure_pair(make, args)
         print(
             f"{name:31} {small.nodes:6} nodes {small.seconds:.3f} s  {large.nodes:6} nodes {large.seconds:.3f} s  "
             f"{large.seconds / small.seconds:4.1f}x  {large.blocks} blocks",

@@ -5,6 +5,7 @@
 #include "compiler/support/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/exit_status.h"
+#include "tools/cli/heap.h"
 #include "tools/driver/version.h"
 
 namespace onnxc::cli {
@@ -100,5 +101,6 @@ void dispatch(std::vector<std::string> arguments) {
 }  // namespace onnxc::cli
 
 int main(int argc, char** argv) {
+  onnxc::cli::use_huge_pages_for_heap();
   return onnxc::cli::exit_status_of([&] { onnxc::cli::dispatch({argv + std::min(argc, 1), argv + argc}); });
 }

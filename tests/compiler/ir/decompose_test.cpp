@@ -33,8 +33,8 @@ TEST(Decompose, PrimitivesAgreeWithTheInterpreter) {
            "%r = reduce(%x) kind=max axes=[0, 2]",
            "%r = reduce(%x) kind=sum axes=[1, 2]",
            "%t = transpose(%x) order=[0, 2, 1]; %r = matmul(%t, %y)",
-           "%w = reshape(%y) shape=[2*n, 2, 5]; %r = conv(%y, %w) strides=[2] dilations=[2] pads_before=[3] "
-           "pads_after=[m] groups=2",
+           ("%w = reshape(%y) shape=[2*n, 2, 5]; %r = conv(%y, %w) strides=[2] dilations=[2] pads_before=[3] "
+            "pads_after=[m] groups=2"),
            "%r = pack(%y) panel=3",
        }) {
     const auto module = test::expect_same_outputs(decompose_all, function_text(inputs, body));
