@@ -32,6 +32,7 @@ std::vector<Block> measure_functions(const Model& model, const FunctionIndex& in
 }  // namespace
 
 std::vector<Block> list_blocks(const Model& model) {
+  if (model.functions.empty()) return {};
   const FunctionIndex index(model.functions);
   const std::vector<size_t> order = callees_first(model);
   std::vector<Block> blocks = measure_functions(model, index, order);
