@@ -155,6 +155,7 @@ class DataflowBuilder {
 
   Operation make_operation(const Node& node) {
     Operation operation{.node = &node, .is_call = node.domain == outlined_domain || functions_.find(node)};
+    operation.exemplar = node.domain.empty() ? exemplars_.try_emplace(node.op_type, &node).first->second : &node;
     operation.commutative = !operation.is_call && is_commutative(node);
     std::string key = keys_.node_key(node, operation.captures);
     operation.hash = hash_text(key);
@@ -262,6 +263,7 @@ class DataflowBuilder {
   FlatMap<std::string, int32_t> labels_;
   FlatMap<std::u32string, size_t> expressions_;
   std::unordered_set<std::string_view> output_names_;
+  FlatMap<std::string_view, const Node*> exemplars_;
   std::unordered_map<std::string_view, Id> output_copies_;
   std::vector<int> floating_depths_;
 };

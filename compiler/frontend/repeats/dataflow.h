@@ -52,6 +52,8 @@ struct Dataflow {
 
   struct Operation {
     const Node* node = nullptr;
+    /// A node with the same operator, to ask about that alone. Unlike `node`, it is still in the cache.
+    const Node* exemplar = nullptr;
     /// The node's inputs, no_id where omitted, and then what its subgraphs capture.
     std::vector<Id> operands;
     /// The names under which subgraphs read the last operands.

@@ -29,7 +29,7 @@ enum class Role : uint8_t {
 std::vector<Role> find_roles(const Dataflow& flow) {
   std::vector<Role> roles;
   for (const Dataflow::Operation& operation : flow.operations) {
-    const Node& node = *operation.node;
+    const Node& node = *operation.exemplar;
     int computed = 0;
     bool after_layer = false;
     for (const Id operand : operation.operands) {
@@ -62,7 +62,7 @@ Tear tear_after(const Dataflow& flow, const std::vector<Role>& roles, Id operati
     }
   }
   if (users == 0) return Tear::none;
-  if (feeds_attention || is_standard(*flow.operations[operation].node, "Softmax")) return Tear::attention;
+  if (feeds_attention || is_standard(*flow.operations[operation].exemplar, "Softmax")) return Tear::attention;
   if (roles[operation] != Role::cheap) return Tear::epilogue;
   return users == 1 ? Tear::chain : Tear::none;
 }
@@ -73,7 +73,7 @@ Id scores_before(const Dataflow& flow, const std::vector<Role>& roles, Id operat
   for (const Id operand : std::span(operands).first(std::min(operands.size(), max_masking_operands))) {
     const Id producer = flow.anchored_producer(operand);
     if (producer == no_id) continue;
-    if (roles[producer] == Role::attention && is_contraction(*flow.operations[producer].node)) return producer;
+    if (roles[producer] == Role::attention && is_contraction(*flow.operations[producer].exemplar)) return producer;
     const Id scores =
         roles[producer] == Role::cheap && steps > 0 ? scores_before(flow, roles, producer, steps - 1) : no_id;
     if (scores != no_id) return scores;
@@ -88,7 +88,7 @@ void mark_attention(const Dataflow& flow, const std::vector<Role>& roles, const 
   int32_t earliest_scores = sequence.size();
   for (int32_t position = sequence.size(); position-- > 0;) {
     const Id operation = sequence.operations[position];
-    const bool is_softmax = is_standard(*flow.operations[operation].node, "Softmax");
+    const bool is_softmax = is_standard(*flow.operations[operation].exemplar, "Softmax");
     const Id scores = is_softmax ? scores_before(flow, roles, operation, max_masking_steps) : no_id;
     if (scores != no_id) earliest_scores = std::min(earliest_scores, sequence.reach[scores]);
     if (position > earliest_scores) cuts[position].tear = Tear::attention;

@@ -33,7 +33,10 @@ std::vector<size_t> order_from_outputs(const Graph& graph) {
 /// Every list is preceded by its length and every alternative by a tag, so no two structures give the same bytes.
 class KeyWriter {
  public:
-  KeyWriter(StructureKeys& keys, std::vector<std::string>& captures) : keys_(keys), captures_(captures) {}
+  KeyWriter(StructureKeys& keys, std::vector<std::string>& captures) : keys_(keys), captures_(captures) {
+    constexpr size_t usual_length = 96;
+    key_.reserve(usual_length);
+  }
 
   std::string take() { return std::move(key_); }
 
