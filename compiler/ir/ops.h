@@ -97,7 +97,9 @@ struct Gather {
 /// element at its row-major position. Positions are i64, shaped as the updates, and in range.
 struct Scatter {
   std::optional<ReduceKind> combine;
-  ONNXC_OPERATION(Scatter, "scatter", combine);
+  bool distinct = false;  ///< No two positions are equal, so the order of the updates does not matter.
+  bool in_place = false;  ///< The result has the memory of data, which nothing reads later. No pass may follow this.
+  ONNXC_OPERATION(Scatter, "scatter", combine, distinct, in_place);
 };
 
 /// The axes, in ascending order, stay in the result with size 1.
