@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -15,13 +16,16 @@ namespace onnxc::backends {
 ///
 /// `buffers` are the node's operands and then its results. They need only their elements' alignment, are not accessed
 /// outside their bounds, and no result overlaps an operand. Tasks are independent and take about equal time; neighbours
-/// share data. The kernel returns 0, or k + 1 for `failures[k]`.
+/// share data. The kernel returns 0, or k + 1 for `failures[k]`. A scatter in place is the exception: its result is its
+/// first operand. A kernel on a device takes what runtime::device::Call describes.
 struct KernelLaunch {
   int64_t kernel = 0;
   std::vector<Dim> scalars;
   /// May be zero. Like all sizes here, it may depend on thread_count().
   Dim tasks;
-  /// For each thread, aligned to 64 bytes.
+  /// On a device, in place of tasks: the blocks along x, y and z. Any may be zero.
+  std::array<Dim, 3> blocks{1, 1, 1};
+  /// For each thread, aligned to 64 bytes. On a device, for the whole launch.
   Dim scratch_bytes;
   /// A rough count of the CPU cycles that all tasks take on one core.
   Dim cycles;
@@ -38,9 +42,33 @@ struct KernelInfo {
   std::string name;
   /// "matmul", "conv", "attention", "compute" and so on.
   std::string kind;
+  /// A kernel on a device has the symbol `name`, without a prefix.
+  bool on_device = false;
+  int64_t threads_per_block = 0;
+  /// What a launch must provide beyond the kernel's static arrays.
+  int64_t shared_bytes = 0;
 };
 
-enum class CodeForm : uint8_t { object, llvm_ir, assembly };
+/// `source` is that of the device's kernels.
+enum class CodeForm : uint8_t { object, llvm_ir, assembly, source };
+
+/// All or some of a device's kernels in one form that its driver loads.
+struct DeviceImage {
+  /// "sm_90" for a cubin, "compute_90" for PTX, "source" for OpenCL C.
+  std::string architecture;
+  std::string bytes;
+};
+
+/// Where a node runs.
+struct Placement {
+  std::string function;
+  std::string kind;
+  /// The ONNX nodes that it computes.
+  std::vector<std::string> nodes;
+  bool on_device = false;
+  /// Why it is on the CPU.
+  std::string reason;
+};
 
 /// What the artifact needs of the machine that loads it.
 struct Machine {
@@ -49,6 +77,10 @@ struct Machine {
   std::string cpu;
   /// The instruction set extensions that the kernels may use, as LLVM names them: "avx2", "fma", "avx512f".
   std::vector<std::string> features;
+  /// "cuda" or "opencl", which names a file in backends/runtime/device; empty if the CPU does everything.
+  std::string device;
+  /// The device that the artifact opens unless it is told another.
+  int64_t device_id = 0;
 };
 
 /// Turns the nodes of one module into code. One object serves one compile.
@@ -62,6 +94,9 @@ class Backend {
   /// hold only Parameter, Constant, Reshape (an alias of its operand), control nodes, and nodes for add_kernel().
   [[nodiscard]] virtual passes::Pipeline pipeline() const = 0;
 
+  /// Decides which nodes run on the device. It is called once, after the pipeline and before add_kernel().
+  virtual std::vector<Placement> place(const ir::Module& /*module*/) { return {}; }
+
   /// Nodes that need the same code share a kernel.
   virtual KernelLaunch add_kernel(const ir::Node& node) = 0;
   [[nodiscard]] virtual std::vector<KernelInfo> kernels() const = 0;
@@ -69,6 +104,10 @@ class Backend {
   /// The code of all kernels, compiled on up to `jobs` threads: ELF objects, or one text.
   [[nodiscard]] virtual std::vector<std::string> emit(CodeForm form, const std::string& symbol_prefix,
                                                       int jobs) const = 0;
+  [[nodiscard]] virtual std::vector<DeviceImage> emit_for_device(int /*jobs*/) const { return {}; }
+
+  /// Bytes that, with machine(), decide all that emit() and emit_for_device() give. Empty if they must not be cached.
+  [[nodiscard]] virtual std::string fingerprint() const { return {}; }
 };
 
 }  // namespace onnxc::backends

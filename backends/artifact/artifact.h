@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/artifact/code_store.h"
 #include "backends/backend.h"
 
 namespace onnxc::backends {

@@ -19,7 +19,9 @@ enum {
   ONNXC_INVALID_ARGUMENT = 1, /* The call is wrong: a name, a type, a shape, a buffer or an option. */
   ONNXC_RUN_FAILED = 2,       /* A node refused its operands, such as an index that is out of range. */
   ONNXC_OUT_OF_MEMORY = 3,    /* Memory or threads could not be had. */
-  ONNXC_UNSUPPORTED = 4       /* The machine lacks what the model needs, or the call asks for a later version. */
+  ONNXC_UNSUPPORTED = 4,      /* The machine lacks what the model needs, or the call asks for a later version. */
+  ONNXC_DEVICE_FAILED = 5,    /* The device's driver reported an error. */
+  ONNXC_BAD_WEIGHTS = 6       /* The file of weights is missing, cut off, or that of another library. */
 };
 
 /* A call that fails writes its reason here, as terminated UTF-8. Any call accepts NULL in place of one. */

@@ -2,18 +2,39 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "passes/precision/precision_options.h"
 #include "tools/driver/pins.h"
 #include "tools/driver/report.h"
 
 /// The compiler as a library. It keeps no global state and prints nothing.
 namespace onnxc::driver {
 
-enum class Emit : uint8_t { shared, ir, llvm, assembly };
+enum class Emit : uint8_t { shared, ir, llvm, assembly, archive, source };
+
+/// `automatic` embeds up to 1 GiB.
+enum class Weights : uint8_t { automatic, embedded, external };
+
+/// Code for some sizes of the model's named dimensions.
+struct Specialization {
+  /// May be empty.
+  std::string name;
+  std::map<std::string, int64_t> dims;
+};
+
+struct StateOptions {
+  /// Pairs inputs and outputs by their names.
+  bool by_convention = false;
+  /// An input, and the output that is its next value.
+  std::vector<std::pair<std::string, std::string>> pairs;
+  /// The positions that growing state can hold; 0 for the default.
+  int64_t capacity = 0;
+};
 
 struct Progress {
   /// "read", "import", a pass's name, "link" and so on.
@@ -31,8 +52,23 @@ struct CompileOptions {
   /// The prefix of the C symbols; named after the output if empty.
   std::string name;
   std::string target = "cpu";
+  int64_t device_id = 0;
+  std::map<std::string, std::string> backend_options;
+  /// Whether tensor work that the device cannot do may go to the CPU.
+  bool fallback = true;
+  /// Empty for this machine's.
+  std::string triple;
+  /// Several, divided by commas, give an artifact that chooses at load.
   std::string cpu = "native";
   Pins pins;
+  std::vector<Specialization> specializations;
+  StateOptions state;
+  /// The ONNX nodes that run once, at load.
+  std::vector<std::string> init_ops;
+  passes::PrecisionOptions precision;
+  Weights weights = Weights::automatic;
+  /// If set, machine code is looked for and kept there.
+  backends::CodeStore* code_store = nullptr;
   bool outline = true;
   std::vector<std::string> disabled_passes;
   /// Where to write the IR after each pass, and the report as JSON; nowhere if empty.
