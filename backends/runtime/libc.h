@@ -18,6 +18,11 @@ struct SignalSet {
   uint64_t bits[16];
 };
 
+/// pthread_mutex_t, which is unlocked when all zeros.
+struct Mutex {
+  uint64_t words[6];
+};
+
 using ThreadId = unsigned long;
 
 inline constexpr int clock_monotonic = 1;
@@ -27,6 +32,8 @@ inline constexpr int map_private_anonymous = 0x22;
 inline constexpr int remap_may_move = 1;
 inline constexpr int advise_huge_pages = 14;
 inline constexpr int set_signal_mask = 2;
+/// RTLD_NOW | RTLD_NODELETE.
+inline constexpr int bind_now_and_never_unload = 0x1002;
 inline constexpr int futex_wait_private = 128;
 inline constexpr int futex_wake_private = 129;
 #if defined(__x86_64__)
@@ -39,10 +46,15 @@ extern "C" {
 void* aligned_alloc(size_t alignment, size_t bytes);
 int clock_gettime(int clock, TimeSpec* time);
 int close(int descriptor);
+int dlclose(void* library);
+char* dlerror();
+void* dlopen(const char* name, int flags);
+void* dlsym(void* library, const char* symbol);
 void free(void* memory);
 unsigned long getauxval(unsigned long type);
 int getpid();
 int madvise(void* start, size_t bytes, int advice);
+int memcmp(const void* a, const void* b, size_t bytes);
 void* memcpy(void* target, const void* source, size_t bytes);
 void* memset(void* target, int byte, size_t bytes);
 void* mmap(void* hint, size_t bytes, int protection, int flags, int descriptor, long offset);
@@ -51,6 +63,8 @@ int munmap(void* start, size_t bytes);
 int open(const char* path, int flags, ...);
 int pthread_create(ThreadId* thread, const void* attributes, void* (*start)(void*), void* argument);
 int pthread_join(ThreadId thread, void** result);
+int pthread_mutex_lock(Mutex* mutex);
+int pthread_mutex_unlock(Mutex* mutex);
 int pthread_sigmask(int how, const SignalSet* mask, SignalSet* earlier);
 long read(int descriptor, void* buffer, size_t bytes);
 int sched_getaffinity(int process, size_t bytes, void* mask);
