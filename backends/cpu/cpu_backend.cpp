@@ -78,8 +78,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::vector<std::string> emit(CodeForm form, const std::string& symbol_prefix,
                                               int jobs) const override {
-    std::vector<kernel::Routine> routines = microkernels_.routines();
-    routines.insert(routines.end(), routines_.begin(), routines_.end());
+    const std::vector<kernel::Routine> routines = all_routines();
     std::vector<size_t> starts{0};
     for (int32_t values = 0, k = 0; form == CodeForm::object && k + 1 < std::ssize(routines); ++k) {
       if ((values += routines[k].value_count) < values_per_object) continue;
@@ -95,7 +94,22 @@ class CpuBackend final : public Backend {
     return outputs;
   }
 
+  [[nodiscard]] std::string fingerprint() const override {
+    std::string bytes = "cpu";
+    for (const kernel::Routine& routine : all_routines()) {
+      const std::string structure = structure_of(routine);
+      bytes += fmt::format(" {} {} {}", routine.name, structure.size(), structure);
+    }
+    return bytes;
+  }
+
  private:
+  [[nodiscard]] std::vector<kernel::Routine> all_routines() const {
+    std::vector<kernel::Routine> routines = microkernels_.routines();
+    routines.insert(routines.end(), routines_.begin(), routines_.end());
+    return routines;
+  }
+
   /// Returns the kind of the kernel.
   std::string generate(kernel::Frame& frame) {
     const ir::Node& node = frame.node();

@@ -10,14 +10,14 @@ namespace {
 /// Each row of a tile takes a general register for its pointer, and x86-64 has no more to spare.
 constexpr int64_t most_tile_rows = 8;
 
-bool has(const Machine& machine, std::string_view feature) { return std::ranges::count(machine.features, feature) > 0; }
-
 }  // namespace
+
+bool CpuTarget::has(std::string_view feature) const { return std::ranges::count(machine.features, feature) > 0; }
 
 int64_t CpuTarget::tile_rows(int64_t panel) const {
   // Besides the sums, registers hold a row of the panel, one element of the left operand, and without FMA a product.
   const int64_t vectors = panel / lanes;
-  return std::min((registers - vectors - (has(machine, "fma") ? 1 : 2)) / vectors, most_tile_rows);
+  return std::min((registers - vectors - (has("fma") || has("neon") ? 1 : 2)) / vectors, most_tile_rows);
 }
 
 passes::TargetFacts CpuTarget::facts() const {
@@ -27,12 +27,14 @@ passes::TargetFacts CpuTarget::facts() const {
 
 CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
   CpuTarget target{describe_machine(triple, cpu)};
-  if (has(target.machine, "avx512f") && has(target.machine, "avx512vl")) {
+  if (target.has("avx512f") && target.has("avx512vl")) {
     target.lanes = 16;
     target.registers = 32;
     target.cache_bytes = 1 << 20;
-  } else if (has(target.machine, "avx")) {
+  } else if (target.has("avx")) {
     target.lanes = 8;
+  } else if (target.has("neon")) {
+    target.registers = 32;
   }
   return target;
 }

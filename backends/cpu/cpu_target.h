@@ -14,6 +14,8 @@ struct CpuTarget {
   /// The second-level cache of one core.
   int64_t cache_bytes = 512 << 10;
 
+  /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
+  [[nodiscard]] bool has(std::string_view feature) const;
   /// The most rows that a register tile of `panel` columns can have.
   [[nodiscard]] int64_t tile_rows(int64_t panel) const;
   [[nodiscard]] passes::TargetFacts facts() const;

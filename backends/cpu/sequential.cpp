@@ -61,20 +61,30 @@ void merge_runs(Builder& builder, const Elements& from, const Elements& to, cons
 }  // namespace
 
 void generate_scatter(Frame& frame) {
+  constexpr int64_t updates_per_task = 1024;
   const ir::Node& node = frame.node();
-  const ElementType type = node.result().element();
+  const ir::Scatter& op = *node.as<ir::Scatter>();
+  const ir::Type& type = node.result().type();
   const Dim updates = node.operand(2).type().element_count();
-  frame.launch().tasks = min(node.result().type().element_count(), 1);
-  frame.launch().cycles = 4 * updates + ceil_div(node.result().type().bytes(), 16);
-  const Elements result(frame.result(), type);
-  frame.builder().copy(frame.result(), frame.operand(0), frame.size(node.result().type().bytes()));
-  frame.builder().loop(frame.size(updates), [&](const Value& k) {
+  const Elements result(op.in_place ? frame.operand(0) : frame.result(), type.element);
+  const auto update = [&](const Value& k) {
     const Value position = operand_elements(frame, 1).get(k);
     Value value = operand_elements(frame, 2).get(k);
-    if (const auto kind = node.as<ir::Scatter>()->combine)
-      value = apply(combiner_of(*kind), type, {result.get(position), value}, type);
+    if (op.combine) value = apply(combiner_of(*op.combine), type.element, {result.get(position), value}, type.element);
     result.set(position, value);
-  });
+  };
+  frame.launch().cycles = 4 * updates + (op.in_place ? 0 : ceil_div(type.bytes(), 16));
+  // No update may come before the copy has ended, so only a scatter without one is divided.
+  if (op.in_place && op.distinct) {
+    frame.launch().tasks = ceil_div(updates, updates_per_task);
+    return frame.for_each_task([&](const Value& task) {
+      const Value first = task * updates_per_task;
+      frame.builder().loop(first, lesser(first + updates_per_task, frame.size(updates)), 1, update);
+    });
+  }
+  frame.launch().tasks = min(type.element_count(), 1);
+  if (!op.in_place) frame.builder().copy(frame.result(), frame.operand(0), frame.size(type.bytes()));
+  frame.builder().loop(frame.size(updates), update);
 }
 
 void generate_scan(Frame& frame) {

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <mutex>
+#include <span>
 
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -18,44 +19,70 @@ namespace {
 
 constexpr auto x86_extensions =
     std::to_array<const char*>({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi",
-                                "bmi2", "avx512f", "avx512vl", "avx512bw", "avx512dq"});
+                                "bmi2", "avxvnni", "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512vnni"});
+constexpr auto arm_extensions = std::to_array<const char*>({"neon", "dotprod", "i8mm"});
 
-const llvm::Target& find_target(const std::string& triple) {
+struct Architecture {
+  const llvm::Target& target;
+  /// The CPU without extensions.
+  const char* baseline;
+  std::span<const char* const> extensions;
+  const char* cpu_hint;
+};
+
+const llvm::Target& registered_target(const std::string& triple) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
   });
   std::string error;
-  const llvm::Triple parsed(triple);
-  const bool supported = parsed.getArch() == llvm::Triple::x86_64 && parsed.isOSLinux();
-  const llvm::Target* target = supported ? llvm::TargetRegistry::lookupTarget(triple, error) : nullptr;
-  if (target == nullptr)
-    throw UsageError(fmt::format("the target {} is not supported", quote(triple)), "use x86-64 Linux");
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (target == nullptr) bug("LLVM has no target for {}: {}", triple, error);
   return *target;
+}
+
+Architecture architecture_of(const std::string& triple) {
+  const llvm::Triple parsed(triple);
+  // Artifacts need glibc, and 64-bit pointers.
+  const bool gnu = parsed.getEnvironment() == llvm::Triple::GNU || !parsed.hasEnvironment();
+  if (parsed.isOSLinux() && gnu && parsed.getArchName() == "x86_64") {
+    return {registered_target(triple), "x86-64", x86_extensions,
+            "use native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, or one of LLVM's names such as znver4"};
+  }
+  if (parsed.isOSLinux() && gnu && parsed.getArchName() == "aarch64") {
+    return {registered_target(triple), "generic", arm_extensions,
+            "use generic, or one of LLVM's names such as neoverse-n1 or cortex-a76"};
+  }
+  throw UsageError(fmt::format("the target {} is not supported", quote(triple)),
+                   "use x86_64-linux-gnu or aarch64-linux-gnu");
 }
 
 }  // namespace
 
 Machine describe_machine(const std::string& triple, const std::string& cpu) {
-  const bool native = cpu == "native";
-  Machine machine{llvm::Triple::normalize(triple.empty() ? llvm::sys::getProcessTriple() : triple),
-                  native ? llvm::sys::getHostCPUName().str() : cpu};
-  const llvm::Target& target = find_target(machine.triple);
-  using Subtarget = std::unique_ptr<llvm::MCSubtargetInfo>;
-  const bool known =
-      Subtarget(target.createMCSubtargetInfo(machine.triple, "x86-64", ""))->isCPUStringValid(machine.cpu);
-  if (!known) {
-    throw UsageError(fmt::format("the CPU {} is not known", quote(cpu)),
-                     "use native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, or one of LLVM's names such as znver4");
-  }
-  const Subtarget named(target.createMCSubtargetInfo(machine.triple, machine.cpu, ""));
-  // A virtual machine may hide extensions that its CPU's name implies.
-  const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  for (const std::string extension : x86_extensions) {
-    if (native ? host.lookup(extension) : named->checkFeatures("+" + extension)) machine.features.push_back(extension);
+  const llvm::Triple host(llvm::sys::getProcessTriple());
+  Machine machine{llvm::Triple::normalize(triple.empty() ? host.str() : triple), cpu};
+  const Architecture architecture = architecture_of(machine.triple);
+  const bool native = cpu == "native" && llvm::Triple(machine.triple).getArch() == host.getArch();
+  if (cpu == "native") machine.cpu = native ? llvm::sys::getHostCPUName().str() : architecture.baseline;
+  const auto subtarget = [&](const std::string& name) {
+    return std::unique_ptr<llvm::MCSubtargetInfo>(architecture.target.createMCSubtargetInfo(machine.triple, name, ""));
+  };
+  if (!subtarget(architecture.baseline)->isCPUStringValid(machine.cpu))
+    throw UsageError(fmt::format("the CPU {} is not known", quote(cpu)), architecture.cpu_hint);
+  const auto named = subtarget(machine.cpu);
+  // A virtual machine may hide extensions that its CPU's name implies. On Arm, LLVM reports only a few of them.
+  const llvm::StringMap<bool> reported = native ? llvm::sys::getHostCPUFeatures() : llvm::StringMap<bool>();
+  for (const std::string extension : architecture.extensions) {
+    if (reported.contains(extension) ? reported.lookup(extension) : named->checkFeatures("+" + extension))
+      machine.features.push_back(extension);
   }
   return machine;
 }
@@ -65,10 +92,10 @@ std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine)
   if (features.find("avx512f") != std::string::npos) features += ",+evex512";
   llvm::TargetOptions options;
   options.FunctionSections = true;
-  return std::unique_ptr<llvm::TargetMachine>(find_target(machine.triple)
-                                                  .createTargetMachine(machine.triple, "x86-64", features, options,
-                                                                       llvm::Reloc::PIC_, std::nullopt,
-                                                                       llvm::CodeGenOptLevel::Default));
+  const Architecture architecture = architecture_of(machine.triple);
+  return std::unique_ptr<llvm::TargetMachine>(
+      architecture.target.createTargetMachine(machine.triple, architecture.baseline, features, options,
+                                              llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default));
 }
 
 }  // namespace onnxc::backends

@@ -82,9 +82,17 @@ bool has_feature(const char* name) {
 #else
 
 bool has_feature(const char* name) {
-  constexpr unsigned long hardware_capabilities = 16;
-  constexpr unsigned long advanced_simd = 1 << 1;
-  return strcmp(name, "neon") == 0 && (getauxval(hardware_capabilities) & advanced_simd) != 0;
+  struct Feature {
+    char name[8];
+    /// AT_HWCAP or AT_HWCAP2.
+    uint8_t entry;
+    uint8_t bit;
+  };
+  static constexpr Feature features[] = {{"neon", 16, 1}, {"dotprod", 16, 20}, {"i8mm", 26, 13}};
+  for (const Feature& feature : features) {
+    if (strcmp(feature.name, name) == 0) return (getauxval(feature.entry) >> feature.bit & 1) != 0;
+  }
+  return false;
 }
 
 #endif
