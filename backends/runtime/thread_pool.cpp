@@ -110,7 +110,8 @@ void ThreadPool::wake(Worker& worker) {
 
 int32_t ThreadPool::run(const Job& job, int64_t cycles) {
   const int64_t sharers = min(min(threads_, job.tasks), cycles / least_cycles_per_thread);
-  if (sharers <= 1) return job.kernel(job.buffers, job.scalars, 0, job.tasks, job.scratch);
+  if (sharers <= 1)
+    return job.kernel(job.buffers, job.scalars, job.first_task, job.first_task + job.tasks, job.scratch);
 
   const int64_t units_per_thread = min(most_units_per_thread, cycles / (sharers * least_cycles_per_unit));
   const int64_t units = min(job.tasks, sharers * units_per_thread);
@@ -163,7 +164,9 @@ int64_t ThreadPool::drain(int64_t self, int64_t owner) {
 void ThreadPool::run_units(int64_t self, int64_t first, int64_t end) {
   const Job& job = current_.job;
   const int64_t units = current_.units;
-  const auto task_at = [&](int64_t unit) { return job.tasks / units * unit + job.tasks % units * unit / units; };
+  const auto task_at = [&](int64_t unit) {
+    return job.first_task + job.tasks / units * unit + job.tasks % units * unit / units;
+  };
   const int32_t failure =
       job.kernel(job.buffers, job.scalars, task_at(first), task_at(end), job.scratch + self * job.scratch_stride);
   if (failure != 0) __atomic_fetch_max(&progress_.failure, failure, __ATOMIC_RELAXED);

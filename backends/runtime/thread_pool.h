@@ -13,6 +13,8 @@ struct Job {
   /// Thread k has the scratch memory at `scratch + k * scratch_stride`.
   char* scratch;
   int64_t scratch_stride;
+  /// The number of the first task.
+  int64_t first_task = 0;
 };
 
 /// Runs the tasks of one kernel at a time. Each thread starts on its own contiguous share, so that it meets the data
