@@ -18,24 +18,6 @@ constexpr double task_cost = 16384;
 /// A larger formula has enough independent work in one vector, and would only compile slower with two.
 constexpr int64_t largest_doubled_formula = 40;
 
-/// A formula for the bytes of a result whose elements are narrower than that.
-Compute in_bytes(const Compute& compute) {
-  const int width = bit_width(compute.element.type());
-  if (width >= 8) return compute;
-  const Dim count = product(compute.shape);
-  const Shape shape{ceil_div(count, 8 / width)};
-  const Expr zero = Expr::constant(ElementType::u8, 0);
-  Expr byte = zero;
-  for (int shift = 0; shift < 8; shift += width) {
-    const Dim position = indices_over(shape).front() * (8 / width) + shift / width;
-    const Expr element = at_index(compute.element, unflatten_index(position, compute.shape));
-    const Expr bits = Expr::apply(ir::ScalarOp::bitcast, {element}, width == 4 ? ElementType::u4 : ElementType::u2);
-    const Expr placed = cast(bits, ElementType::u8) * Expr::constant(ElementType::u8, 1 << shift);
-    byte = byte + select(ir::less(position, count), placed, zero);
-  }
-  return {shape, byte};
-}
-
 int64_t scattered_loads(const Expr& expr, int64_t index) {
   int64_t count = 0;
   for_each_part(expr, [&](const Expr& part) {
@@ -131,7 +113,7 @@ class ComputeGenerator {
 }  // namespace
 
 void generate_compute(Frame& frame, const CpuTarget& target) {
-  const Compute loops = passes::simplest_loops(in_bytes(*frame.node().as<Compute>()));
+  const Compute loops = passes::simplest_loops(passes::in_bytes(*frame.node().as<Compute>()));
   const Dim count = product(loops.shape);
   if (count == 0) return;
   const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::typical(count);

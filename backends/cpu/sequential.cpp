@@ -1,8 +1,7 @@
 // The kernels in which each step depends on the one before: scatter, scan and sort.
 
 #include "backends/cpu/generators.h"
-#include "backends/kernel/elements.h"
-#include "compiler/support/error.h"
+#include "backends/kernel/buffer_elements.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -10,36 +9,6 @@ namespace {
 using namespace kernel;
 
 constexpr Type integer{Base::i64};
-
-/// Single elements of a buffer.
-class Elements {
- public:
-  Elements(Value pointer, ElementType type) : pointer_(pointer), type_(type), base_(storage_base(type)) {
-    if (bit_width(type) < 8) fail("this operation is not supported on {}", long_name(type));
-  }
-
-  [[nodiscard]] Value get(const Value& position) const {
-    return decode(type_, pointer_.builder()->load({base_}, offset(pointer_, position, base_)));
-  }
-  void set(const Value& position, const Value& value) const {
-    pointer_.builder()->store(offset(pointer_, position, base_), encode(type_, value));
-  }
-
- private:
-  Value pointer_;
-  ElementType type_;
-  Base base_;
-};
-
-Elements operand_elements(Frame& frame, int64_t k) { return {frame.operand(k), frame.node().operand(k).element()}; }
-
-/// Whether `a` is less than `b`, with NaN above everything.
-Value sorts_below(ElementType type, const Value& a, const Value& b) {
-  const Value below = apply(ir::ScalarOp::less, type, {a, b}, ElementType::boolean);
-  if (!is_float(type)) return below;
-  const Value is_number = equal(a, a);
-  return below | (is_number & is_nan(b));
-}
 
 /// Merges the sorted runs [first, middle) and [middle, end) of `from` into `to`.
 void merge_runs(Builder& builder, const Elements& from, const Elements& to, const Value& first, const Value& middle,

@@ -176,6 +176,23 @@ Compute simplest_loops(const Compute& compute) {
   return fold_axes(result, kept);
 }
 
+Compute in_bytes(const Compute& compute) {
+  const int width = bit_width(compute.element.type());
+  if (width >= 8) return compute;
+  const Dim count = product(compute.shape);
+  const Shape shape{ceil_div(count, 8 / width)};
+  const Expr zero = Expr::constant(ElementType::u8, 0);
+  Expr byte = zero;
+  for (int shift = 0; shift < 8; shift += width) {
+    const Dim position = indices_over(shape).front() * (8 / width) + shift / width;
+    const Expr element = at_index(compute.element, unflatten_index(position, compute.shape));
+    const Expr bits = Expr::apply(ScalarOp::bitcast, {element}, width == 4 ? ElementType::u4 : ElementType::u2);
+    const Expr placed = cast(bits, ElementType::u8) * Expr::constant(ElementType::u8, 1 << shift);
+    byte = byte + select(less(position, count), placed, zero);
+  }
+  return {shape, byte};
+}
+
 double typical(const Dim& size) {
   const int64_t value =
       evaluate(size, [](const Atom& atom) { return std::clamp(typical_symbol, atom.range.min, atom.range.max); });

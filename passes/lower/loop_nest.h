@@ -8,6 +8,9 @@ namespace onnxc::passes {
 /// that the division goes, and neighbouring axes that it only uses together are merged. There is at least one axis.
 ir::Compute simplest_loops(const ir::Compute& compute);
 
+/// A formula for the bytes of a result whose elements are narrower than that; any other as it is.
+ir::Compute in_bytes(const ir::Compute& compute);
+
 /// A typical value of a size, for weighing choices when it is symbolic.
 double typical(const Dim& size);
 
