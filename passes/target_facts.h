@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
+
+#include "compiler/support/element_type.h"
 
 namespace onnxc::passes {
 
@@ -11,6 +14,10 @@ struct TargetFacts {
   int64_t lanes = 8;
   /// The widths of packed weights that the contraction kernel takes, fastest first.
   std::vector<int64_t> panels{16, 24, 8};
+  /// Whether that kernel takes the result of PackBlocks.
+  bool reads_blocks = false;
+  /// The left operand of its integer products: i16, u8 or i8. Nothing if it has none.
+  std::optional<ElementType> integer_left;
 };
 
 }  // namespace onnxc::passes

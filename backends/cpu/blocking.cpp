@@ -16,7 +16,7 @@ constexpr int64_t most_block_tiles = 48;
 
 }  // namespace
 
-Blocking choose_blocking(const ContractionForm& form, const RowTiles& tiles, const CpuTarget& target) {
+Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const CpuTarget& target) {
   const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)).value(); };
   Blocking blocking{.slice_depth = longest_slice};
   if (form.depth.is_constant()) {

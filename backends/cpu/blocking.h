@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/contraction_form.h"
 #include "backends/cpu/microkernel.h"
+#include "backends/kernel/contraction_form.h"
 
 namespace onnxc::backends::cpu {
 
@@ -23,6 +23,6 @@ struct Blocking {
   bool tile_by_tile = false;
 };
 
-Blocking choose_blocking(const ContractionForm& form, const RowTiles& tiles, const CpuTarget& target);
+Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const CpuTarget& target);
 
 }  // namespace onnxc::backends::cpu

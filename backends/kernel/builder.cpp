@@ -234,6 +234,12 @@ Value mul_add(const Value& a, const Value& b, const Value& c) {
   return builder->emit(Op::mul_add, type, {builder->as(a, type), builder->as(b, type), builder->as(c, type)});
 }
 
+Value dot(Dot kind, const Value& sums, const Value& left, const Value& right) {
+  Builder& builder = *sums.builder();
+  return builder.emit(Op::dot, sums.type(), {sums, builder.as(left, sums.type()), builder.as(right, sums.type())},
+                      static_cast<int64_t>(kind));
+}
+
 Value select(const Value& condition, const Value& if_true, const Value& if_false) {
   if (condition.known()) return *condition.known() != 0 ? if_true : if_false;
   Builder& builder = *condition.builder();

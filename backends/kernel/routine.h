@@ -32,7 +32,9 @@ enum class Op : uint8_t {
   equal, not_equal, less, less_equal, less_unsigned, less_equal_unsigned,
   select,
   convert, convert_unsigned,  // A float outside the range of an integer gives any value.
-  bitcast,
+  bitcast,  // Keeps the size, and on a CPU may change the number of lanes.
+  widen_half,  // The f32 that the float16 bits in an i16 stand for. Only for targets that have an instruction for it.
+  dot,         // (sums, left, right), all i32: adds the products of the fields in each lane, as the `Dot` in `immediate` says.
   extract,  // The lanes from `immediate` on.
   join,     // Scalars into a vector.
   interleave,  // The lanes of two vectors in turn, from lane `immediate` of each.
@@ -51,6 +53,14 @@ enum class Op : uint8_t {
   leave,
 };
 // clang-format on
+
+/// The fields of the left and the right operand of Op::dot. No sum saturates.
+enum class Dot : uint8_t {
+  i16_by_i16,
+  u8_by_i8,
+  i8_by_i8,
+  u7_by_i8,  ///< The left bytes are below 128.
+};
 
 struct Instruction;
 using Block = std::vector<Instruction>;

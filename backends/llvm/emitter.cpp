@@ -3,6 +3,7 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -10,6 +11,7 @@ namespace onnxc::backends {
 namespace {
 
 using kernel::Base;
+using kernel::Dot;
 using kernel::Instruction;
 using kernel::Op;
 using llvm::CmpInst;
@@ -17,8 +19,8 @@ namespace Intrinsic = llvm::Intrinsic;
 
 class Emitter {
  public:
-  Emitter(llvm::Module& module, const std::string& prefix)
-      : module_(module), prefix_(prefix), builder_(module.getContext()) {}
+  Emitter(llvm::Module& module, const Machine& machine, const std::string& prefix)
+      : module_(module), machine_(machine), prefix_(prefix), builder_(module.getContext()) {}
 
   llvm::Function& emit(const kernel::Routine& routine) {
     std::vector<llvm::Type*> parameters;
@@ -174,6 +176,11 @@ class Emitter {
         return builder_.CreateSelect(operands[0], operands[1], operands[2]);
       case Op::bitcast:
         return builder_.CreateBitCast(operands[0], type);
+      case Op::widen_half:
+        return builder_.CreateFPExt(builder_.CreateBitCast(operands[0], type->getWithNewType(builder_.getHalfTy())),
+                                    type);
+      case Op::dot:
+        return emit_dot(static_cast<Dot>(instruction.immediate), lanes, operands[0], operands[1], operands[2]);
       case Op::extract: {
         if (lanes == 1) return builder_.CreateExtractElement(operands[0], instruction.immediate);
         std::vector<int> picked(lanes);
@@ -197,6 +204,61 @@ class Emitter {
       default:
         return emit_conversion(operands[0], type, instruction.op == Op::convert);
     }
+  }
+
+  [[nodiscard]] bool has(std::string_view feature) const { return std::ranges::count(machine_.features, feature) > 0; }
+
+  /// Calls a target's intrinsic on vectors of one size, whose elements have the given bases.
+  llvm::Value* call_on_fields(const std::string& name, Base result,
+                              std::initializer_list<std::pair<llvm::Value*, Base>> operands) {
+    const auto bytes = static_cast<int64_t>(operands.begin()->first->getType()->getPrimitiveSizeInBits() / 8);
+    const auto vector_of = [&](Base base) { return type_of({base, bytes / bytes_of(base)}); };
+    std::vector<llvm::Type*> types;
+    std::vector<llvm::Value*> arguments;
+    for (const auto& [value, base] : operands)
+      arguments.push_back(builder_.CreateBitCast(value, types.emplace_back(vector_of(base))));
+    return builder_.CreateCall(declare(name, vector_of(result), types), arguments);
+  }
+
+  llvm::Value* emit_dot(Dot kind, int64_t lanes, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
+    using enum Base;
+    if (lanes == 4 && has("dotprod") && (kind == Dot::i8_by_i8 || kind == Dot::u7_by_i8)) {
+      return call_on_fields("llvm.aarch64.neon.sdot.v4i32.v16i8", i32, {{sums, i32}, {left, i8}, {right, i8}});
+    }
+    const bool x86 = (lanes == 4 && machine_.triple.starts_with("x86")) || (lanes == 8 && has("avx2")) ||
+                     (lanes == 16 && has("avx512bw"));
+    if (!x86 || kind == Dot::i8_by_i8) return emit_dot_by_fields(kind, lanes, sums, left, right);
+    const auto by_width = [&](const char* sse, const char* avx, const char* widest) {
+      return std::string("llvm.x86.") + (lanes == 4 ? sse : lanes == 8 ? avx : widest);
+    };
+    if (kind != Dot::i16_by_i16) {
+      if (has("avx512vnni") || (has("avxvnni") && lanes <= 8)) {
+        return call_on_fields("llvm.x86.avx512.vpdpbusd." + std::to_string(32 * lanes), i32,
+                              {{sums, i32}, {left, i32}, {right, i32}});
+      }
+      // Two products of whole bytes could saturate the 16 bits that this instruction sums them in.
+      if (kind == Dot::u8_by_i8 || !has("ssse3")) return emit_dot_by_fields(kind, lanes, sums, left, right);
+      left = call_on_fields(by_width("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"), i16,
+                            {{left, i8}, {right, i8}});
+      right = llvm::ConstantInt::get(left->getType(), 1);
+    }
+    return builder_.CreateAdd(sums, call_on_fields(by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"),
+                                                   i32, {{left, i16}, {right, i16}}));
+  }
+
+  llvm::Value* emit_dot_by_fields(Dot kind, int64_t lanes, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
+    const int count = kind == Dot::i16_by_i16 ? 2 : 4;
+    const auto field = [&](llvm::Value* words, int place, bool is_signed) {
+      std::vector<int> picked(lanes);
+      for (int lane = 0; lane < lanes; ++lane) picked[lane] = lane * count + place;
+      llvm::Value* fields = builder_.CreateBitCast(words, type_of({count == 2 ? Base::i16 : Base::i8, lanes * count}));
+      return builder_.CreateIntCast(builder_.CreateShuffleVector(fields, picked), sums->getType(), is_signed);
+    };
+    for (int place = 0; place < count; ++place) {
+      llvm::Value* factor = field(left, place, kind != Dot::u8_by_i8);
+      sums = builder_.CreateAdd(sums, builder_.CreateMul(factor, field(right, place, true)));
+    }
+    return sums;
   }
 
   llvm::Value* emit_conversion(llvm::Value* value, llvm::Type* type, bool is_signed) {
@@ -273,6 +335,7 @@ class Emitter {
   }
 
   llvm::Module& module_;
+  const Machine& machine_;
   const std::string& prefix_;
   llvm::IRBuilder<> builder_;
   llvm::Function* function_ = nullptr;
@@ -281,8 +344,9 @@ class Emitter {
 
 }  // namespace
 
-llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const std::string& prefix) {
-  return Emitter(module, prefix).emit(routine);
+llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const Machine& machine,
+                             const std::string& prefix) {
+  return Emitter(module, machine, prefix).emit(routine);
 }
 
 }  // namespace onnxc::backends

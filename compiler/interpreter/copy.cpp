@@ -113,10 +113,53 @@ void copy(const View& source, const View& target) {
   });
 }
 
+/// Whether the elements are narrower than a byte, and enough of their base to pay for spreading all of it.
+bool moves_as_bytes(const View& view) { return bit_width(view.type()) < 8 && view.size() >= view.base.size() / 16; }
+
+template <int64_t Bits>
+void spread_fields(const uint8_t* __restrict from, uint8_t* __restrict to, int64_t count) {
+  constexpr int64_t fields = 8 / Bits;
+  const auto field = [&](int64_t byte, int64_t k) { return (from[byte] >> (k * Bits)) & ((1 << Bits) - 1); };
+  for (int64_t byte = 0; byte < count / fields; ++byte) {
+    for (int64_t k = 0; k < fields; ++k) to[byte * fields + k] = field(byte, k);
+  }
+  for (int64_t k = 0; k < count % fields; ++k) to[count / fields * fields + k] = field(count / fields, k);
+}
+
+template <int64_t Bits>
+void join_fields(const uint8_t* __restrict from, uint8_t* __restrict to, int64_t count) {
+  constexpr int64_t fields = 8 / Bits;
+  const auto joined = [&](int64_t byte, int64_t used) {
+    uint8_t bits = 0;
+    for (int64_t k = 0; k < used; ++k) bits |= (from[byte * fields + k] & ((1 << Bits) - 1)) << (k * Bits);
+    return bits;
+  };
+  for (int64_t byte = 0; byte < count / fields; ++byte) to[byte] = joined(byte, fields);
+  if (count % fields != 0) to[count / fields] = joined(count / fields, count % fields);
+}
+
 }  // namespace
+
+View one_in_each_byte(View view, const BufferPool& pool) {
+  const int bits = bit_width(view.type());
+  if (bits == 8) return view;
+  Tensor bytes = pool.uninitialized(ElementType::u8, view.base.shape());
+  (bits == 4 ? spread_fields<4> : spread_fields<2>)(elements_of<uint8_t>(view.base), place_in<uint8_t>(bytes),
+                                                    bytes.size());
+  view.base = bytes;
+  return view;
+}
+
+Tensor from_low_bits(const Tensor& bytes, ElementType type, const BufferPool& pool) {
+  Tensor result = pool.uninitialized(type, bytes.shape());
+  (bit_width(type) == 4 ? join_fields<4> : join_fields<2>)(elements_of<uint8_t>(bytes), place_in<uint8_t>(result),
+                                                           bytes.size());
+  return result;
+}
 
 Tensor to_tensor(const View& view, const BufferPool& pool) {
   if (view.is_whole()) return view.base.reshaped(view.shape);
+  if (moves_as_bytes(view)) return from_low_bits(to_tensor(one_in_each_byte(view, pool), pool), view.type(), pool);
   Tensor result = pool.uninitialized(view.type(), view.shape);
   copy(view, result);
   return result;
@@ -132,6 +175,11 @@ void copy_elements(const Tensor& source, int64_t from, int64_t count, Tensor& ta
 }
 
 Tensor concat(std::span<const View> parts, int64_t axis, const Sizes& shape, const BufferPool& pool) {
+  if (std::ranges::all_of(parts, moves_as_bytes)) {
+    std::vector<View> spread;
+    for (const View& part : parts) spread.push_back(one_in_each_byte(part, pool));
+    return from_low_bits(concat(spread, axis, shape, pool), parts[0].type(), pool);
+  }
   Tensor result = pool.uninitialized(parts[0].type(), shape);
   int64_t start = 0;
   for (const View& part : parts) {

@@ -1,5 +1,6 @@
 #include "compiler/interpreter/elementwise.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "compiler/interpreter/scalar_math.h"
@@ -40,6 +41,13 @@ RowKernel float_arithmetic(std::span<const View> operands, Tensor& result) {
   };
 }
 
+struct Lesser {
+  float operator()(float a, float b) const { return a < b || std::isnan(a) ? a : b; }
+};
+struct Greater {
+  float operator()(float a, float b) const { return a > b || std::isnan(a) ? a : b; }
+};
+
 /// Widens narrow weights to f32 through a table of all their values.
 template <class Bits>
 RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) {
@@ -55,6 +63,28 @@ RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) 
   };
 }
 
+template <class From, class To, class Convert>
+RowKernel converted(const View& operand, Tensor& result, Convert convert) {
+  return [&operand, &result, convert](const Positions& start, const JointAxis& row) {
+    To* out = reinterpret_cast<To*>(result.mutable_bytes().data()) + start[0];
+    const std::byte* in = operand.base.bytes().data() + start[1] * int64_t{sizeof(From)};
+    const auto loop = [=, count = row.size](auto step) {
+      for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(convert(read<From>(in, i * step)));
+    };
+    row.strides[1] == 1 ? loop(std::integral_constant<int64_t, 1>()) : loop(row.strides[1]);
+  };
+}
+
+/// What quantized weights go through on their way to a kernel. Empty for anything else.
+RowKernel on_bytes(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  if (map.op == ScalarOp::bit_xor && operands[1].size() == 1) {
+    const auto mask = static_cast<uint8_t>(operands[1].base.at(operands[1].offset).bits());
+    return converted<uint8_t, uint8_t>(operands[0], result, [mask](uint8_t bits) { return bits ^ mask; });
+  }
+  if (map.op == ScalarOp::bitcast) return converted<uint8_t, uint8_t>(operands[0], result, std::identity());
+  return nullptr;
+}
+
 RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   return [map, operands, &result](const Positions& start, const JointAxis& row) {
     std::array<Scalar, 3> arguments;
@@ -68,12 +98,20 @@ RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor&
 }
 
 RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  const int width = bit_width(operands[0].type());
+  if (is_integer(operands[0].type()) && width == 8) {
+    if (RowKernel kernel = on_bytes(map, operands, result)) return kernel;
+  }
   if (result.type() != ElementType::f32) return one_by_one(map, operands, result);
   if (map.op == ScalarOp::add) return float_arithmetic<std::plus<>>(operands, result);
   if (map.op == ScalarOp::sub) return float_arithmetic<std::minus<>>(operands, result);
   if (map.op == ScalarOp::mul) return float_arithmetic<std::multiplies<>>(operands, result);
   if (map.op == ScalarOp::div) return float_arithmetic<std::divides<>>(operands, result);
-  const int width = bit_width(operands[0].type());
+  if (map.op == ScalarOp::min) return float_arithmetic<Lesser>(operands, result);
+  if (map.op == ScalarOp::max) return float_arithmetic<Greater>(operands, result);
+  if (map.op == ScalarOp::cast && operands[0].type() == ElementType::bf16) {
+    return converted<uint16_t, uint32_t>(operands[0], result, [](uint32_t bits) { return bits << 16; });
+  }
   if (map.op == ScalarOp::cast && width <= 16 && result.size() > int64_t{1} << width) {
     if (width == 8) return table_lookup<uint8_t>(map, operands[0], result);
     if (width == 16) return table_lookup<uint16_t>(map, operands[0], result);

@@ -7,7 +7,9 @@
 
 #include "compiler/interpreter/copy.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/interpreter/low_precision.h"
 #include "compiler/interpreter/primitives.h"
+#include "compiler/ir/packing.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
@@ -23,9 +25,14 @@ struct Task {
   std::atomic<bool> done = false;
   std::atomic<int> uses_left = 0;
   View value;
+  int64_t clipped = 0;
 };
 
 using Tasks = std::vector<Task*>;
+
+std::string describe(const ir::Node& node) {
+  return node.origins().empty() ? "a weight" : "node " + quote(node.origins()[0]);
+}
 
 bool is_straight_line(const ir::Function& function) {
   return std::ranges::all_of(function.nodes(), [&](const auto& node) {
@@ -60,6 +67,17 @@ class TaskGraph {
       pending.pop_back();
     }
     return to_tensor(use(result), pool_);
+  }
+
+  [[nodiscard]] std::vector<std::string> warnings() const {
+    const auto first = std::ranges::find_if(tasks_, [](const Task& task) { return task.clipped > 0; });
+    if (first == tasks_.end()) return {};
+    int64_t clipped = 0;
+    for (const Task& task : tasks_) clipped += task.clipped;
+    const ElementType type = first->node->result().element();
+    return {fmt::format("{} beyond the range of {} {} clipped to {:g} in size, first in {}; --keep-fp32 exempts nodes",
+                        counted(clipped, "weight"), long_name(type), clipped == 1 ? "was" : "were",
+                        ir::largest_finite(type), describe(*first->node))};
   }
 
  private:
@@ -99,9 +117,10 @@ class TaskGraph {
     std::vector<View> operands;
     for (const Task* operand : task.operands) operands.push_back(operand->value);
     const ir::Node& node = *task.node;
-    const auto describe = [&] { return node.origins().empty() ? "a weight" : "node " + quote(node.origins()[0]); };
-    task.value = with_context(
-        describe, [&] { return evaluate_operation(node.operation(), operands, node.types()[0], Symbols(), pool_); });
+    task.value =
+        with_context([&] { return describe(node); },
+                     [&] { return evaluate_operation(node.operation(), operands, node.types()[0], Symbols(), pool_); });
+    if (node.as<ir::Narrow>() != nullptr) task.clipped = count_clipped(operands[0], task.value.base, pool_);
     task.done = true;
     for (Task* operand : task.operands) use(*operand);
   }
@@ -113,16 +132,17 @@ class TaskGraph {
 
 }  // namespace
 
-void evaluate_weights(const ir::Module& module, int jobs, const WeightSink& sink) {
-  if (module.initializer == nullptr) return;
+std::vector<std::string> evaluate_weights(const ir::Module& module, int jobs, const WeightSink& sink) {
+  if (module.initializer == nullptr) return {};
   const int64_t count = std::ssize(module.initializer->results());
   if (is_straight_line(*module.initializer)) {
     TaskGraph graph(*module.initializer);
     parallel_for(count, jobs, [&](int64_t position) { sink(position, graph.take_result(position)); });
-    return;
+    return graph.warnings();
   }
   const std::vector<Tensor> weights = run(*module.initializer, {});
   for (int64_t position = 0; position < count; ++position) sink(position, weights[position]);
+  return {};
 }
 
 }  // namespace onnxc::interpreter

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "compiler/ir/module.h"
 
@@ -11,6 +13,7 @@ using WeightSink = std::function<void(int64_t position, const Tensor& weight)>;
 
 /// Evaluates `module.initializer` on up to `jobs` threads and gives each of its results to `sink` once, as soon as it
 /// is ready, so that only a few weights are in memory at a time. Calls of `sink` come in any order and may overlap.
-void evaluate_weights(const ir::Module& module, int jobs, const WeightSink& sink);
+/// Returns warnings for the user.
+std::vector<std::string> evaluate_weights(const ir::Module& module, int jobs, const WeightSink& sink);
 
 }  // namespace onnxc::interpreter

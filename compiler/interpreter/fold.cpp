@@ -64,7 +64,8 @@ std::optional<ir::Value> fold(ir::Function& function, const ir::Operation& opera
                               const ir::Type& result) {
   const auto is_known = [](ir::Value x) { return ir::is_any_of<ir::Constant, ir::Dims>(x.node().operation()); };
   if (!std::ranges::all_of(operands, is_known) || is_control(operation) ||
-      ir::is_any_of<ir::Parameter, ir::Constant, ir::Pack>(operation)) {
+      ir::is_any_of<ir::Parameter, ir::Constant, ir::Narrow, ir::SplitBytes, ir::Dequantize, ir::Pack, ir::PackBlocks>(
+          operation)) {
     return std::nullopt;
   }
   try {

@@ -9,6 +9,7 @@
 #include "compiler/interpreter/copy.h"
 #include "compiler/interpreter/elementwise.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/interpreter/low_precision.h"
 #include "compiler/interpreter/scalar_math.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/support/error.h"
@@ -43,6 +44,26 @@ struct Evaluator {
   View operator()(const ir::Broadcast& /*op*/) const { return operands[0].broadcast(shape); }
   View operator()(const ir::Concat& op) const { return concat(operands, op.axis, shape, pool); }
   View operator()(const ir::Pack& /*op*/) const { return pack(operands[0], shape, pool); }
+
+  View operator()(const ir::SplitBytes& /*op*/) const {
+    const auto bytes = std::make_shared<const Tensor>(dense(0));
+    return Tensor(element, shape, bytes->bytes(), bytes);
+  }
+
+  View operator()(const ir::Narrow& op) const {
+    if (operands[0].type() != ElementType::f32) return decomposed(op);
+    Tensor result = new_result();
+    narrow(dense(0), result);
+    return result;
+  }
+
+  View operator()(const ir::Quantize& op) const { return quantize(op, dense_operands(), pool); }
+
+  View operator()(const ir::PackBlocks& op) const {
+    Tensor result = new_result();
+    pack_blocks(op.format, operands, result, pool);
+    return result;
+  }
 
   View operator()(const ir::Reshape& /*op*/) const {
     if (std::optional<View> view = operands[0].reshaped(shape)) return *view;
@@ -96,6 +117,7 @@ struct Evaluator {
 
   View operator()(const ir::Reduce& op) const {
     Tensor result = new_result();
+    if (find_extremes(op, operands[0], result, pool)) return result;
     std::vector totals(result.size(), Accumulator(op.kind, element));
     const std::array views{View(result).broadcast(operands[0].shape), operands[0]};
     for_each_position(joint_axes(views), offsets_of(views),

@@ -1,11 +1,13 @@
 #include "compiler/ir/decompose.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/infer.h"
+#include "compiler/ir/packing.h"
 
 namespace onnxc::ir {
 namespace {
@@ -156,6 +158,37 @@ class Decomposer {
     return cast(matmul(weights, wide(2)), type_.element);
   }
 
+  std::optional<Value> operator()(const Narrow& op) {
+    const Expr value = widened(formula_.read(x(), index()));
+    const auto number = [&](double n) { return Expr::constant(value.type(), n); };
+    const double limit = largest_finite(op.element);
+    const Expr finite = less(apply(ScalarOp::abs, value), number(std::numeric_limits<double>::infinity()));
+    return finish(select(finite, minimum(maximum(value, number(-limit)), number(limit)), value));
+  }
+
+  std::optional<Value> operator()(const SplitBytes& op) {
+    const int64_t bits = bit_width(op.element);
+    Index source = index();
+    source.back() = floor_div(source.back(), 8 / bits);
+    const Expr shift = cast(mod(index().back(), 8 / bits) * bits, ElementType::u8);
+    return finish(Expr::apply(ScalarOp::shift_right, {formula_.read(x(), source), shift}));
+  }
+
+  std::optional<Value> operator()(const Dequantize& op) {
+    const Expr value = cast(formula_.read(x(), index()), ElementType::f32);
+    return finish((operands_.size() == 3 ? value - of_block(2, op) : value) * of_block(1, op));
+  }
+
+  std::optional<Value> operator()(const Quantize& op) {
+    const Expr scaled = formula_.read(x(), index()) / of_block(1, op);
+    const Expr value = apply(ScalarOp::round, operands_.size() == 3 ? scaled + of_block(2, op) : scaled);
+    const Expr low = Expr::constant(Scalar::lowest(op.element).cast(ElementType::f32));
+    const Expr high = Expr::constant(Scalar::highest(op.element).cast(ElementType::f32));
+    return finish(select(less(low, value), minimum(value, high), low));
+  }
+
+  std::optional<Value> operator()(const PackBlocks& op) { return finish(block_word(formula_, op.format, operands_)); }
+
   std::optional<Value> operator()(const Pack& op) {
     Index source(index().begin(), index().end() - 3);
     source.insert(source.end(), {index().end()[-2], index().end()[-3] * op.panel + index().back()});
@@ -164,7 +197,8 @@ class Decomposer {
   }
 
   std::optional<Value> operator()(const PackedMatMul& op) {
-    return with_epilogue(op.epilogue, function_.make(MatMul{}, {x(), unpacked(op.columns)}));
+    const Value right = op.format ? dequantized(*op.format, op.columns) : unpacked(op.columns);
+    return with_epilogue(op.epilogue, function_.make(MatMul{}, {cast(x(), right.element()), right}));
   }
 
   std::optional<Value> operator()(const PackedConv& op) {
@@ -177,7 +211,7 @@ class Decomposer {
     kernel.push_back(floor_div(x().dim(-1), groups));
     const Value weights = transpose(reshape(swap_axes(unpacked(op.channels / groups), 1, 2), kernel), channels_first);
     const Value sums = function_.make(Conv{op.strides, op.dilations, op.pads_before, op.pads_after, groups},
-                                      {transpose(x(), channels_first), weights});
+                                      {transpose(cast(x(), weights.element()), channels_first), weights});
     return with_epilogue(op.epilogue, transpose(sums, inverse_permutation(channels_first)));
   }
 
@@ -226,11 +260,30 @@ class Decomposer {
     });
   }
 
+  /// The scale or the zero point at the result's index.
+  Expr of_block(size_t operand, const auto& op) {
+    Index source = index();
+    source[op.axis] = floor_div(source[op.axis], op.block);
+    return cast(formula_.read(operands_[operand], source), ElementType::f32);
+  }
+
+  /// The right operand as a matrix, in the type of the sums.
   [[nodiscard]] Value unpacked(const Dim& columns) const {
-    const Value packed = operands_[1];
-    Shape shape(packed.shape().begin(), packed.shape().end() - 3);
-    shape.insert(shape.end(), {packed.dim(-2), packed.dim(-3) * packed.dim(-1)});
-    return slice(reshape(swap_axes(packed, -3, -2), shape), -1, 0, columns);
+    const Value packed = cast(operands_[1], sum_type(x().element()));
+    const int64_t together = elements_in_word(x().element());
+    const auto with_batch = [&](Shape shape) {
+      shape.insert(shape.begin(), packed.shape().begin(), packed.shape().end() - 3);
+      return shape;
+    };
+    const Dim padded = floor_div(packed.dim(-3) * packed.dim(-1), together);
+    const Value words = reshape(swap_axes(packed, -3, -2), with_batch({packed.dim(-2), padded, together}));
+    return slice(reshape(swap_axes(words, -2, -1), with_batch({packed.dim(-2) * together, padded})), -1, 0, columns);
+  }
+
+  [[nodiscard]] Value dequantized(const BlockFormat& format, const Dim& columns) const {
+    Formula matrix(function_, {x().dim(-1), columns});
+    const auto read = [&](const Expr& position) { return matrix.read_flat(operands_[1], position); };
+    return matrix.finish(block_element(format, x().dim(-1), read, matrix.index(0), matrix.index(1)));
   }
 
   Value with_epilogue(const Expr& epilogue, Value sums) {

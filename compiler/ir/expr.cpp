@@ -188,7 +188,7 @@ Expr Expr::load(int64_t operand, ElementType type, const Expr& position) {
   return Expr(Data{.kind = Kind::load, .type = type, .arguments = {position}, .detail = operand});
 }
 
-Expr Expr::accumulator() { return Expr(Data{.kind = Kind::accumulator, .type = ElementType::f32}); }
+Expr Expr::accumulator(ElementType type) { return Expr(Data{.kind = Kind::accumulator, .type = type}); }
 
 Expr Expr::apply(ScalarOp op, std::vector<Expr> arguments, ElementType target) {
   std::vector<ElementType> types;

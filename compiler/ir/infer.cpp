@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/function.h"
+#include "compiler/ir/packing.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::ir {
@@ -241,6 +242,42 @@ class Inference {
     return result;
   }
 
+  Type operator()(const Narrow& op) const {
+    expect(is_float(only().element) && is_half(op.element), "only floats are narrowed, to float16 or bfloat16");
+    return {op.element, only().shape};
+  }
+
+  Type operator()(const SplitBytes& op) const {
+    expect_axis(0);
+    expect(only().element == ElementType::u8 && is_integer(op.element) && bit_width(op.element) < 8,
+           "only uint8 is split, into narrower integers");
+    Shape shape = only().shape;
+    shape.back() = shape.back() * (8 / bit_width(op.element));
+    return {op.element, shape};
+  }
+
+  Type operator()(const Dequantize& op) const {
+    expect_blocks(op.axis, op.block, at(0).element);
+    return {ElementType::f32, at(0).shape};
+  }
+
+  Type operator()(const Quantize& op) const {
+    expect_blocks(op.axis, op.block, op.element);
+    expect(at(0).element == ElementType::f32, "only float32 is quantized");
+    return {op.element, at(0).shape};
+  }
+
+  Type operator()(const PackBlocks& op) const {
+    const BlockFormat& format = op.format;
+    expect_format(format);
+    expect_blocks(0, format.block, at(0).element);
+    const auto zero_point = operands_.size() == 3 ? std::optional(at(2).element) : std::nullopt;
+    expect(at(0).rank() == 2 && bit_width(at(0).element) == format.bits && at(1).element == format.scale &&
+               zero_point == format.zero_point && (!zero_point || is_unsigned_integer(at(0).element)),
+           "the operands do not fit the format");
+    return blocks_type(format, at(0).shape[0], at(0).shape[1]);
+  }
+
   Type operator()(const Pack& op) const {
     expect(only().rank() >= 2 && op.panel > 0, "only matrices are packed");
     Type result = only();
@@ -250,15 +287,25 @@ class Inference {
   }
 
   Type operator()(const PackedMatMul& op) const {
+    if (op.format) {
+      expect_format(*op.format);
+      expect(at(0).element == ElementType::f32 && at(0).rank() > 0 &&
+                 at(1) == blocks_type(*op.format, at(0).shape.back(), op.columns),
+             "the operands do not fit the format");
+      return with_epilogue(op.epilogue, product_shape({}, at(0).shape.back(), op.columns));
+    }
     expect_packed(op.columns);
-    return with_epilogue(op.epilogue, product_shape(batch_of(at(1), 3), at(1).shape.end()[-2], op.columns));
+    const Dim depth = at(1).shape.end()[-2] * elements_in_word(at(0).element);
+    return with_epilogue(op.epilogue, product_shape(batch_of(at(1), 3), depth, op.columns));
   }
 
   Type operator()(const PackedConv& op) const {
     const Shape &input = at(0).shape, &weights = at(1).shape;
     expect(input.size() >= 3 && weights.size() == 4, "the input or the packed weights have the wrong rank");
     expect_packed(floor_div(op.channels, weights[0]));
-    expect(weights[0] * weights[2] == input.back() * element_count(op.kernel), "the weights do not fit the input");
+    const Dim runs = weights[0] * elements_in_word(at(0).element);
+    expect(runs * weights[2] == input.back() * element_count(op.kernel) && mod(input.back(), runs) == 0,
+           "the weights do not fit the input");
     Shape shape = window_counts(op, std::span(input).subspan(1, input.size() - 2), to_shape(op.kernel));
     shape.insert(shape.begin(), input[0]);
     shape.emplace_back(op.channels);
@@ -331,13 +378,33 @@ class Inference {
 
   void expect_packed(const Dim& columns) const {
     const Shape& packed = at(1).shape;
-    expect(at(0).element == ElementType::f32 && at(1).element == ElementType::f32, "contractions take float32");
-    expect(packed.size() >= 3 && packed.back().is_constant() && packed.end()[-3] == ceil_div(columns, packed.back()),
+    expect(can_contract(at(0).element, at(1).element), "contractions do not take {} and {}", long_name(at(0).element),
+           long_name(at(1).element));
+    const int64_t together = elements_in_word(at(0).element);
+    expect(packed.size() >= 3 && packed.back().is_constant() && mod(packed.back(), together) == 0 &&
+               packed.end()[-3] == ceil_div(columns * together, packed.back()),
            "the right operand is not packed for these columns");
   }
 
+  void expect_blocks(int64_t axis, int64_t block, ElementType quantized) const {
+    expect(operands_.size() == 2 || operands_.size() == 3, "expected values, scales and perhaps zero points");
+    expect_axis(axis);
+    expect(block > 0 && is_integer(quantized) && bit_width(quantized) <= 8 && is_float(at(1).element),
+           "blocks hold integers of at most 8 bits, and have float scales");
+    Shape blocks = at(0).shape;
+    blocks[axis] = ceil_div(blocks[axis], block);
+    expect(at(1).shape == blocks && operands_.back()->shape == blocks,
+           "there must be a scale and a zero point for each block");
+  }
+
+  static void expect_format(const BlockFormat& format) { expect(is_valid(format), "the format is not valid"); }
+
   [[nodiscard]] Type with_epilogue(const Expr& epilogue, const Shape& shape) const {
     expect_formula(epilogue, shape);
+    for_each_part(epilogue, [&](const Expr& part) {
+      expect(part.kind() != Expr::Kind::accumulator || part.type() == sum_type(at(0).element),
+             "the accumulator has the wrong type");
+    });
     return {epilogue.type(), shape};
   }
 

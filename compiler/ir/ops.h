@@ -216,8 +216,45 @@ struct Attention {
   ONNXC_OPERATION(Attention, "attention", scale, zero_nan_rows);
 };
 
-// Lowered forms, which back ends take whole. They compute in f32. An epilogue gives each element of the result from the
-// accumulator, the result's indices and loads from the operands after the first two.
+/// Casts floats to f16 or bf16. Finite values beyond that type's range are clipped to it; infinities stay.
+struct Narrow {
+  ElementType element = ElementType::f16;
+  ONNXC_OPERATION(Narrow, "narrow", element);
+};
+
+/// u8 [..., n] to the integers of 4 or 2 bits in those bytes, lowest first: [..., 2 * n] or [..., 4 * n].
+struct SplitBytes {
+  ElementType element = ElementType::u4;
+  ONNXC_OPERATION(SplitBytes, "split_bytes", element);
+};
+
+/// (integers of at most 8 bits, float scales, and optionally zero points of any type) to f32:
+/// `(value - zero point) * scale`. The last two have the shape of the first, but one entry for each `block` along
+/// `axis`.
+struct Dequantize {
+  int64_t axis = 0;
+  int64_t block = 1;
+  bool round_left = false;  ///< A product with the result may round its left operand to 8 bits, block by block.
+  ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left);
+};
+
+/// The reverse, from f32: `round(x / scale + zero point)`, clipped to the range of `element`. NaN gives its lowest
+/// value.
+struct Quantize {
+  int64_t axis = 0;
+  int64_t block = 1;
+  ElementType element = ElementType::u8;
+  ONNXC_OPERATION(Quantize, "quantize", axis, block, element);
+};
+
+// Lowered forms, which back ends take whole. An epilogue gives each element of the result from the accumulator, the
+// result's indices and loads from the operands after the first two. The first two operands of a contraction are:
+//
+// - f32, and f32, f16, bf16 or the result of PackBlocks. The accumulator is f32. With `round_left`, a kernel may round
+//   the left operand: to the type of a narrow right operand, or to 8 bits block by block for a quantized one.
+// - i16 and i8 or i16, or else u8 or i8 and i8. The accumulator is the exact i32 sum. The n = 2 or 4 elements of the
+// left
+//   operand that share 32 bits meet n neighbours on the right: the matrix that went through Pack is [K / n, N * n].
 
 /// [batch..., K, N] to [batch..., ceil(N / panel), K, panel], padded with zeros.
 struct Pack {
@@ -225,11 +262,33 @@ struct Pack {
   ONNXC_OPERATION(Pack, "pack", panel);
 };
 
-/// A MatMul whose right operand went through Pack.
+/// A quantized [K, N] matrix as u32 [ceil(N / panel), ceil(K / block), words]. The words of a record hold, lowest bits
+/// first: `panel` scales, `panel` zero points if there are any, and then for each 32 / bits rows a word for each
+/// column. Values are unsigned. Without zero points, the middle of their range stands for zero. Padding is all zero
+/// bits.
+struct BlockFormat {
+  int64_t panel = 0;
+  int64_t bits = 0;
+  int64_t block = 0;
+  ElementType scale = ElementType::f32;
+  std::optional<ElementType> zero_point;
+  bool operator==(const BlockFormat&) const = default;
+};
+
+/// The operands of a Dequantize of a matrix along axis 0, to `format`. The values are unsigned, or else they are
+/// signed, have no zero points, and are moved up by half their range.
+struct PackBlocks {
+  BlockFormat format;
+  ONNXC_OPERATION(PackBlocks, "pack_blocks", format);
+};
+
+/// A MatMul whose right operand went through Pack, or with `format`, through PackBlocks.
 struct PackedMatMul {
   Dim columns;
   Expr epilogue;
-  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue);
+  bool round_left = false;
+  std::optional<BlockFormat> format;
+  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format);
 };
 
 /// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack as
@@ -242,7 +301,9 @@ struct PackedConv {
   std::vector<Dim> pads_after;
   int64_t channels = 0;
   Expr epilogue;
-  ONNXC_OPERATION(PackedConv, "packed_conv", kernel, strides, dilations, pads_before, pads_after, channels, epilogue);
+  bool round_left = false;
+  ONNXC_OPERATION(PackedConv, "packed_conv", kernel, strides, dilations, pads_before, pads_after, channels, epilogue,
+                  round_left);
 };
 
 /// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` may be empty.
@@ -263,9 +324,10 @@ struct FusedAttention {
 /// The query, key, value and any bias, each with the shape that its formula runs over.
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
-using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
-                               Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax,
-                               Normalize, Attention, Pack, PackedMatMul, PackedConv, FusedAttention>;
+using Operation =
+    std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
+                 Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax, Normalize, Attention, Narrow,
+                 SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, FusedAttention>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.

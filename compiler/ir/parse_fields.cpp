@@ -68,6 +68,17 @@ void FieldParser::read(ElementType& type) {
 void FieldParser::read(ScalarOp& op) { op = read_named(scanner_, scalar_op_named, "a scalar operation"); }
 void FieldParser::read(ReduceKind& kind) { kind = read_named(scanner_, reduce_kind_named, "a kind of reduction"); }
 
+void FieldParser::read(BlockFormat& format) {
+  scanner_.expect('[');
+  for (int64_t* size : {&format.panel, &format.bits, &format.block}) {
+    read(*size);
+    scanner_.expect(',');
+  }
+  read(format.scale);
+  if (scanner_.accept(',')) read(format.zero_point);
+  scanner_.expect(']');
+}
+
 void FieldParser::read(Function*& function) {
   scanner_.expect('@');
   const std::string_view name = scanner_.word();
@@ -221,7 +232,8 @@ Expr FieldParser::read_expr() {
     if (!parts_.contains(number)) fail("#{} is not defined", number);
     return parts_.at(number);
   }
-  if (scanner_.accept_word("accumulator")) return Expr::accumulator();
+  if (scanner_.accept_word("accumulator"))
+    return Expr::accumulator(scanner_.accept('.') ? read<ElementType>() : ElementType::f32);
   if (scanner_.accept_word("reduce")) return read_reduction();
   if (!element_type_from_short_name(scanner_.peek_word())) return read_application();
   const auto tensor = read<Tensor>();

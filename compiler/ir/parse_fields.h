@@ -28,6 +28,7 @@ class FieldParser {
   void read(Type& type);
   void read(Tensor& tensor);
   void read(Expr& formula);
+  void read(BlockFormat& format);
   void read(Function*& function);
 
   template <class T>

@@ -96,7 +96,7 @@ class FormulaPrinter {
       case Expr::Kind::accumulator:
         break;
     }
-    return "accumulator";
+    return part.type() == ElementType::f32 ? "accumulator" : fmt::format("accumulator.{}", type);
   }
 
   Extents extents_;
@@ -119,6 +119,11 @@ struct FieldText {
   std::string operator()(const Type& type) const { return type.to_string(); }
   std::string operator()(const Expr& formula) const { return FormulaPrinter().print(formula); }
   std::string operator()(const Function* function) const { return "@" + function->name(); }
+
+  std::string operator()(const BlockFormat& format) const {
+    return fmt::format("[{}, {}, {}, {}{}]", format.panel, format.bits, format.block, short_name(format.scale),
+                       format.zero_point ? ", " + (*this)(*format.zero_point) : "");
+  }
 
   template <class T>
   std::string operator()(const std::optional<T>& value) const {

@@ -1,10 +1,15 @@
-#include "backends/cpu/contraction_form.h"
+#include "backends/kernel/contraction_form.h"
 
-namespace onnxc::backends::cpu {
+#include "compiler/ir/packing.h"
+
+namespace onnxc::kernel {
 namespace {
 
 using namespace ir;
 using Form = ContractionForm;
+
+int64_t in_word(const Node& node) { return elements_in_word(node.operand(0).element()); }
+int64_t panel_of(const Node& node) { return node.operand(1).dim(-1).value() / in_word(node); }
 
 /// `index` in a tensor whose leading axes broadcast.
 Dim broadcast_position(std::vector<Dim> index, const Shape& shape) {
@@ -31,8 +36,8 @@ Form matmul_form(const Node& node, const PackedMatMul& op) {
   Form form{.batches = product(batch_shape),
             .rows = product(row_shape),
             .columns = op.columns,
-            .depth = packed.end()[-2],
-            .panel = packed.back().value(),
+            .depth = op.format ? node.operand(0).dim(-1) : packed.end()[-2],
+            .panel = op.format ? op.format->panel : panel_of(node),
             .run_exists = Expr::constant(ElementType::boolean, 1)};
   std::vector<Dim> index = unflatten_index(Dim::index(Form::batch, form.batches), batch_shape);
   form.weights_start = broadcast_position(index, packed);
@@ -58,7 +63,7 @@ Form conv_form(const Node& node, const PackedConv& op) {
             .columns = floor_div(op.channels, groups),
             .taps = element_count(kernel),
             .depth = floor_div(packed[2], element_count(kernel)),
-            .panel = packed.back().value(),
+            .panel = panel_of(node),
             .run_exists = Expr::constant(ElementType::boolean, 1)};
   const Dim group = Dim::index(Form::batch, groups);
   form.weights_start = broadcast_position({group}, packed);
@@ -84,4 +89,4 @@ ContractionForm contraction_form(const Node& node) {
   return matmul != nullptr ? matmul_form(node, *matmul) : conv_form(node, *node.as<PackedConv>());
 }
 
-}  // namespace onnxc::backends::cpu
+}  // namespace onnxc::kernel

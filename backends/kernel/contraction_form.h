@@ -2,10 +2,11 @@
 
 #include "compiler/ir/function.h"
 
-namespace onnxc::backends::cpu {
+namespace onnxc::kernel {
 
 /// A PackedMatMul or a PackedConv as independent matrix products, in which each row of the left operand is made of
-/// `taps` contiguous runs of `depth` elements. The formulas are over the indices below.
+/// `taps` contiguous runs of `depth` words of 32 bits: floats, or several integers each. Positions count elements.
+/// The formulas are over the indices below.
 struct ContractionForm {
   enum Index : int64_t { batch, row, column, tap };
 
@@ -28,4 +29,4 @@ struct ContractionForm {
 
 ContractionForm contraction_form(const ir::Node& node);
 
-}  // namespace onnxc::backends::cpu
+}  // namespace onnxc::kernel

@@ -1,0 +1,116 @@
+#include "compiler/ir/packing.h"
+
+#include "compiler/support/narrow_float.h"
+
+namespace onnxc::ir {
+namespace {
+
+using enum ElementType;
+
+constexpr int64_t word_bits = 32;
+
+ElementType bits_of(ElementType type) { return bit_width(type) == 32 ? u32 : bit_width(type) == 16 ? u16 : u8; }
+
+Expr divided(const Expr& a, int64_t b) {
+  return a.kind() == Expr::Kind::dim ? Expr(floor_div(a.dim(), b)) : b == 1 ? a : a / Expr(Dim(b));
+}
+
+Expr modulo(const Expr& a, int64_t b) {
+  return a.kind() == Expr::Kind::dim || b == 1 ? Expr(b == 1 ? Dim(0) : mod(a.dim(), b))
+                                               : Expr::apply(ScalarOp::rem, {a, Expr(Dim(b))});
+}
+
+/// Field `place` of those of `width` bits in `word`, in its low bits.
+Expr field_of(const Expr& word, const Expr& place, int64_t width) {
+  if (width == word_bits) return word;
+  return Expr::apply(ScalarOp::shift_right, {word, cast(place * Expr(Dim(width)), u32)}) &&
+         Expr::constant(u32, (1 << width) - 1);
+}
+
+Expr word_of(int64_t width, const std::function<Expr(int64_t place)>& field) {
+  Expr word = field(0);
+  for (int64_t place = 1; place < word_bits / width; ++place) {
+    word = word || Expr::apply(ScalarOp::shift_left, {field(place), Expr::constant(u32, place * width)});
+  }
+  return word;
+}
+
+}  // namespace
+
+double largest_finite(ElementType type) { return decode_narrow_float(type, narrow_float_format(type).largest()); }
+
+bool can_contract(ElementType left, ElementType right) {
+  if (left == f32) return right == f32 || is_half(right);
+  return left == i16 ? right == i8 || right == i16 : (left == u8 || left == i8) && right == i8;
+}
+
+bool is_valid(const BlockFormat& format) {
+  const auto is_real = [](ElementType type) { return type == f32 || is_half(type); };
+  return format.panel > 0 && format.panel % 4 == 0 && (format.bits == 2 || format.bits == 4 || format.bits == 8) &&
+         format.block > 0 && format.block % (word_bits / format.bits) == 0 && is_real(format.scale) &&
+         (!format.zero_point || is_real(*format.zero_point) || format.zero_point == u8);
+}
+
+RecordLayout layout_of(const BlockFormat& format) {
+  const auto words = [&](int64_t bits_in_column) { return format.panel * bits_in_column / word_bits; };
+  const int64_t zero_points = words(bit_width(format.scale));
+  const int64_t values = zero_points + (format.zero_point ? words(bit_width(*format.zero_point)) : 0);
+  return {zero_points, values, values + words(format.block * format.bits)};
+}
+
+Type blocks_type(const BlockFormat& format, const Dim& depth, const Dim& columns) {
+  return {u32, {ceil_div(columns, format.panel), ceil_div(depth, format.block), layout_of(format).words}};
+}
+
+Expr block_word(Formula& formula, const BlockFormat& format, const Values& operands) {
+  const RecordLayout layout = layout_of(format);
+  const Dim first_column = formula.index(0) * format.panel;
+  const Dim &block = formula.index(1), &place = formula.index(2);
+  const auto padded = [&](Value matrix, const Dim& row, const Dim& column, const Expr& bits) {
+    return select(in_bounds(row, matrix.dim(0)) && in_bounds(column, matrix.dim(1)), bits, Expr::constant(u32, 0));
+  };
+  const auto parameters = [&](Value matrix, int64_t start) {
+    const int64_t width = bit_width(matrix.element());
+    return word_of(width, [&](int64_t k) {
+      const Dim column = first_column + (place - start) * (word_bits / width) + k;
+      const Expr bits =
+          Expr::apply(ScalarOp::bitcast, {formula.read(matrix, {block, column})}, bits_of(matrix.element()));
+      return padded(matrix, block, column, cast(bits, u32));
+    });
+  };
+  const Value values = operands[0];
+  const Expr word = word_of(format.bits, [&](int64_t k) {
+    const Dim row =
+        block * format.block + floor_div(place - layout.values, format.panel) * (word_bits / format.bits) + k;
+    const Dim column = first_column + mod(place - layout.values, format.panel);
+    const Expr middle = Expr::constant(u32, is_signed_integer(values.element()) ? 1 << (format.bits - 1) : 0);
+    return padded(values, row, column, cast(formula.read(values, {row, column}), u32) + middle);
+  });
+  const Expr rest = format.zero_point
+                        ? select(less(place, Dim(layout.values)), parameters(operands[2], layout.zero_points), word)
+                        : word;
+  return select(less(place, Dim(layout.zero_points)), parameters(operands[1], 0), rest);
+}
+
+Expr block_element(const BlockFormat& format, const Dim& depth, const std::function<Expr(const Expr&)>& read,
+                   const Dim& row, const Expr& column) {
+  const RecordLayout layout = layout_of(format);
+  const Expr panel = divided(column, format.panel) * Expr(ceil_div(depth, format.block) * layout.words);
+  const Dim record = floor_div(row, format.block) * layout.words;
+  const Expr lane = modulo(column, format.panel);
+  const auto parameter = [&](ElementType type, int64_t start) {
+    const int64_t count = word_bits / bit_width(type);
+    const Expr bits =
+        field_of(read(panel + divided(lane, count) + Expr(record + start)), modulo(lane, count), bit_width(type));
+    return cast(Expr::apply(ScalarOp::bitcast, {cast(bits, bits_of(type))}, type), f32);
+  };
+  const int64_t count = word_bits / format.bits;
+  const Expr word =
+      read(panel + lane + Expr(record + layout.values + floor_div(mod(row, format.block), count) * format.panel));
+  const Expr value = cast(cast(field_of(word, mod(row, count), format.bits), i32), f32);
+  const Expr zero = format.zero_point ? parameter(*format.zero_point, layout.zero_points)
+                                      : Expr::constant(f32, 1 << (format.bits - 1));
+  return (value - zero) * parameter(format.scale, 0);
+}
+
+}  // namespace onnxc::ir
