@@ -23,6 +23,13 @@ struct Mutex {
   uint64_t words[6];
 };
 
+struct DlInfo {
+  const char* path;
+  void* base;
+  const char* symbol;
+  void* symbol_address;
+};
+
 using ThreadId = unsigned long;
 
 inline constexpr int clock_monotonic = 1;
@@ -43,9 +50,11 @@ inline constexpr long futex_call = 98;
 #endif
 
 extern "C" {
+int* __errno_location();
 void* aligned_alloc(size_t alignment, size_t bytes);
 int clock_gettime(int clock, TimeSpec* time);
 int close(int descriptor);
+int dladdr(const void* address, DlInfo* info);
 int dlclose(void* library);
 char* dlerror();
 void* dlopen(const char* name, int flags);
@@ -53,9 +62,11 @@ void* dlsym(void* library, const char* symbol);
 void free(void* memory);
 unsigned long getauxval(unsigned long type);
 int getpid();
+long lseek(int descriptor, long offset, int whence);
 int madvise(void* start, size_t bytes, int advice);
 int memcmp(const void* a, const void* b, size_t bytes);
 void* memcpy(void* target, const void* source, size_t bytes);
+void* memmove(void* target, const void* source, size_t bytes);
 void* memset(void* target, int byte, size_t bytes);
 void* mmap(void* hint, size_t bytes, int protection, int flags, int descriptor, long offset);
 void* mremap(void* start, size_t old_bytes, size_t new_bytes, int flags, ...);
@@ -67,11 +78,13 @@ int pthread_mutex_lock(Mutex* mutex);
 int pthread_mutex_unlock(Mutex* mutex);
 int pthread_sigmask(int how, const SignalSet* mask, SignalSet* earlier);
 long read(int descriptor, void* buffer, size_t bytes);
+long readlink(const char* path, char* buffer, size_t bytes);
 int sched_getaffinity(int process, size_t bytes, void* mask);
 int sched_yield();
 int sigfillset(SignalSet* set);
 char* strchr(const char* text, int character);
 int strcmp(const char* a, const char* b);
+char* strerror(int code);
 size_t strlen(const char* text);
 char* strrchr(const char* text, int character);
 char* strstr(const char* text, const char* part);
