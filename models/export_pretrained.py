@@ -18,12 +18,12 @@ import onnx
 import torch
 import transformers as hf
 
+import quantize
 from download import download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # After the setting above.
-from onnxruntime import quantization
 from onnxruntime.transformers import optimizer
 
 Feeds = dict[str, np.ndarray]
@@ -121,31 +121,14 @@ def minilm_feeds() -> Feeds:
 
 
 def minilm_quantized_dynamic(path: Path) -> Feeds:
-    # Weights are unsigned because ONNX Runtime's sums of int8 saturate on CPUs without VNNI.
-    quantization.quantize_dynamic(onnx.load(download("minilm")), path, weight_type=quantization.QuantType.QUInt8)
+    quantize.quantize_dynamic(download("minilm"), path)
     return minilm_feeds()
 
 
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, feeds: Feeds) -> None:
-        self.batches = iter([feeds])
-
-    def get_next(self) -> Feeds | None:
-        return next(self.batches, None)
-
-
 def minilm_quantized_static(path: Path) -> Feeds:
-    feeds, unsigned = minilm_feeds(), quantization.QuantType.QUInt8
-    quantization.quantize_static(
-        onnx.load(download("minilm")),
-        path,
-        Calibration(feeds),
-        quant_format=quantization.QuantFormat.QDQ,
-        # Quantizing the sums with the attention mask too would round every score to zero.
-        op_types_to_quantize=["MatMul"],
-        activation_type=unsigned,
-        weight_type=unsigned,
-    )
+    feeds = minilm_feeds()
+    # Quantizing the sums with the attention mask too would round every score to zero.
+    quantize.quantize_static(download("minilm"), path, feeds, ["MatMul"])
     return feeds
 
 
