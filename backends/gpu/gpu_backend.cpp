@@ -1,0 +1,126 @@
+#include "backends/gpu/gpu_backend.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/gpu/cuda/images.h"
+#include "backends/gpu/cuda/nvrtc.h"
+#include "backends/gpu/placement.h"
+#include "compiler/support/error.h"
+#include "compiler/support/text.h"
+
+namespace onnxc::backends::gpu {
+namespace {
+
+constexpr int first_architecture_with_tensor_cores = 80;
+
+KernelOptions kernel_options(const GpuOptions& options, const Settings& settings) {
+  const bool cuda = options.device == "cuda";
+  const bool has_tensor_cores =
+      cuda ? settings.architectures.front() >= first_architecture_with_tensor_cores : settings.emulate_tensor_cores;
+  return {.dialect = cuda ? Dialect::cuda : Dialect::opencl,
+          .precision = options.precision.compute,
+          .keep_fp32 = options.precision.keep_fp32,
+          .tensor_cores = has_tensor_cores};
+}
+
+/// Sends each node to the device's generators or to the CPU's, and numbers the kernels of both in one list.
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(const GpuOptions& options)
+      : settings_(read_settings(options)),
+        kernel_options_(kernel_options(options, settings_)),
+        fallback_(options.fallback),
+        host_(cpu::make_cpu_backend(options.triple, options.cpu)),
+        device_(kernel_options_),
+        machine_(host_->machine()) {
+    machine_.device = options.device;
+    machine_.device_id = options.device_id;
+  }
+
+  [[nodiscard]] const Machine& machine() const override { return machine_; }
+  [[nodiscard]] passes::Pipeline pipeline() const override { return gpu_pipeline(kernel_options_); }
+
+  std::vector<Placement> place(const ir::Module& module) override {
+    const PlacementRules rules{[&](const ir::Node& node) { return obstacle(node); }, needs_device, fallback_,
+                               settings_.keep_small_clusters};
+    std::vector<Placement> placements;
+    for (const auto& [node, reason] : place_nodes(module, rules)) {
+      on_device_[node] = reason.empty();
+      placements.push_back({node->function().name(), std::string(ir::name_of(node->operation())), node->origins(),
+                            reason.empty(), reason});
+    }
+    return placements;
+  }
+
+  KernelLaunch add_kernel(const ir::Node& node) override {
+    const auto placed = on_device_.find(&node);
+    const bool on_device = placed == on_device_.end() ? !obstacle(node) : placed->second;
+    KernelLaunch launch = on_device ? device_.add(node) : host_->add_kernel(node);
+    launch.kernel = numbers_.try_emplace({on_device, launch.kernel}, std::ssize(numbers_)).first->second;
+    return launch;
+  }
+
+  [[nodiscard]] std::vector<KernelInfo> kernels() const override {
+    const std::vector<KernelInfo> host_kernels = host_->kernels();
+    std::vector<KernelInfo> kernels(numbers_.size());
+    for (const auto& [key, number] : numbers_) {
+      kernels[number] = (key.first ? device_.kernels() : host_kernels)[key.second];
+      kernels[number].on_device = key.first;
+    }
+    return kernels;
+  }
+
+  [[nodiscard]] std::vector<std::string> emit(CodeForm form, const std::string& symbol_prefix,
+                                              int jobs) const override {
+    if (form == CodeForm::source) return {device_.source()};
+    return host_->emit(form, symbol_prefix, jobs);
+  }
+
+  [[nodiscard]] std::vector<DeviceImage> emit_for_device(int jobs) const override {
+    if (kernel_options_.dialect == Dialect::cuda) return compile_for_cuda(device_, settings_, jobs);
+    if (device_.kernels().empty()) return {};
+    return {{"source", device_.source()}};
+  }
+
+  [[nodiscard]] std::string fingerprint() const override {
+    const std::string host = host_->fingerprint();
+    if (host.empty() && !host_->kernels().empty()) return {};
+    const std::optional<Nvrtc> nvrtc = kernel_options_.dialect == Dialect::cuda ? Nvrtc::find() : std::nullopt;
+    return fmt::format("{} nvrtc {} spills {} host {}\n{}{}",
+                       join(settings_.architectures, ",", [](int number) { return std::to_string(number); }),
+                       nvrtc ? nvrtc->version() : 0, !settings_.forbid_spills, host.size(), host,
+                       device_.fingerprint());
+  }
+
+ private:
+  [[nodiscard]] std::optional<std::string> obstacle(const ir::Node& node) const {
+    if (needs_device(node)) return std::nullopt;
+    for (const std::string& pattern : settings_.on_cpu) {
+      const auto matches = [&](const std::string& name) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; };
+      if (std::ranges::any_of(node.origins(), matches)) return "the back-end option on_cpu names it";
+    }
+    return obstacle_to_device(node);
+  }
+
+  const Settings settings_;
+  const KernelOptions kernel_options_;
+  const bool fallback_;
+  const std::unique_ptr<Backend> host_;
+  KernelSet device_;
+  Machine machine_;
+  std::unordered_map<const ir::Node*, bool> on_device_;
+  /// From whether a kernel is the device's and its number there, to its number here.
+  std::map<std::pair<bool, int64_t>, int64_t> numbers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_gpu_backend(const GpuOptions& options) {
+  ONNXC_ASSERT(options.device == "cuda" || options.device == "opencl");
+  return std::make_unique<GpuBackend>(options);
+}
+
+}  // namespace onnxc::backends::gpu

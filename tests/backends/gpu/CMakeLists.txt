@@ -1,0 +1,1 @@
+onnxc_add_folders()

@@ -1,0 +1,1 @@
+onnxc_tests(placement onnxc_gpu)
