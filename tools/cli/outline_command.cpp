@@ -1,8 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <memory>
 
 #include "compiler/frontend/export/extract_function.h"
@@ -15,6 +13,7 @@
 #include "compiler/support/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/display.h"
+#include "tools/driver/options/document.h"
 #include "tools/driver/paths.h"
 
 namespace onnxc::cli {
@@ -34,24 +33,9 @@ struct Arguments {
   bool quiet = false;
 };
 
-/// "500MB", "1.5GiB", "4096"; 0 for an empty text.
+/// 0 for an empty text.
 int64_t parse_size(const std::string& text) {
-  if (text.empty()) return 0;
-  double amount = 0;
-  const char* end = text.data() + text.size();
-  std::string unit(std::from_chars(text.data(), end, amount).ptr, end);
-  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (unit.ends_with('b')) unit.pop_back();
-  const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit.front());
-  if (power != std::string::npos) {
-    const bool binary = unit.substr(1) == "i";
-    for (size_t i = 0; i <= power; ++i) amount *= binary ? 1024 : 1000;
-    unit.erase(0, binary ? 2 : 1);
-  }
-  if (!unit.empty() || !(amount >= 1 && amount < 1e18)) {
-    throw UsageError(fmt::format("--max-data-file-size: {} is not a size", quote(text)), "write it like 500MB or 2GiB");
-  }
-  return static_cast<int64_t>(amount);
+  return text.empty() ? 0 : driver::argument("max-data-file-size", text).as_bytes();
 }
 
 frontend::Model rewritten_model(const Arguments& arguments) {

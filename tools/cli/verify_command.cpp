@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "compiler/support/text.h"
+#include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/exit_status.h"
 #include "tools/cli/shared_options.h"
@@ -11,13 +12,11 @@ namespace {
 
 struct Arguments {
   driver::VerifyOptions options;
-  std::vector<std::string> shapes;
-  std::vector<std::string> dims;
+  CompileFlags flags;
   int64_t seed = 0;
   /// Negative if not given.
   double rtol = -1;
   double atol = -1;
-  bool no_outline = false;
   bool quiet = false;
 };
 
@@ -51,8 +50,7 @@ void print_values(const driver::Verification& verification) {
 
 void verify(const Arguments& arguments) {
   driver::VerifyOptions options = arguments.options;
-  options.compile.pins = driver::parse_pins(arguments.shapes, arguments.dims);
-  options.compile.outline = !arguments.no_outline;
+  options.compile = arguments.flags.job(options.compile.model).compile;
   options.seed = arguments.seed;
   if (arguments.rtol >= 0) options.tolerance.relative = arguments.rtol;
   if (arguments.atol >= 0) options.tolerance.absolute = arguments.atol;
@@ -71,30 +69,24 @@ Option at_least_zero(Option option) {
 Command verify_command() {
   const auto arguments = std::make_shared<Arguments>();
   driver::VerifyOptions& options = arguments->options;
-  return {
-      .name = "verify",
-      .summary = "Compile and run a model, and compare with the reference interpreter",
-      .examples = {"onnx-compile verify model.onnx", "onnx-compile verify model.onnx --dynamic --dim sequence=128",
-                   "onnx-compile verify model.onnx --inputs in.npz --expected out.npz --rtol 1e-4"},
-      .options = {{"MODEL", &options.compile.model, "", "An ONNX file", true},
-                  inputs_option(options.inputs.bundle),
-                  input_option(options.inputs.assignments),
-                  at_least_zero({"--seed", &arguments->seed, "N", "For the inputs that are not given; by default 0"}),
-                  {"--expected", &options.expected, "OUT", "Compare with a .npz file or a folder of output_K.pb files"},
-                  at_least_zero({"--rtol", &arguments->rtol, "X", "The relative tolerance; 1e-3 for float32"}),
-                  at_least_zero(
-                      {"--atol", &arguments->atol, "X", "The absolute one; by default it follows the output"}),
-                  {"--reduced", &options.reduced, "DIR", "Where a mismatch goes; by default MODEL-mismatch"},
-                  shapes_option(arguments->shapes),
-                  dim_option(arguments->dims),
-                  {"--dynamic", &options.dynamic, "", "Let --shapes and --dim size the inputs, but pin nothing"},
-                  {"--target", &options.compile.target, "TARGET", "The back end: cpu"},
-                  {"--mcpu", &options.compile.cpu, "NAME", "The CPU to compile for; by default this one"},
-                  {"--no-outline", &arguments->no_outline, "", "Do not look for repeated blocks"},
-                  {"--disable-pass", &options.compile.disabled_passes, "NAME", "Skip a pass"},
-                  threads_option(options.threads),
-                  {"-q,--quiet", &arguments->quiet, "", "Print nothing if the results agree"}},
-      .run = [arguments] { verify(*arguments); }};
+  return {.name = "verify",
+          .summary = "Compile and run a model, and compare with the reference interpreter",
+          .examples = {"onnx-compile verify model.onnx", "onnx-compile verify model.onnx --dynamic --dim sequence=128",
+                       "onnx-compile verify model.onnx --inputs in.npz --expected out.npz --rtol 1e-4"},
+          .options = arguments->flags.between(
+              {{"MODEL", &options.compile.model, "", "An ONNX file", true},
+               inputs_option(options.inputs.bundle),
+               input_option(options.inputs.assignments),
+               at_least_zero({"--seed", &arguments->seed, "N", "For the inputs that are not given; by default 0"}),
+               {"--expected", &options.expected, "OUT", "Compare with a .npz file or a folder of output_K.pb files"},
+               at_least_zero({"--rtol", &arguments->rtol, "X", "The relative tolerance; 1e-3 for float32"}),
+               at_least_zero({"--atol", &arguments->atol, "X", "The absolute one; by default it follows the output"}),
+               {"--reduced", &options.reduced, "DIR", "Where a mismatch goes; by default MODEL-mismatch"},
+               {"--dynamic", &options.dynamic, "", "Let --shapes and --dim size the inputs, but pin nothing"},
+               threads_option(options.threads)},
+              driver::CompileOption::for_verify,
+              {{"-q,--quiet", &arguments->quiet, "", "Print nothing if the results agree"}}),
+          .run = [arguments] { verify(*arguments); }};
 }
 
 }  // namespace onnxc::cli
