@@ -22,7 +22,6 @@ KernelOptions kernel_options(const GpuOptions& options, const Settings& settings
       cuda ? settings.architectures.front() >= first_architecture_with_tensor_cores : settings.emulate_tensor_cores;
   return {.dialect = cuda ? Dialect::cuda : Dialect::opencl,
           .precision = options.precision.compute,
-          .keep_fp32 = options.precision.keep_fp32,
           .tensor_cores = has_tensor_cores};
 }
 

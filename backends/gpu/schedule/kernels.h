@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,11 +20,13 @@ enum class Dialect : uint8_t {
 
 struct KernelOptions {
   Dialect dialect = Dialect::opencl;
-  /// f16 or bf16 if --precision asks for it, and the patterns of --keep-fp32.
+  /// f16 or bf16 if --precision asks for it, and whether --keep-fp32 exempts an ONNX node of some name.
   ElementType precision = ElementType::f32;
-  std::vector<std::string> keep_fp32;
-  /// Whether products in that precision are scheduled for tensor cores. OpenCL emulates them, which only serves tests.
+  std::function<bool(const std::string&)> keeps_precision;
+  /// Whether products of narrow floats are scheduled for tensor cores. OpenCL emulates them, which only serves tests.
   bool tensor_cores = false;
+  /// Blocks that give nearly every multiprocessor something to do. An A100 has 108, and an H100 132.
+  double wanted_blocks = 90;
 };
 
 passes::Pipeline gpu_pipeline(const KernelOptions& options);
