@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Prerequisites.cmake)
 project(onnx-compile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ONNXC_BUILD_TESTS "Build the tests" ON)
@@ -16,10 +17,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 
 add_library(onnxc_options INTERFACE)
-target_include_directories(onnxc_options INTERFACE "${PROJECT_SOURCE_DIR}")
+target_include_directories(onnxc_options INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>"
+                           $<INSTALL_INTERFACE:include/onnx_compile>)
+target_compile_features(onnxc_options INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 # Folded constants must round as the generated code does, so the host compiler may not fuse multiplies and adds.
-target_compile_options(onnxc_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
-                       $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
+set(flags -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
+target_compile_options(onnxc_options INTERFACE "$<BUILD_INTERFACE:${flags}>")
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -32,6 +35,7 @@ add_subdirectory(compiler)
 add_subdirectory(passes)
 add_subdirectory(backends)
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 
 if(ONNXC_BUILD_TESTS)
   enable_testing()

@@ -56,6 +56,8 @@ if(NOT EXISTS "${onnx_prefix}")
 endif()
 file(LOCK "${ONNXC_DEPENDENCY_CACHE}" DIRECTORY RELEASE)
 
-target_include_directories(onnxc_onnx SYSTEM INTERFACE "${onnx_prefix}/include")
+target_include_directories(onnxc_onnx SYSTEM INTERFACE "$<BUILD_INTERFACE:${onnx_prefix}/include>")
 target_compile_definitions(onnxc_onnx INTERFACE ONNX_ML=1 ONNX_NAMESPACE=onnx)
-target_link_libraries(onnxc_onnx INTERFACE "${onnx_prefix}/lib/libonnx.a" protobuf::libprotobuf)
+set(ONNXC_ONNX_ARCHIVE "${onnx_prefix}/lib/libonnx.a")
+target_link_libraries(onnxc_onnx INTERFACE "$<BUILD_INTERFACE:${ONNXC_ONNX_ARCHIVE}>"
+                      $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/lib/onnx_compile/libonnx.a> protobuf::libprotobuf)

@@ -32,6 +32,8 @@ function(onnxc_library name)
   add_library(onnxc_${name} STATIC ${sources})
   target_link_libraries(onnxc_${name} PUBLIC onnxc_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   onnxc_use_precompiled(onnxc_${name} onnxc_standard_headers)
+  # Install.cmake reads this before the tests add theirs.
+  set_property(GLOBAL APPEND PROPERTY ONNXC_LIBRARIES onnxc_${name})
 endfunction()
 
 # onnxc_tests(NAME targets...)

@@ -1,6 +1,7 @@
 #include "tools/driver/zip_file.h"
 
-#include <zip.h>
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
 
 #include <algorithm>
 #include <array>
@@ -13,77 +14,131 @@
 namespace onnxc::driver {
 namespace {
 
-using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
-using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+constexpr size_t chunk_bytes = 1 << 16;
+constexpr size_t longest_name = 0xffff;
+/// From here on, sizes need the format's 64-bit extension.
+constexpr size_t large_member = 0xffffffff;
+constexpr uLong utf8_flag = 1 << 11;
 
-/// 2 January 1980, which the format can hold in every time zone.
-constexpr time_t member_time = 315'619'200;
-
-/// The end record of an archive without members, which libzip would delete instead of writing.
+/// The end record of an archive without members, which minizip does not find.
 constexpr std::string_view empty_archive{"PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 22};
 
-Source source_of(std::string_view bytes) {
-  Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
-  if (!source) throw std::bad_alloc();
-  return source;
+/// What minizip takes for a file. No exception may pass through it.
+struct MemoryFile {
+  std::string_view bytes;
+  std::string written;
+  size_t position = 0;
+  bool failed = false;
+
+  zlib_filefunc64_def functions() { return {open, read, write, tell, seek, status, status, this}; }
+
+ private:
+  static MemoryFile& of(void* self) { return *static_cast<MemoryFile*>(self); }
+  static void* open(void* self, const void* /*name*/, int /*mode*/) { return self; }
+  static ZPOS64_T tell(void* self, void* /*stream*/) { return of(self).position; }
+  static int status(void* self, void* /*stream*/) { return of(self).failed ? -1 : 0; }
+
+  static uLong read(void* self, void* /*stream*/, void* target, uLong size) {
+    MemoryFile& file = of(self);
+    const size_t count = file.bytes.copy(static_cast<char*>(target), size, file.position);
+    file.position += count;
+    return count;
+  }
+
+  static uLong write(void* self, void* /*stream*/, const void* source, uLong size) {
+    MemoryFile& file = of(self);
+    try {
+      file.bytes = file.written.replace(file.position, size, static_cast<const char*>(source), size);
+    } catch (const std::bad_alloc&) {
+      file.failed = true;
+      return 0;
+    }
+    file.position += size;
+    return size;
+  }
+
+  static long seek(void* self, void* /*stream*/, ZPOS64_T offset, int origin) {
+    MemoryFile& file = of(self);
+    if (origin == ZLIB_FILEFUNC_SEEK_CUR) offset += file.position;
+    if (origin == ZLIB_FILEFUNC_SEEK_END) offset += file.bytes.size();
+    if (offset > file.bytes.size()) return -1;
+    file.position = offset;
+    return 0;
+  }
+};
+
+void read_member(unzFile zip, ZipMembers& members) {
+  std::array<char, chunk_bytes> chunk{};
+  unz_file_info64 info{};
+  if (unzGetCurrentFileInfo64(zip, &info, chunk.data(), chunk.size(), nullptr, 0, nullptr, 0) != UNZ_OK) {
+    fail("the archive's list of members is damaged");
+  }
+  const std::string name(chunk.data(), info.size_filename);
+  if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
+    fail("{} is compressed in a way that NumPy does not use", quote(name));
+  }
+  // No stated size is trusted with memory. Closing is what checks the CRC.
+  std::string contents;
+  int count = unzOpenCurrentFile(zip);
+  while (count >= 0 && (count = unzReadCurrentFile(zip, chunk.data(), chunk.size())) > 0)
+    contents.append(chunk.data(), count);
+  if (count != 0 || contents.size() != info.uncompressed_size || unzCloseCurrentFile(zip) != UNZ_OK) {
+    fail("{} is damaged", quote(name));
+  }
+  members[name] = std::move(contents);
 }
 
-Archive open(const Source& source, int flags) {
-  Archive archive(zip_open_from_source(source.get(), flags, nullptr), zip_discard);
-  if (!archive) fail("this is not a zip archive, as a .npz file is, or it is cut short");
-  // The archive took over a reference.
-  zip_source_keep(source.get());
-  return archive;
+/// Readers take a name for UTF-8 if it is marked so, and else for code page 437. Some refuse control characters in
+/// UTF-8.
+uLong flags_for(const std::string& name) {
+  const bool ascii = std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
+  std::string plain = name;
+  std::erase_if(plain,
+                [](char character) { return std::string_view("\\\t\r\n").find(character) != std::string_view::npos; });
+  if (name.size() > longest_name || name.find('\0') != std::string::npos ||
+      (!ascii && quote(plain).find("\\x") != std::string::npos)) {
+    throw UserError("a zip archive cannot hold the name " + quote(name), "write to a folder instead");
+  }
+  return ascii ? 0 : utf8_flag;
 }
 
-/// Reads to the end and trusts no stated size. The last read is also what checks a member's CRC.
-template <class Stream>
-bool read_all(zip_int64_t (*read)(Stream*, void*, zip_uint64_t), Stream* stream, std::string& contents) {
-  std::array<char, 1 << 16> chunk{};
-  zip_int64_t count = 0;
-  while ((count = read(stream, chunk.data(), chunk.size())) > 0) contents.append(chunk.data(), count);
-  return count == 0;
+bool write_member(zipFile zip, const std::string& name, std::string_view contents) {
+  const zip_fileinfo info{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+  int status = zipOpenNewFileInZip4_64(zip, name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr, /*method=*/0, 0, 0, 0,
+                                       0, 0, nullptr, 0, 0, flags_for(name), contents.size() >= large_member ? 1 : 0);
+  for (size_t at = 0; at < contents.size() && status == ZIP_OK; at += chunk_bytes) {
+    status = zipWriteInFileInZip(zip, &contents[at], std::min(chunk_bytes, contents.size() - at));
+  }
+  return status == ZIP_OK && zipCloseFileInZip(zip) == ZIP_OK;
 }
 
 }  // namespace
 
 ZipMembers parse_zip(std::string_view archive) {
   if (archive.empty()) fail("the file is empty");
-  const Archive zip = open(source_of(archive), ZIP_RDONLY);
+  if (archive == empty_archive) return {};
+  MemoryFile file{archive};
+  zlib_filefunc64_def functions = file.functions();
+  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &functions), unzClose);
+  if (!zip) fail("this is not a zip archive, as a .npz file is, or it is cut short");
   ZipMembers members;
-  for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
-    const char* name = zip_get_name(zip.get(), index, ZIP_FL_ENC_RAW);
-    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(zip.get(), index, 0), zip_fclose);
-    if (name == nullptr || !file) fail("cannot read the archive: {}", zip_strerror(zip.get()));
-    std::string contents;
-    if (!read_all(zip_fread, file.get(), contents)) fail("{}: {}", quote(name), zip_file_strerror(file.get()));
-    members[name] = std::move(contents);
+  for (int status = unzGoToFirstFile(zip.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(zip.get())) {
+    if (status != UNZ_OK) fail("the archive's list of members is damaged");
+    read_member(zip.get(), members);
   }
   return members;
 }
 
 std::string serialize_zip(const ZipMembers& members) {
-  if (members.empty()) return std::string(empty_archive);
-  const Source target = source_of({});
-  Archive zip = open(target, ZIP_TRUNCATE);
-  const auto check = [&](bool succeeded) {
-    if (!succeeded) fail("cannot make the archive: {}", zip_strerror(zip.get()));
-  };
-  for (const auto& [name, contents] : members) {
-    const Source source = source_of(contents);
-    // Left to guess, libzip would mark other text as code page 437, and NumPy would read another name.
-    const bool ascii = std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
-    const zip_int64_t index = zip_file_add(zip.get(), name.c_str(), source.get(), ascii ? 0 : ZIP_FL_ENC_UTF_8);
-    if (index < 0) throw UserError("a zip archive cannot hold the name " + quote(name), "write to a folder instead");
-    zip_source_keep(source.get());
-    check(zip_set_file_compression(zip.get(), index, ZIP_CM_STORE, 0) == 0);
-    check(zip_file_set_mtime(zip.get(), index, member_time, 0) == 0);
-  }
-  check(zip_close(zip.get()) == 0);
-  [[maybe_unused]] const zip_t* freed_by_closing = zip.release();
-  std::string archive;
-  if (zip_source_open(target.get()) != 0 || !read_all(zip_source_read, target.get(), archive)) throw std::bad_alloc();
-  return archive;
+  MemoryFile file;
+  zlib_filefunc64_def functions = file.functions();
+  const auto close = [](zipFile zip) { return zipClose(zip, nullptr); };
+  std::unique_ptr<void, decltype(close)> zip(zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions));
+  const auto write = [&](const auto& member) { return write_member(zip.get(), member.first, member.second); };
+  if (!zip || !std::ranges::all_of(members, write) || close(zip.release()) != ZIP_OK || file.failed)
+    throw std::bad_alloc();
+  return std::move(file.written);
 }
 
 }  // namespace onnxc::driver
