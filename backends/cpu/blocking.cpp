@@ -1,6 +1,7 @@
 #include "backends/cpu/blocking.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/generators.h"
 
@@ -16,12 +17,15 @@ constexpr int64_t most_block_tiles = 48;
 
 }  // namespace
 
-Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const CpuTarget& target) {
+Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const RightOperand& right,
+                         const CpuTarget& target) {
   const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)).value(); };
   Blocking blocking{.slice_depth = longest_slice};
   if (form.depth.is_constant()) {
     const int64_t depth = form.depth.value();
-    blocking.slice_depth = depth <= longest_slice ? depth : (ceil_div(evenly(depth, longest_slice), 16) * 16).value();
+    const int64_t multiple = std::lcm(16, right.block_steps());
+    blocking.slice_depth =
+        depth <= longest_slice ? depth : (ceil_div(evenly(depth, longest_slice), multiple) * multiple).value();
     blocking.slice_taps = evenly(form.taps, std::max<int64_t>(longest_slice * 3 / 2 / depth, 1));
   }
   blocking.slices_per_tap = max(ceil_div(form.depth, blocking.slice_depth), 1);
@@ -29,7 +33,8 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
 
   const Dim panels = ceil_div(form.columns, form.panel);
   const Dim weight_bytes = panels * form.panel * form.taps * form.depth * element_bytes;
-  blocking.tile_by_tile = weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
+  blocking.tile_by_tile =
+      !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
   // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
   const int64_t tile_bytes = tiles.heights().front() * blocking.slice_depth * element_bytes;
   blocking.block_tiles = std::clamp<int64_t>(target.cache_bytes * 3 / 5 / tile_bytes, 1, most_block_tiles);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/microkernel.h"
+#include "backends/cpu/right_operand.h"
 #include "backends/kernel/contraction_form.h"
 
 namespace onnxc::backends::cpu {
@@ -23,6 +23,7 @@ struct Blocking {
   bool tile_by_tile = false;
 };
 
-Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const CpuTarget& target);
+Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const RightOperand& right,
+                         const CpuTarget& target);
 
 }  // namespace onnxc::backends::cpu

@@ -3,7 +3,9 @@
 
 #include "backends/cpu/blocking.h"
 #include "backends/cpu/generators.h"
+#include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
+#include "compiler/ir/packing.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::cpu {
@@ -18,6 +20,10 @@ constexpr int64_t cache_line = 64;
 /// then generated in place, with its epilogue unrolled, if that is at most this large.
 constexpr int64_t longest_inlined_reduction = 160;
 constexpr int64_t largest_unrolled_epilogue = 20;
+/// Single rows only stream their weights, and each task starts that stream anew. So a thread has few, of at least this
+/// size.
+constexpr int64_t single_task_bytes = 256 << 10;
+constexpr int64_t most_single_tasks = 16;
 
 class ContractionGenerator {
  public:
@@ -29,28 +35,25 @@ class ContractionGenerator {
         emitter_(frame, target.lanes),
         form_(contraction_form(frame.node())),
         tiles_(form_.rows, target.tile_rows(form_.panel)),
-        blocking_(choose_blocking(form_, tiles_, target)),
+        right_(frame, form_, target, microkernels),
+        blocking_(choose_blocking(form_, tiles_, right_, target)),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
   void generate() {
     KernelLaunch& launch = frame_.launch();
-    launch.tasks = form_.batches * blocking_.row_blocks * blocking_.panel_blocks;
-    launch.flops = 2 * form_.batches * form_.rows * form_.columns * form_.taps * form_.depth;
-    launch.cycles = ceil_div(launch.flops, 4 * target_.lanes) +
-                    ceil_div(form_.batches * form_.columns * form_.taps * form_.depth, 4);
+    const Dim steps = form_.batches * form_.columns * form_.taps * form_.depth;
+    const Dim weight_bytes = ceil_div(steps * right_.block_bytes(), form_.panel * right_.block_steps());
+    // 1 if the rows go one by one, else 0.
+    const Dim single = min(max(right_.most_single_rows() + 1 - form_.rows, 0), min(right_.most_single_rows(), 1));
+    const Dim parts =
+        min(thread_count() * min(ceil_div(weight_bytes + 1, thread_count() * single_task_bytes), most_single_tasks),
+            panels());
+    launch.tasks = form_.batches *
+                   (single * parts * min(form_.rows, 1) + (1 - single) * blocking_.row_blocks * blocking_.panel_blocks);
+    launch.flops = 2 * form_.rows * steps * ir::elements_in_word(frame_.node().operand(0).element());
+    launch.cycles = ceil_div(form_.rows * steps, 2 * target_.lanes) + ceil_div(steps, 4);
     allocate_scratch();
-    const Variable tabled(builder_, {Base::i64}, -1);
-    frame_.for_each_task([&](const Value& task) {
-      const Value rows_id = quotient(task, size(blocking_.panel_blocks));
-      const Value batch = quotient(rows_id, size(blocking_.row_blocks));
-      locate(remainder(rows_id, size(blocking_.row_blocks)), remainder(task, size(blocking_.panel_blocks)));
-      emitter_.with_indices(Form::batch, {batch}, [&] {
-        builder_.when(not_equal(tabled.get(), rows_id), [&] { fill_row_table(); });
-        tabled.set(rows_id);
-        weights_ = offset(frame_.operand(1), emitter_.emit(form_.weights_start));
-        blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
-      });
-    });
+    builder_.when(not_equal(size(single), 0), [&] { generate_single_rows(parts); }, [&] { generate_tiles(); });
   }
 
  private:
@@ -77,8 +80,64 @@ class ContractionGenerator {
         builder_.store(offset(zeros_, at), builder_.as(0, {Base::f32, target_.lanes}));
       });
     }
+    if (right_.is_compact()) {
+      expanded_ = frame_.scratch(blocking_.slice_taps * ceil_div(blocking_.slice_depth, right_.block_steps()) *
+                                 right_.block_steps() * form_.panel);
+    }
     sums_ =
         frame_.scratch((keeps_partial_sums() ? block_panels * block_rows_ : tiles_.heights().front()) * form_.panel);
+  }
+
+  Value operand_at(int64_t k, const Expr& position) {
+    return offset(frame_.operand(k), emitter_.emit(position), storage_base(frame_.node().operand(k).element()));
+  }
+
+  void generate_tiles() {
+    const Variable tabled(builder_, {Base::i64}, -1);
+    frame_.for_each_task([&](const Value& task) {
+      const Value rows_id = quotient(task, size(blocking_.panel_blocks));
+      const Value batch = quotient(rows_id, size(blocking_.row_blocks));
+      locate(remainder(rows_id, size(blocking_.row_blocks)), remainder(task, size(blocking_.panel_blocks)));
+      emitter_.with_indices(Form::batch, {batch}, [&] {
+        builder_.when(not_equal(tabled.get(), rows_id), [&] { fill_row_table(); });
+        tabled.set(rows_id);
+        weights_ = operand_at(1, form_.weights_start);
+        blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
+      });
+    });
+  }
+
+  /// The rows are one tile, and a task is one of the `parts` of the panels.
+  void generate_single_rows(const Dim& parts) {
+    const Dim words = right_.prepared_words();
+    const Value prepared = frame_.scratch(words * right_.most_single_rows());
+    const Variable fresh(builder_, {Base::i1}, 1);
+    const auto for_each_row = [&](const std::function<void(const Value& row, const Value& elements)>& body) {
+      builder_.loop(size(form_.rows), [&](const Value& row) {
+        emitter_.with_indices(Form::row, {row}, [&] { body(row, operand_at(0, form_.run_start)); });
+      });
+    };
+    frame_.for_each_task([&](const Value& task) {
+      emitter_.with_indices(Form::batch, {quotient(task, size(parts))}, [&] {
+        // Weights that need prepared rows have no batches.
+        builder_.when(words == 0 ? Value(0) : fresh.get(), [&] {
+          for_each_row([&](const Value& row, const Value& elements) {
+            right_.prepare_row(elements, offset(prepared, row * size(words)));
+          });
+        });
+        fresh.set(0);
+        const Value weights = operand_at(1, form_.weights_start);
+        const auto start = [&](const Value& part) { return part_start(part, size(panels()), size(parts)); };
+        const Value part = remainder(task, size(parts));
+        builder_.loop(start(part), start(part + 1), 1, [&](const Value& panel) {
+          for_each_row([&](const Value& row, const Value& elements) {
+            right_.multiply_row(words == 0 ? elements : offset(prepared, row * size(words)),
+                                right_.at(weights, panel, 0), offset(sums_, row * form_.panel));
+          });
+          finish_tile(0, panel, sums_);
+        });
+      });
+    });
   }
 
   void locate(const Value& row_block, const Value& panel_block) {
@@ -92,7 +151,7 @@ class ContractionGenerator {
   void fill_row_table() {
     const auto fill = [&](const Value& row, const Value& tap) {
       emitter_.with_indices(Form::tap, {tap}, [&] {
-        Value run = offset(frame_.operand(0), emitter_.emit(form_.run_start));
+        Value run = operand_at(0, form_.run_start);
         if (zeros_) run = select(emitter_.emit(form_.run_exists), run, zeros_);
         builder_.store(offset(row_table_, tap * block_rows_ + (row - first_row_), Base::pointer), run);
       });
@@ -115,7 +174,7 @@ class ContractionGenerator {
   }
 
   Value weights_at(const Value& panel, const Slice& slice) {
-    return offset(weights_, ((panel * form_.taps + slice.first_tap) * size(form_.depth) + slice.first) * form_.panel);
+    return right_.at(weights_, panel, slice.first_tap * size(form_.depth) + slice.first);
   }
 
   void multiply_tile_by_tile() {
@@ -145,8 +204,8 @@ class ContractionGenerator {
 
   /// The epilogue, with the sum as an element of the extra operand, and that load.
   std::pair<Expr, Expr> epilogue_of(const Value& sums) {
-    const Expr sum =
-        Expr::load(emitter_.set_extra_operand(sums), ElementType::f32, Dim::index(Form::column, form_.columns));
+    const Expr sum = Expr::load(emitter_.set_extra_operand(sums), ir::sum_type(frame_.node().operand(0).element()),
+                                Dim::index(Form::column, form_.columns));
     const auto is_sum = [&](const Expr& part) {
       return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
     };
@@ -157,7 +216,7 @@ class ContractionGenerator {
     const Value first_row = tiles_.first_row(frame_, tile);
     const std::pair<Expr, Expr> epilogue = epilogue_of({});
     tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
-      const RegisterTile sums(builder_, rows, form_.panel, target_.lanes);
+      const RegisterTile sums(builder_, rows, form_.panel, target_.lanes, right_.dot());
       sums.add(product_of(tile, panel, slice));
       for (int64_t row = 0; row < rows; ++row) {
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
@@ -182,10 +241,12 @@ class ContractionGenerator {
           select(last, weights_at(end_panel_, slice_at(0)), weights_at(first_panel_, slice_at(number + 1)));
       // The tiles take turns to fetch the weights that come next, at an even pace.
       const Value step = lesser(
-          quotient(Microkernels::unroll * form_.panel * element_bytes - 1, end_tile_ - first_tile_) + 1, cache_line);
+          quotient(Microkernels::unroll * right_.block_bytes() / right_.block_steps() - 1, end_tile_ - first_tile_) + 1,
+          cache_line);
       const Value share = step * slice.taps * quotient(slice.depth, Microkernels::unroll);
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
         const Value next = select(panel + 1 < end_panel_, weights_at(panel + 1, slice), after_block);
+        if (expanded_) right_.expand(weights_at(panel, slice), slice.taps * slice.depth, expanded_);
         builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
           const Value row = (panel - first_panel_) * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
           const Value sums = keeps_partial_sums() ? offset(sums_, row * form_.panel) : sums_;
@@ -203,9 +264,10 @@ class ContractionGenerator {
             .taps = slice.taps,
             .first = slice.first,
             .depth = slice.depth,
-            .weights = weights_at(panel, slice),
+            .weights = expanded_ ? expanded_ : weights_at(panel, slice),
             .sums_stride = form_.panel,
-            .accumulate = slice.number};
+            .accumulate = slice.number,
+            .dot = right_.dot()};
   }
 
   void multiply(const Value& tile, const Value& panel, const Slice& slice, const Value& sums, const Value& prefetch,
@@ -246,12 +308,14 @@ class ContractionGenerator {
   FormulaEmitter emitter_;
   Form form_;
   RowTiles tiles_;
+  RightOperand right_;
   Blocking blocking_;
   int64_t block_rows_;
 
   Value row_table_;
   Value zeros_;
   Value sums_;
+  Value expanded_;
   // Of the current task.
   Value weights_;
   Value first_tile_;

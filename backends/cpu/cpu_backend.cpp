@@ -9,6 +9,7 @@
 #include "compiler/support/parallel.h"
 #include "passes/lower/exact_float_sums.h"
 #include "passes/lower/fuse.h"
+#include "passes/lower/integer_products.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
 #include "passes/lower/pack_contractions.h"
@@ -16,6 +17,7 @@
 #include "passes/lower/to_formulas.h"
 #include "passes/lower/winograd.h"
 #include "passes/portable_passes.h"
+#include "passes/precision/sink_dequantize.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
 
@@ -47,6 +49,8 @@ class CpuBackend final : public Backend {
     Pipeline pipeline = portable_passes();
     pipeline.insert(pipeline.end(), {
                                         {"lower-attention", on_each_function(lower_attention)},
+                                        {"sink-dequantize", sink_dequantize},
+                                        {"integer-products", for_target(use_integer_products)},
                                         {"winograd", for_target(use_winograd)},
                                         {"exact-float-sums", on_each_function(use_exact_float_sums)},
                                         {"pack-contractions", for_target(pack_contractions)},

@@ -21,8 +21,8 @@ int64_t CpuTarget::tile_rows(int64_t panel) const {
 }
 
 passes::TargetFacts CpuTarget::facts() const {
-  if (registers >= 32) return {lanes, {3 * lanes, 4 * lanes, 2 * lanes, lanes}};
-  return {lanes, {2 * lanes, 3 * lanes, lanes}};
+  if (registers >= 32) return {lanes, {3 * lanes, 4 * lanes, 2 * lanes, lanes}, true, integer_left};
+  return {lanes, {2 * lanes, 3 * lanes, lanes}, true, integer_left};
 }
 
 CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
@@ -36,6 +36,8 @@ CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
   } else if (target.has("neon")) {
     target.registers = 32;
   }
+  if (target.has("avx512vnni") || (target.has("avxvnni") && target.lanes == 8)) target.integer_left = ElementType::u8;
+  if (target.has("dotprod")) target.integer_left = ElementType::i8;
   return target;
 }
 

@@ -13,6 +13,8 @@ struct CpuTarget {
   int64_t registers = 16;
   /// The second-level cache of one core.
   int64_t cache_bytes = 512 << 10;
+  /// What integer products take on the left: bytes where an instruction sums their products exactly.
+  ElementType integer_left = ElementType::i16;
 
   /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
   [[nodiscard]] bool has(std::string_view feature) const;

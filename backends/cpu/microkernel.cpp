@@ -10,7 +10,6 @@ namespace {
 using namespace kernel;
 
 constexpr Type pointer{Base::pointer};
-constexpr Type integer{Base::i64};
 
 /// The members in the order of the parameters.
 auto members_of(auto& p) {
@@ -18,13 +17,12 @@ auto members_of(auto& p) {
                     &p.table_stride, &p.sums_stride, &p.accumulate, &p.prefetch, &p.prefetch_step};
 }
 
-Routine tile_routine(const std::string& name, int64_t rows, int64_t panel, int64_t lanes) {
-  Builder builder({pointer, pointer, pointer, integer, integer, integer, integer, integer, integer, pointer, integer},
-                  {});
+void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int64_t panel, int64_t lanes,
+                   std::optional<Dot> dot) {
   TileProduct product;
-  int32_t position = 0;
-  for (Value* member : members_of(product)) *member = builder.parameter(position++);
-  const RegisterTile tile(builder, rows, panel, lanes);
+  auto parameter = parameters.begin();
+  for (Value* member : members_of(product)) *member = *parameter++;
+  const RegisterTile tile(builder, rows, panel, lanes, dot);
   const auto for_each_sum = [&](const std::function<void(const Variable&, const Value&)>& body) {
     Value place = product.sums;
     for (int64_t row = 0; row < rows; ++row, place = offset(place, product.sums_stride)) {
@@ -32,18 +30,22 @@ Routine tile_routine(const std::string& name, int64_t rows, int64_t panel, int64
     }
   };
   builder.when(not_equal(product.accumulate, 0), [&] {
-    for_each_sum([&](const Variable& sum, const Value& place) { sum.set(builder.load({Base::f32, lanes}, place)); });
+    for_each_sum([&](const Variable& sum, const Value& place) {
+      sum.set(builder.load({dot ? Base::i32 : Base::f32, lanes}, place));
+    });
   });
   tile.add(product);
   for_each_sum([&](const Variable& sum, const Value& place) { builder.store(place, sum.get()); });
-  builder.leave();
-  return builder.finish(name);
 }
 
 }  // namespace
 
-RegisterTile::RegisterTile(Builder& builder, int64_t rows, int64_t panel, int64_t lanes)
-    : builder_(builder), rows_(rows), panel_(panel), vector_{Base::f32, lanes} {
+Value multiply_words(std::optional<Dot> dot, const Value& sum, const Value& left, const Value& right) {
+  return dot ? kernel::dot(*dot, sum, left, right) : mul_add(left, right, sum);
+}
+
+RegisterTile::RegisterTile(Builder& builder, int64_t rows, int64_t panel, int64_t lanes, std::optional<Dot> dot)
+    : builder_(builder), rows_(rows), panel_(panel), dot_(dot), vector_{dot ? Base::i32 : Base::f32, lanes} {
   for (int64_t k = 0; k < rows * panel / lanes; ++k) sums_.emplace_back(builder, vector_, 0);
 }
 
@@ -74,9 +76,9 @@ void RegisterTile::add_step(const Values& rows, const Value& k, const Variable& 
   weights.set(offset(weights.get(), panel_));
   auto sum = sums_.begin();
   for (const Value& row : rows) {
-    const Value left = builder_.as(builder_.load({Base::f32}, offset(row, k)), vector_);
+    const Value left = builder_.as(builder_.load({vector_.base}, offset(row, k)), vector_);
     for (const Value& factor : right) {
-      sum->set(mul_add(left, factor, sum->get()));
+      sum->set(multiply_words(dot_, sum->get(), left, factor));
       ++sum;
     }
   }
@@ -116,15 +118,31 @@ void Microkernels::call(Builder& builder, const RowTiles& tiles, const Value& he
   Values arguments;
   for (const Value* member : members_of(product)) arguments.push_back(*member);
   tiles.for_each_height(builder, height, [&](int64_t rows) {
-    const std::string name = fmt::format("tile_{}x{}", rows, panel);
-    shapes_[name] = {rows, panel};
-    builder.call(Op::call, name, {}, arguments);
+    const std::string kind = product.dot ? fmt::format("_dot{}", static_cast<int>(*product.dot)) : "";
+    call(builder, fmt::format("tile_{}x{}{}", rows, panel, kind), arguments,
+         [&](Builder& inner, const Values& parameters) {
+           generate_tile(inner, parameters, rows, panel, lanes_, product.dot);
+         });
   });
+}
+
+void Microkernels::call(Builder& builder, const std::string& name, const Values& arguments, const Body& body) {
+  builder.call(Op::call, name, {}, arguments);
+  if (routines_.contains(name)) return;
+  std::vector<Type> types;
+  for (const Value& argument : arguments) types.push_back(argument.type());
+  Builder inner(types, {});
+  Values parameters;
+  while (parameters.size() < types.size())
+    parameters.push_back(inner.parameter(static_cast<int32_t>(parameters.size())));
+  body(inner, parameters);
+  inner.leave();
+  routines_.emplace(name, inner.finish(name));
 }
 
 std::vector<Routine> Microkernels::routines() const {
   std::vector<Routine> routines;
-  for (const auto& [name, shape] : shapes_) routines.push_back(tile_routine(name, shape.first, shape.second, lanes_));
+  for (const auto& [name, routine] : routines_) routines.push_back(routine);
   return routines;
 }
 

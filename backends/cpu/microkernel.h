@@ -13,7 +13,7 @@ namespace onnxc::backends::cpu {
 ///                     row_table[t * table_stride + i][first + k] * weights[(t * depth + k) * panel + j]
 ///
 /// The table of row pointers lets one kernel serve matrices and convolutions, whose padding points at zeros.
-/// Strides count elements.
+/// Strides count elements, which are floats, or with `dot`, words of several integers whose sums are i32.
 struct TileProduct {
   kernel::Value row_table;
   kernel::Value table_stride = 0;
@@ -27,13 +27,19 @@ struct TileProduct {
   /// Memory to fetch into the cache meanwhile, and the bytes to advance after each `Microkernels::unroll` steps of k.
   kernel::Value prefetch;
   kernel::Value prefetch_step = 0;
+  std::optional<kernel::Dot> dot;
 };
+
+/// `sum + left * right` on such elements.
+kernel::Value multiply_words(std::optional<kernel::Dot> dot, const kernel::Value& sum, const kernel::Value& left,
+                             const kernel::Value& right);
 
 /// The body of the microkernel, for a caller that goes on with the sums in their registers.
 class RegisterTile {
  public:
   /// The sums start at zero.
-  RegisterTile(kernel::Builder& builder, int64_t rows, int64_t panel, int64_t lanes);
+  RegisterTile(kernel::Builder& builder, int64_t rows, int64_t panel, int64_t lanes,
+               std::optional<kernel::Dot> dot = {});
 
   /// Leaves the sums in memory alone. The prefetch may be empty.
   void add(const TileProduct& product) const;
@@ -47,6 +53,7 @@ class RegisterTile {
   kernel::Builder& builder_;
   int64_t rows_;
   int64_t panel_;
+  std::optional<kernel::Dot> dot_;
   kernel::Type vector_;
   std::vector<kernel::Variable> sums_;
 };
@@ -82,11 +89,14 @@ class Microkernels {
   /// Emits the call for a tile of `height` rows, which is one of the heights of `tiles`.
   void call(kernel::Builder& builder, const RowTiles& tiles, const kernel::Value& height, int64_t panel,
             const TileProduct& product);
+  /// Emits a call of the routine `name`, which is made from `body` the first time.
+  using Body = std::function<void(kernel::Builder&, const kernel::Values& parameters)>;
+  void call(kernel::Builder& builder, const std::string& name, const kernel::Values& arguments, const Body& body);
   [[nodiscard]] std::vector<kernel::Routine> routines() const;
 
  private:
   int64_t lanes_;
-  std::map<std::string, std::pair<int64_t, int64_t>> shapes_;
+  std::map<std::string, kernel::Routine> routines_;
 };
 
 /// Where part `part` starts when `count` items are divided evenly into `parts`.

@@ -227,7 +227,7 @@ class Emitter {
     }
     const bool x86 = (lanes == 4 && machine_.triple.starts_with("x86")) || (lanes == 8 && has("avx2")) ||
                      (lanes == 16 && has("avx512bw"));
-    if (!x86 || kind == Dot::i8_by_i8) return emit_dot_by_fields(kind, lanes, sums, left, right);
+    if (!x86 || kind == Dot::i8_by_i8) return emit_dot_by_fields(kind, sums, left, right);
     const auto by_width = [&](const char* sse, const char* avx, const char* widest) {
       return std::string("llvm.x86.") + (lanes == 4 ? sse : lanes == 8 ? avx : widest);
     };
@@ -237,7 +237,7 @@ class Emitter {
                               {{sums, i32}, {left, i32}, {right, i32}});
       }
       // Two products of whole bytes could saturate the 16 bits that this instruction sums them in.
-      if (kind == Dot::u8_by_i8 || !has("ssse3")) return emit_dot_by_fields(kind, lanes, sums, left, right);
+      if (kind == Dot::u8_by_i8 || !has("ssse3")) return emit_dot_by_fields(kind, sums, left, right);
       left = call_on_fields(by_width("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"), i16,
                             {{left, i8}, {right, i8}});
       right = llvm::ConstantInt::get(left->getType(), 1);
@@ -246,17 +246,15 @@ class Emitter {
                                                    i32, {{left, i16}, {right, i16}}));
   }
 
-  llvm::Value* emit_dot_by_fields(Dot kind, int64_t lanes, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
-    const int count = kind == Dot::i16_by_i16 ? 2 : 4;
-    const auto field = [&](llvm::Value* words, int place, bool is_signed) {
-      std::vector<int> picked(lanes);
-      for (int lane = 0; lane < lanes; ++lane) picked[lane] = lane * count + place;
-      llvm::Value* fields = builder_.CreateBitCast(words, type_of({count == 2 ? Base::i16 : Base::i8, lanes * count}));
-      return builder_.CreateIntCast(builder_.CreateShuffleVector(fields, picked), sums->getType(), is_signed);
-    };
-    for (int place = 0; place < count; ++place) {
-      llvm::Value* factor = field(left, place, kind != Dot::u8_by_i8);
-      sums = builder_.CreateAdd(sums, builder_.CreateMul(factor, field(right, place, true)));
+  llvm::Value* emit_dot_by_fields(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
+    const int width = kind == Dot::i16_by_i16 ? 16 : 8;
+    for (int above = 0; above < 32; above += width) {
+      const auto field = [&](llvm::Value* words, bool is_signed) {
+        llvm::Value* top = builder_.CreateShl(words, above);
+        return is_signed ? builder_.CreateAShr(top, 32 - width) : builder_.CreateLShr(top, 32 - width);
+      };
+      llvm::Value* factor = field(left, kind != Dot::u8_by_i8);
+      sums = builder_.CreateAdd(sums, builder_.CreateMul(factor, field(right, true)));
     }
     return sums;
   }

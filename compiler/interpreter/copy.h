@@ -1,11 +1,21 @@
 #pragma once
 
+#include <cstring>
+
 #include "compiler/interpreter/buffer_pool.h"
 #include "compiler/interpreter/view.h"
 
 // Moving elements. Every weight goes through these at compile time, so they run near the speed of memcpy.
 
 namespace onnxc::interpreter {
+
+/// Weights in a mapped file may lie at any alignment.
+template <class T>
+T read(const std::byte* elements, int64_t position) {
+  T value;
+  std::memcpy(&value, elements + position * int64_t{sizeof value}, sizeof value);
+  return value;
+}
 
 /// The tensor must be aligned for `T`.
 template <class T>

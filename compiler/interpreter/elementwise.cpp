@@ -1,8 +1,8 @@
 #include "compiler/interpreter/elementwise.h"
 
 #include <cmath>
-#include <cstring>
 
+#include "compiler/interpreter/copy.h"
 #include "compiler/interpreter/scalar_math.h"
 
 namespace onnxc::interpreter {
@@ -13,23 +13,14 @@ using ir::ScalarOp;
 /// Fills one row of the result. Position 0 is the result's, and the operands' follow.
 using RowKernel = std::function<void(const Positions& start, const JointAxis& row)>;
 
-template <class T>
-T read(const std::byte* elements, int64_t position) {
-  T value;
-  std::memcpy(&value, elements + position * int64_t{sizeof value}, sizeof value);
-  return value;
-}
-
-float* floats_of(Tensor& result) { return reinterpret_cast<float*>(result.mutable_bytes().data()); }
-
-template <class Op>
-RowKernel float_arithmetic(std::span<const View> operands, Tensor& result) {
+template <class Op, class T = float>
+RowKernel arithmetic(std::span<const View> operands, Tensor& result) {
   return [operands, &result](const Positions& start, const JointAxis& row) {
-    float* out = floats_of(result) + start[0];
-    const std::byte* a = operands[0].base.bytes().data() + start[1] * int64_t{sizeof(float)};
-    const std::byte* b = operands[1].base.bytes().data() + start[2] * int64_t{sizeof(float)};
+    T* out = place_in<T>(result) + start[0];
+    const std::byte* a = operands[0].base.bytes().data() + start[1] * int64_t{sizeof(T)};
+    const std::byte* b = operands[1].base.bytes().data() + start[2] * int64_t{sizeof(T)};
     const auto loop = [=, count = row.size](auto a_step, auto b_step) {
-      for (int64_t i = 0; i < count; ++i) out[i] = Op()(read<float>(a, i * a_step), read<float>(b, i * b_step));
+      for (int64_t i = 0; i < count; ++i) out[i] = Op()(read<T>(a, i * a_step), read<T>(b, i * b_step));
     };
     // Known steps let the loop be vectorized.
     constexpr std::integral_constant<int64_t, 0> still;
@@ -57,7 +48,7 @@ RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) 
     table[bits] = static_cast<float>(apply_op(map.op, argument, map.target).as_double());
   }
   return [table = std::move(table), &operand, &result](const Positions& start, const JointAxis& row) {
-    float* out = floats_of(result) + start[0];
+    float* out = place_in<float>(result) + start[0];
     const std::byte* in = operand.base.bytes().data();
     for (int64_t i = 0; i < row.size; ++i) out[i] = table[read<Bits>(in, start[1] + i * row.strides[1])];
   };
@@ -66,7 +57,7 @@ RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) 
 template <class From, class To, class Convert>
 RowKernel converted(const View& operand, Tensor& result, Convert convert) {
   return [&operand, &result, convert](const Positions& start, const JointAxis& row) {
-    To* out = reinterpret_cast<To*>(result.mutable_bytes().data()) + start[0];
+    To* out = place_in<To>(result) + start[0];
     const std::byte* in = operand.base.bytes().data() + start[1] * int64_t{sizeof(From)};
     const auto loop = [=, count = row.size](auto step) {
       for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(convert(read<From>(in, i * step)));
@@ -75,14 +66,22 @@ RowKernel converted(const View& operand, Tensor& result, Convert convert) {
   };
 }
 
+template <class From>
+RowKernel widened_integers(const View& operand, Tensor& result) {
+  if (result.type() == ElementType::i16) return converted<From, int16_t>(operand, result, std::identity());
+  return result.type() == ElementType::i32 ? converted<From, int32_t>(operand, result, std::identity()) : nullptr;
+}
+
 /// What quantized weights go through on their way to a kernel. Empty for anything else.
-RowKernel on_bytes(const ir::Map& map, std::span<const View> operands, Tensor& result) {
-  if (map.op == ScalarOp::bit_xor && operands[1].size() == 1) {
-    const auto mask = static_cast<uint8_t>(operands[1].base.at(operands[1].offset).bits());
-    return converted<uint8_t, uint8_t>(operands[0], result, [mask](uint8_t bits) { return bits ^ mask; });
-  }
-  if (map.op == ScalarOp::bitcast) return converted<uint8_t, uint8_t>(operands[0], result, std::identity());
-  return nullptr;
+RowKernel on_small_integers(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  const View& x = operands[0];
+  if (map.op == ScalarOp::sub && x.type() == ElementType::i16)
+    return arithmetic<std::minus<>, int16_t>(operands, result);
+  if (x.type() != ElementType::u8 && x.type() != ElementType::i8) return nullptr;
+  if (map.op == ScalarOp::bit_xor) return arithmetic<std::bit_xor<>, uint8_t>(operands, result);
+  if (map.op == ScalarOp::bitcast) return converted<uint8_t, uint8_t>(x, result, std::identity());
+  if (map.op != ScalarOp::cast) return nullptr;
+  return x.type() == ElementType::u8 ? widened_integers<uint8_t>(x, result) : widened_integers<int8_t>(x, result);
 }
 
 RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor& result) {
@@ -99,16 +98,14 @@ RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor&
 
 RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   const int width = bit_width(operands[0].type());
-  if (is_integer(operands[0].type()) && width == 8) {
-    if (RowKernel kernel = on_bytes(map, operands, result)) return kernel;
-  }
+  if (RowKernel kernel = on_small_integers(map, operands, result)) return kernel;
   if (result.type() != ElementType::f32) return one_by_one(map, operands, result);
-  if (map.op == ScalarOp::add) return float_arithmetic<std::plus<>>(operands, result);
-  if (map.op == ScalarOp::sub) return float_arithmetic<std::minus<>>(operands, result);
-  if (map.op == ScalarOp::mul) return float_arithmetic<std::multiplies<>>(operands, result);
-  if (map.op == ScalarOp::div) return float_arithmetic<std::divides<>>(operands, result);
-  if (map.op == ScalarOp::min) return float_arithmetic<Lesser>(operands, result);
-  if (map.op == ScalarOp::max) return float_arithmetic<Greater>(operands, result);
+  if (map.op == ScalarOp::add) return arithmetic<std::plus<>>(operands, result);
+  if (map.op == ScalarOp::sub) return arithmetic<std::minus<>>(operands, result);
+  if (map.op == ScalarOp::mul) return arithmetic<std::multiplies<>>(operands, result);
+  if (map.op == ScalarOp::div) return arithmetic<std::divides<>>(operands, result);
+  if (map.op == ScalarOp::min) return arithmetic<Lesser>(operands, result);
+  if (map.op == ScalarOp::max) return arithmetic<Greater>(operands, result);
   if (map.op == ScalarOp::cast && operands[0].type() == ElementType::bf16) {
     return converted<uint16_t, uint32_t>(operands[0], result, [](uint32_t bits) { return bits << 16; });
   }
@@ -122,6 +119,11 @@ RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tens
 }  // namespace
 
 void evaluate_map(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  if (map.op == ScalarOp::cast && result.type() == ElementType::u8 && is_unsigned_integer(operands[0].type()) &&
+      bit_width(operands[0].type()) < 8) {
+    return evaluate_map({ScalarOp::bitcast, ElementType::u8}, std::array{one_in_each_byte(operands[0], BufferPool())},
+                        result);
+  }
   std::vector<View> views{result};
   for (const View& operand : operands) views.push_back(operand.broadcast(result.shape()));
   if (result.size() == 0) return;

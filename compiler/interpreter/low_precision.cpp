@@ -18,14 +18,6 @@ constexpr int32_t magnitude_bits = std::numeric_limits<int32_t>::max();
 constexpr int32_t infinity_bits = 0x7F800000;
 constexpr int32_t half_sign = 0x8000;
 
-/// Weights in a mapped file may lie at any alignment.
-template <class T>
-T read(const std::byte* elements, int64_t position) {
-  T value;
-  std::memcpy(&value, elements + position * int64_t{sizeof value}, sizeof value);
-  return value;
-}
-
 /// A choice without a branch.
 int32_t pick(bool condition, int32_t if_true, int32_t if_false) {
   const int32_t mask = -static_cast<int32_t>(condition);
@@ -161,6 +153,19 @@ bool find_extremes(const ir::Reduce& op, const View& x, Tensor& result, const Bu
     }
   }
   for (int32_t& best : keys) best = ordered(best) ^ flip;
+  return true;
+}
+
+bool sum_integers(const ir::Reduce& op, const View& x, Tensor& result, const BufferPool& pool) {
+  if (op.kind != ir::ReduceKind::sum || x.type() != ElementType::i32 || op.axes.size() != 1) return false;
+  const Tensor dense = to_tensor(x, pool);
+  const Around sizes(x.shape, op.axes[0]);
+  std::fill_n(place_in<uint32_t>(result), result.size(), 0);
+  for (int64_t k = 0; k < sizes.outer * sizes.extent; ++k) {
+    uint32_t* __restrict sums = place_in<uint32_t>(result) + k / sizes.extent * sizes.inner;
+    const std::byte* from = dense.bytes().data();
+    for (int64_t i = 0; i < sizes.inner; ++i) sums[i] += read<uint32_t>(from, k * sizes.inner + i);
+  }
   return true;
 }
 

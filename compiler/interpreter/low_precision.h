@@ -15,6 +15,8 @@ int64_t count_clipped(const View& x, const Tensor& narrowed, const BufferPool& p
 
 /// Evaluates `op` if it is the minimum or the maximum of f32 elements along one axis, and returns whether it is.
 bool find_extremes(const ir::Reduce& op, const View& x, Tensor& result, const BufferPool& pool);
+/// Likewise for a sum of i32 elements.
+bool sum_integers(const ir::Reduce& op, const View& x, Tensor& result, const BufferPool& pool);
 Tensor quantize(const ir::Quantize& op, std::span<const Tensor> operands, const BufferPool& pool);
 void pack_blocks(const ir::BlockFormat& format, std::span<const View> operands, Tensor& result, const BufferPool& pool);
 

@@ -117,7 +117,7 @@ struct Evaluator {
 
   View operator()(const ir::Reduce& op) const {
     Tensor result = new_result();
-    if (find_extremes(op, operands[0], result, pool)) return result;
+    if (find_extremes(op, operands[0], result, pool) || sum_integers(op, operands[0], result, pool)) return result;
     std::vector totals(result.size(), Accumulator(op.kind, element));
     const std::array views{View(result).broadcast(operands[0].shape), operands[0]};
     for_each_position(joint_axes(views), offsets_of(views),

@@ -1,95 +1,40 @@
 #include "passes/lower/pack_contractions.h"
 
 #include <algorithm>
+#include <numeric>
+#include <unordered_set>
 
 #include "compiler/ir/build.h"
-#include "compiler/ir/formula.h"
+#include "compiler/ir/packing.h"
 #include "passes/lower/layouts.h"
+#include "passes/lower/packed_forms.h"
+#include "passes/matcher.h"
+#include "passes/precision/quantized_values.h"
+#include "passes/simplify/mark_weights.h"
 
 namespace onnxc::passes {
 namespace {
 
 using namespace ir;
 
-/// With fewer input channels, a kernel row is padded in memory and summed as one run instead of tap by tap.
-constexpr int64_t shortest_run = 16;
-/// With fewer columns, most of a vector would be padding.
-constexpr int64_t fewest_columns = 3;
+/// The kernels take blocks of a multiple of the first size. Longer blocks than the second are cut, to share a slice.
+constexpr int64_t block_multiple = 16;
+constexpr int64_t longest_block = 128;
 
 bool computes_in_f32(Value x) { return is_float(x.element()) && bit_width(x.element()) <= 32; }
 Value as_f32(Value x) { return cast(x, ElementType::f32); }
 
-int64_t choose_panel(const Dim& columns, const TargetFacts& target) {
-  if (!columns.is_constant()) return target.panels.front();
-  const auto cost = [&](int64_t panel) {
-    // A single vector leaves the kernel bound by loads, and the first width is a few percent ahead of the rest.
-    const double slowdown = panel == target.lanes ? 1.5 : panel == target.panels.front() ? 1 : 1.04;
-    return static_cast<double>((ceil_div(columns, panel) * panel).value()) * slowdown;
-  };
-  return std::ranges::min(target.panels, {}, cost);
+/// The right operand of a product, as it is best kept in memory.
+Value as_stored(Value x) {
+  const Value half = as_half(x);
+  return half ? half : as_f32(x);
 }
 
-Value pack(Value matrix, const TargetFacts& target) {
-  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target)}, {matrix});
-}
-
-Value packed_matmul(Value a, Value b, const TargetFacts& target) {
-  return a.function().make(PackedMatMul{b.dim(-1), Expr::accumulator()}, {a, pack(b, target)});
-}
-
-bool worth_packing(const Dim& depth, const Dim& columns) { return depth != 0 && columns.range().max >= fewest_columns; }
-
-/// A convolution of channels-last `input` by `weights` [kernel..., C / groups, M], one output element at a time.
-Value direct_conv(const Conv& op, Value input, Value weights, const Shape& shape) {
-  Formula formula(input.function(), shape);
-  const Dim& group_channels = weights.dim(-2);
-  const Dim first_channel = floor_div(formula.index(-1), floor_div(shape.back(), op.groups)) * group_channels;
-  const std::function<Expr(std::vector<Dim>)> sum_from = [&](std::vector<Dim> tap) {
-    const auto axis = std::ssize(tap);
-    if (axis < weights.rank() - 1) {
-      return Expr::reduce(ReduceKind::sum, weights.dim(axis), [&](const Dim& index) {
-        std::vector<Dim> longer = tap;
-        longer.push_back(index);
-        return sum_from(longer);
-      });
-    }
-    std::vector<Dim> source{formula.index(0)};
-    Expr inside = Expr::constant(ElementType::boolean, 1);
-    for (int64_t k = 0; k < std::ssize(op.strides); ++k) {
-      source.push_back(formula.index(1 + k) * op.strides[k] + tap[k] * op.dilations[k] - op.pads_before[k]);
-      inside = inside && in_bounds(source.back(), input.dim(1 + k));
-    }
-    source.push_back(first_channel + tap.back());
-    tap.push_back(formula.index(-1));
-    const Expr element = select(inside, formula.read(input, source), Expr::constant(ElementType::f32, 0));
-    return element * formula.read(weights, tap);
-  };
-  return formula.finish(sum_from({}));
-}
-
-Value packed_conv(Conv op, Value input, Value weights, const TargetFacts& target) {
-  const Ints sizes = *static_sizes(weights.shape());
-  const Ints kernel(sizes.begin(), sizes.end() - 2);
-  const int64_t channels = sizes.back();
-  const int64_t depth = element_count(sizes) / channels;
-  const auto all_equal = [](const auto& items, int64_t value) {
-    return std::ranges::all_of(items, [&](const auto& item) { return item == value; });
-  };
-  if (op.groups == 1 && all_equal(kernel, 1) && all_equal(op.strides, 1) && all_equal(op.pads_before, 0) &&
-      all_equal(op.pads_after, 0)) {
-    return packed_matmul(input, reshape(weights, {depth, channels}), target);
-  }
-  if (op.groups == 1 && op.dilations.back() == 1 && sizes.end()[-2] < shortest_run) {
-    Shape before(input.rank(), 0);
-    Shape after(input.rank(), 0);
-    std::swap(before.end()[-2], op.pads_before.back());
-    std::swap(after.end()[-2], op.pads_after.back());
-    input = pad(input, before, after, Scalar::from_double(ElementType::f32, 0));
-  }
-  const Value by_group = swap_axes(reshape(weights, {depth, op.groups, channels / op.groups}), 0, 1);
-  return input.function().make(
-      PackedConv{kernel, op.strides, op.dilations, op.pads_before, op.pads_after, channels, Expr::accumulator()},
-      {input, pack(by_group, target)});
+/// Whether the product is in a narrow type anyway, or the user asked for one.
+bool may_round_left(const Node& node) {
+  Value source = as_stored(node.operand(1));
+  while (is_view(source) || source.as<Concat>() != nullptr) source = source.operand(0);
+  return is_half(node.result().element()) || source.as<Narrow>() != nullptr;
 }
 
 Value lower_conv(const Node& node, const TargetFacts& target) {
@@ -97,27 +42,138 @@ Value lower_conv(const Node& node, const TargetFacts& target) {
   const Value result = node.result();
   const Ints order = to_channels_last(result.rank());
   const Value input = transpose(as_f32(node.operand(0)), order);
-  Ints taps_first = identity_permutation(result.rank());
-  std::rotate(taps_first.begin(), taps_first.begin() + 2, taps_first.end());
-  std::swap(taps_first.end()[-2], taps_first.back());
-  const Value weights = transpose(as_f32(node.operand(1)), taps_first);
-  const bool packable =
-      static_sizes(weights.shape()) && worth_packing(weights.dim(-2), floor_div(result.dim(1), op.groups));
-  const Value sums = packable ? packed_conv(op, input, weights, target)
-                              : direct_conv(op, input, weights, permuted(result.shape(), order));
+  const Value weights = taps_first(as_stored(node.operand(1)));
+  const Value sums = is_packable(op, weights)
+                         ? packed_conv(op, input, weights, target, may_round_left(node))
+                         : direct_conv(op, input, as_f32(weights), permuted(result.shape(), order));
   return cast(transpose(sums, inverse_permutation(order)), result.element());
 }
+
+/// Gives the operands of a Dequantize the signs and types that PackBlocks takes.
+void fit_to_format(Values& operands) {
+  const ElementType type = operands[0].element();
+  const int64_t middle = 1 << (bit_width(type) - 1);
+  if (operands.size() == 2) operands.push_back(zeros(operands[0].function(), {type, operands[1].shape()}));
+  if (!is_half(operands[1].element())) operands[1] = as_f32(operands[1]);
+  Value& zero_points = operands[2];
+  if (uniform_number(zero_points) == (is_signed_integer(type) ? 0 : middle)) return operands.pop_back();
+  if (is_signed_integer(type)) {
+    const ElementType unsigned_type = middle == 128 ? ElementType::u8 : middle == 8 ? ElementType::u4 : ElementType::u2;
+    const Value bits = bitcast(operands[0], unsigned_type);
+    operands[0] = map(ScalarOp::bit_xor, {bits, scalar_like(bits, static_cast<double>(middle))});
+    zero_points =
+        is_float(zero_points.element()) ? as_f32(zero_points) + middle : cast(zero_points, ElementType::u8) + middle;
+  }
+  if (!is_half(zero_points.element())) {
+    zero_points = cast(zero_points, is_float(zero_points.element()) ? ElementType::f32 : ElementType::u8);
+  }
+}
+
+/// `matrix` as the result of PackBlocks, or null if it is not quantized in a way that the kernels take.
+Value pack_blocks(const Blocks& matrix, const TargetFacts& target) {
+  Values operands = matrix.operands;
+  const int64_t depth = operands[0].dim(0).value();
+  const int64_t whole = (ceil_div(depth, block_multiple) * block_multiple).value();
+  const int64_t block =
+      matrix.op.block >= depth ? std::min(whole, longest_block) : std::gcd(matrix.op.block, longest_block);
+  if (!target.reads_blocks || matrix.op.axis != 0 || block % block_multiple != 0) return {};
+  fit_to_format(operands);
+  const Dim count = ceil_div(depth, block);
+  for (Value& parameter : std::span(operands).subspan(1)) {
+    const Dim repeats = parameter.dim(0) == 1 ? count : matrix.op.block / block;
+    const Value repeated = stretched(unsqueeze(parameter, 1), {parameter.dim(0), repeats, parameter.dim(1)});
+    parameter = slice(reshaped(repeated, {parameter.dim(0) * repeats, parameter.dim(1)}), 0, 0, count);
+  }
+  const BlockFormat format{choose_panel(operands[0].dim(1), target), bit_width(operands[0].element()), block,
+                           operands[1].element(),
+                           operands.size() == 3 ? std::optional(operands[2].element()) : std::nullopt};
+  return operands[0].function().make(PackBlocks{format}, operands);
+}
+
+/// Gives an element of a table from the index of its row, which is known only at run time, and its column.
+using TableReader = std::function<Expr(Formula&, const Expr& row, const Dim& column)>;
+
+class Packer {
+ public:
+  Packer(const Function& function, const TargetFacts& target) : target_(target), fixed_(function) {
+    for (const auto& node : function.nodes()) {
+      if (node->as<MatMul>() == nullptr || node->operand(1).rank() != 2) continue;
+      if (node->operand(1).as<Transpose>() != nullptr) tied_.insert(node->operand(1).operand(0));
+    }
+  }
+
+  Value lower(Value value) {
+    if (!computes_in_f32(value)) return {};
+    if (value.as<Conv>() != nullptr) return lower_conv(value.node(), target_);
+    const Value lowered = value.as<MatMul>() != nullptr   ? lower_matmul(value.node())
+                          : value.as<Gather>() != nullptr ? lower_gather(value)
+                                                          : Value();
+    return lowered ? cast(lowered, value.element()) : Value();
+  }
+
+ private:
+  Value lower_matmul(const Node& node) {
+    const Value b = node.operand(1);
+    if (!worth_packing(b.dim(-2), b.dim(-1))) return {};
+    const Value a = as_f32(node.operand(0));
+    const std::optional<Blocks> blocks = fixed_.contains(b) ? as_blocks(b) : std::nullopt;
+    if (const Value packed = blocks ? pack_blocks(*blocks, target_) : Value()) {
+      const PackedMatMul op{b.dim(1), Expr::accumulator(), blocks->op.round_left, packed.as<PackBlocks>()->format};
+      return a.function().make(op, {a, packed});
+    }
+    return packed_matmul(a, as_stored(b), target_, may_round_left(node));
+  }
+
+  /// Reads an embedding in the form in which it is stored, which for a tied one is that of its product.
+  Value lower_gather(Value rows) {
+    const Value table = rows.operand(0);
+    if (rows.as<Gather>()->axis != 0 || table.rank() != 2 || !fixed_.contains(table)) return {};
+    if (const std::optional<Blocks> blocks = as_blocks(flipped(table))) return look_up(rows, block_reader(*blocks));
+    if (tied_.contains(table) && worth_packing(table.dim(1), table.dim(0))) {
+      const Value packed = pack(as_stored(flipped(table)), target_);
+      return look_up(rows, [&](Formula& formula, const Expr& row, const Dim& column) {
+        const Expr panel = row / Expr(packed.dim(2));
+        return formula.read_at(packed, {panel, column, row - panel * Expr(packed.dim(2))});
+      });
+    }
+    const Value half = as_half(table);
+    return half && half != table ? gather(half, rows.operand(1), 0) : Value();
+  }
+
+  [[nodiscard]] TableReader block_reader(const Blocks& transposed) const {
+    if (const Value packed = pack_blocks(transposed, target_)) {
+      return [packed, depth = transposed.operands[0].dim(0)](Formula& formula, const Expr& row, const Dim& column) {
+        const auto read = [&](const Expr& position) { return formula.read_flat(packed, position); };
+        return block_element(packed.as<PackBlocks>()->format, depth, read, column, row);
+      };
+    }
+    return [transposed](Formula& formula, const Expr& row, const Dim& column) {
+      const auto read = [&](size_t k) {
+        std::vector<Expr> index{row, column};
+        Expr& blocked = index[1 - transposed.op.axis];
+        if (k > 0) blocked = blocked / Expr(Dim(transposed.op.block));
+        return cast(formula.read_at(flipped(transposed.operands[k]), index), ElementType::f32);
+      };
+      return (transposed.operands.size() == 3 ? read(0) - read(2) : read(0)) * read(1);
+    };
+  }
+
+  static Value look_up(Value rows, const TableReader& read) {
+    Formula formula(rows.function(), rows.shape());
+    const Expr index = formula.read(rows.operand(1), {formula.index().begin(), formula.index().end() - 1});
+    return formula.finish(read(formula, checked_index(index, rows.operand(0).dim(0)), formula.index(-1)));
+  }
+
+  const TargetFacts& target_;
+  FixedValues fixed_;
+  std::unordered_set<Value, ValueHash> tied_;
+};
 
 }  // namespace
 
 bool pack_contractions(Function& function, const TargetFacts& target) {
-  return function.rewrite([&](const Node& node) -> std::optional<Values> {
-    if (node.as<Conv>() != nullptr && computes_in_f32(node.result())) return Values{lower_conv(node, target)};
-    if (node.as<MatMul>() == nullptr || !computes_in_f32(node.result())) return std::nullopt;
-    const Value b = node.operand(1);
-    if (!worth_packing(b.dim(-2), b.dim(-1))) return std::nullopt;
-    return Values{cast(packed_matmul(as_f32(node.operand(0)), as_f32(b), target), b.element())};
-  });
+  Packer packer(function, target);
+  return rewrite_values(function, [&](Value value) { return packer.lower(value); });
 }
 
 }  // namespace onnxc::passes

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compiler/ir/classify.h"
+#include "passes/matcher.h"
 
 namespace onnxc::passes {
 namespace {
@@ -53,12 +54,23 @@ bool can_run_at_compile_time(const Node& node) {
   if (const auto* compute = node.as<Compute>()) {
     if (compute->element.reduction_depth() > 0 || type.element_count().value() > largest_interpreted_formula)
       return false;
-  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce>(node.operation())) {
+  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce, Dequantize>(
+                 node.operation())) {
     return false;
   }
   int64_t operand_bytes = 0;
   for (const Value operand : node.operands()) operand_bytes += operand.type().bytes().value();
   return type.bytes().value() <= std::max(always_stored_bytes, largest_growth * operand_bytes);
+}
+
+/// The casts that only a reduction reads. They may grow, since only their sums are stored.
+ValueSet only_summed(const Function& function) {
+  ValueSet casts;
+  for (const std::unique_ptr<Node>& node : function.nodes()) {
+    if (node->as<Reduce>() == nullptr) continue;
+    if (const Value x = node->operand(0); is_map(x, ScalarOp::cast) && x.uses() == 1) casts.insert(x);
+  }
+  return casts;
 }
 
 /// Copies the weight work of `function` into `initializer`, and returns the values that the rest of the function needs
@@ -77,9 +89,11 @@ std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Functi
     if (computed && copies.contains(value) && seen.insert(value).second) needed.emplace_back(value, copies.at(value));
   };
   function.sweep();
+  const ValueSet summed = only_summed(function);
   for (const std::unique_ptr<Node>& node : function.nodes()) {
     Values operands = node->operands();
-    if (std::ranges::all_of(operands, [&](Value v) { return copies.contains(v); }) && can_run_at_compile_time(*node)) {
+    if (std::ranges::all_of(operands, [&](Value v) { return copies.contains(v); }) &&
+        (summed.contains(node->result()) || can_run_at_compile_time(*node))) {
       for (Value& operand : operands) operand = copies.at(operand);
       copies[node->result()] = copy_node(initializer, *node, operands).front();
     } else {

@@ -5,7 +5,7 @@
 
 namespace onnxc::passes {
 
-/// The passes that apply `options`; none if those ask for nothing. They follow the portable passes on every back end.
+/// The passes that decide how weights are stored. They follow the portable passes on every back end.
 /// Throws UsageError for a pattern that is not valid. `warn` is told of an option that changes nothing.
 Pipeline precision_passes(const PrecisionOptions& options, const std::function<void(const std::string&)>& warn);
 

@@ -8,6 +8,7 @@ namespace onnxc::frontend::ops {
 namespace {
 
 constexpr int64_t byte_bits = 8;
+constexpr int64_t int8_accuracy_level = 4;
 
 Value real_input(Op& op, size_t first) {
   const Quantized x = quantized_input(op, first);
@@ -59,12 +60,9 @@ Value unpacked(Value bytes, int64_t bits, const Dim& count) {
   require_rank_at_least(bytes, 1);
   const int64_t per_byte = byte_bits / bits;
   require_at_most(bytes.function(), count, bytes.dim(-1) * per_byte, "there are too few packed values");
-  Formula formula(bytes.function(), replacing(bytes.shape(), bytes.rank() - 1, count));
-  const Expr byte =
-      formula.read(bytes, replacing(formula.index(), bytes.rank() - 1, floor_div(formula.index(-1), per_byte)));
-  const Expr shifted =
-      Expr::apply(ScalarOp::shift_right, {byte, cast(Expr(mod(formula.index(-1), per_byte) * bits), ElementType::u8)});
-  return formula.finish(shifted && like(shifted, (1 << bits) - 1));
+  if (bits != byte_bits)
+    bytes = bytes.function().make(ir::SplitBytes{bits == 4 ? ElementType::u4 : ElementType::u2}, {bytes});
+  return slice(bytes, -1, 0, count);
 }
 
 int64_t packed_bits(const Op& op) {
@@ -73,12 +71,9 @@ int64_t packed_bits(const Op& op) {
   return bits;
 }
 
-/// Scales and zero points have one entry for each block along `axis`. Without zero points, `middle` is subtracted.
-Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, double middle) {
-  if (block < 1) fail("attribute \"block_size\" must be positive");
-  const Value scale = for_blocks(x.scale, x.values, axis, block);
-  return dequantize(x.values, scale,
-                    x.zero_point ? for_blocks(x.zero_point, x.values, axis, block) : scalar_like(scale, middle));
+/// Packed values without zero points count from the middle of their range.
+Value middle_for_each(Value scale, int64_t bits) {
+  return filled(scale.function(), Scalar::from_int(ElementType::u8, 1 << (bits - 1)), scale.shape());
 }
 
 Value matmul_n_bits(Op& op) {
@@ -91,11 +86,12 @@ Value matmul_n_bits(Op& op) {
   const Dim depth = op.required<int64_t>("K");
   require_at_most(op.function(), 1, min(min(columns, depth), block), "N, K and block_size must be positive");
   const auto by_column = [&](Value x) { return reshape(x, {columns, floor_div(product(x.shape()), columns)}); };
-  Quantized b = {unpacked(by_column(op.input(1)), bits, depth), by_column(op.input(2))};
+  const Value scale = by_column(op.input(2));
+  Quantized b = {unpacked(by_column(op.input(1)), bits, depth), scale, middle_for_each(scale, bits)};
   if (const Value given = op.optional_input(3)) {
     b.zero_point = is_float(given.element()) ? by_column(given) : unpacked(by_column(given), bits, b.scale.dim(1));
   }
-  const Value weights = dequantize_blocks(b, 1, block, 1 << (bits - 1));
+  const Value weights = dequantize_blocks(b, 1, block, op.attribute("accuracy_level", 0) == int8_accuracy_level);
   return cast(plus_optional(matmul(widened(a), swap_axes(weights, 0, 1)), widened(op.optional_input(5))), a.element());
 }
 
@@ -110,10 +106,10 @@ Value gather_block_quantized(Op& op) {
   Quantized x = {rows(0), rows(2), op.optional_input(3) ? rows(3) : Value()};
   const int64_t bits = packed_bits(op);
   if (packed) x.values = unpacked(x.values, bits, data.dim(-1) * (byte_bits / bits));
-  if (packed && x.zero_point) x.zero_point = unpacked(x.zero_point, bits, x.scale.dim(-1));
+  if (packed)
+    x.zero_point = x.zero_point ? unpacked(x.zero_point, bits, x.scale.dim(-1)) : middle_for_each(x.scale, bits);
   const int64_t moved = blocked > axis ? blocked + op.input(1).rank() - 1 : blocked;
-  return cast(dequantize_blocks(x, moved, op.attribute("block_size", 128), packed ? 1 << (bits - 1) : 0),
-              x.scale.element());
+  return cast(dequantize_blocks(x, moved, op.attribute("block_size", 128)), x.scale.element());
 }
 
 }  // namespace

@@ -15,6 +15,15 @@ Value per_axis(Value parameter, Value x, int64_t axis) {
   return is_single(parameter) ? regroup(parameter, {}) : along_axis(parameter, x, normalized_axis(axis, x.rank()));
 }
 
+Value one_for_each_block(Value parameter, Value x, int64_t axis, int64_t block) {
+  const Shape blocks = replacing(x.shape(), axis, ceil_div(x.dim(axis), block));
+  return with_shape(parameter, blocks, "there must be a scale and a zero point for each block");
+}
+
+Value for_blocks(Value parameter, Value x, int64_t axis, int64_t block) {
+  return repeat_elements(one_for_each_block(parameter, x, axis, block), axis, block, x.dim(axis));
+}
+
 /// The same by the attributes of QuantizeLinear and DequantizeLinear, which also allow one for each block.
 Value spread(const Op& op, Value parameter, Value x) {
   const int64_t block = op.attribute("block_size", 0);
@@ -47,9 +56,12 @@ Value quantize_linear(Op& op) {
 
 Value dequantize_linear(Op& op) {
   const Value x = op.input(0);
-  const Value scale = spread(op, op.input(1), x);
-  return cast(dequantize(x, scale, spread(op, op.optional_input(2), x)),
-              op.element_type("output_dtype", scale.element()));
+  const ElementType type = op.element_type("output_dtype", op.input(1).element());
+  const Value zero_point = op.optional_input(2);
+  if (const int64_t block = op.attribute("block_size", 0); block > 0 && !is_single(op.input(1))) {
+    return cast(dequantize_blocks({x, op.input(1), zero_point}, op.axis(x.rank(), 1), block), type);
+  }
+  return cast(dequantize(x, spread(op, op.input(1), x), spread(op, zero_point, x)), type);
 }
 
 Value integer_conv(const Op& op, const Quantized& x, const Quantized& weights) {
@@ -93,10 +105,18 @@ Value round_to(ElementType type, Value scaled, Value zero_point) {
   return cast(clamp(shifted, Scalar::lowest(type).as_double(), Scalar::highest(type).as_double()), type);
 }
 
-Value for_blocks(Value parameter, Value x, int64_t axis, int64_t block) {
-  const Shape blocks = replacing(x.shape(), axis, ceil_div(x.dim(axis), block));
-  return repeat_elements(with_shape(parameter, blocks, "there must be a scale and a zero point for each block"), axis,
-                         block, x.dim(axis));
+Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, bool round_left) {
+  if (block < 1) fail("attribute \"block_size\" must be positive");
+  require_float(x.scale);
+  if (!is_integer(x.values.element()) || bit_width(x.values.element()) > 8 || bit_width(x.scale.element()) > 32) {
+    const auto repeated = [&](Value parameter) {
+      return parameter ? for_blocks(parameter, x.values, axis, block) : Value();
+    };
+    return dequantize(x.values, repeated(x.scale), repeated(x.zero_point));
+  }
+  Values operands{x.values, one_for_each_block(x.scale, x.values, axis, block)};
+  if (x.zero_point) operands.push_back(one_for_each_block(x.zero_point, x.values, axis, block));
+  return x.values.function().make(ir::Dequantize{axis, block, round_left}, operands);
 }
 
 Quantized quantized_input(Op& op, size_t first) {

@@ -11,15 +11,14 @@ Value dequantize(Value x, Value scale, Value zero_point);
 /// Rounds, shifts and saturates a value that has been divided by its scale.
 Value round_to(ElementType type, Value scaled, Value zero_point);
 
-/// A scale or zero point for each block along an axis of `x`, repeated for each element.
-Value for_blocks(Value parameter, Value x, int64_t axis, int64_t block);
-
 struct Quantized {
   Value values;
   Value scale;
   Value zero_point;
 };
 
+/// With a scale and a zero point for each block along an axis. See ir::Dequantize for `round_left`.
+Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, bool round_left = false);
 /// Three inputs in a row, from `first` on.
 Quantized quantized_input(Op& op, size_t first);
 /// As ONNX's DynamicQuantizeLinear.

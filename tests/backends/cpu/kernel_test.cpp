@@ -8,8 +8,11 @@ namespace onnxc::test {
 namespace {
 
 backends::cpu::CpuTarget target_named(const std::string& name) {
-  if (name != "wide") return backends::cpu::describe_cpu("", name);
+  if (name != "wide" && name != "signed-bytes") return backends::cpu::describe_cpu("", name);
   backends::cpu::CpuTarget target = backends::cpu::describe_cpu("", "native");
+  // The layouts for VNNI and for Arm's dot products.
+  target.integer_left = name == "wide" ? ElementType::u8 : ElementType::i8;
+  if (name != "wide") return target;
   target.lanes = 16;
   target.registers = 32;
   // A small cache makes small tests cross the borders of blocks.

@@ -1,0 +1,331 @@
+#include "backends/cpu/right_operand.h"
+
+#include <limits>
+#include <numeric>
+
+#include "backends/kernel/elements.h"
+#include "compiler/ir/packing.h"
+#include "compiler/support/error.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using namespace kernel;
+
+constexpr int64_t word_bits = 32;
+constexpr int64_t word_bytes = 4;
+constexpr int64_t cache_line = 64;
+/// How far a single row fetches ahead. The hardware stops at the end of each page.
+constexpr int64_t prefetch_distance = 2048;
+/// Rows are prepared so many elements at a time, which divides every block.
+constexpr int64_t stretch = 16;
+/// After the elements of a prepared block come the size of their unit and their sum.
+constexpr int64_t block_totals = 2;
+
+void prefetch_ahead(Builder& builder, const Value& start, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; byte += cache_line)
+    builder.prefetch(offset(start, prefetch_distance + byte, Base::i8));
+}
+
+/// Loads a vector of f32, f16, bf16 or u8 elements as floats.
+Value load_floats(Builder& builder, const CpuTarget& target, ElementType type, const Value& start, const Value& first) {
+  const Base base = storage_base(type);
+  const Value stored = builder.load({base, target.lanes}, offset(start, first, base));
+  if (type == ElementType::f16 && (target.has("f16c") || target.has("neon"))) {
+    return builder.emit(Op::widen_half, {Base::f32, target.lanes}, {stored});
+  }
+  return type == ElementType::u8 ? convert(convert_unsigned(stored, Base::i32), Base::f32) : decode(type, stored);
+}
+
+/// Routines on a panel from Pack.
+struct PlainPanel {
+  Builder& builder;
+  const CpuTarget& target;
+  ElementType left;
+  ElementType element;
+  int64_t panel;
+
+  /// The vector of words from number `first` on.
+  [[nodiscard]] Value words(const Value& start, const Value& first) const {
+    if (is_float(element)) return load_floats(builder, target, element, start, first);
+    const Type type{Base::i32, target.lanes};
+    if (bit_width(element) == bit_width(left)) return builder.load(type, offset(start, first));
+    const Value bytes = builder.load({Base::i8, 2 * target.lanes}, offset(start, first, Base::i16));
+    return builder.emit(Op::bitcast, type, {convert(bytes, Base::i16)});
+  }
+
+  void expand(const Value& from, const Value& steps, const Value& to) const {
+    builder.loop(0, steps * panel, panel, [&](const Value& first) {
+      for (int64_t k = 0; k < panel; k += target.lanes) builder.store(offset(to, first + k), words(from, first + k));
+    });
+  }
+
+  void multiply(std::optional<Dot> kind, const Value& row, const Value& weights, const Value& steps,
+                const Value& out) const {
+    // Enough independent sums to cover the latency of the multipliers.
+    constexpr int64_t unroll = 4;
+    const Type type{kind ? Base::i32 : Base::f32, target.lanes};
+    const int64_t vectors = panel / target.lanes;
+    const int64_t step_bytes = panel * word_bytes * bit_width(element) / bit_width(left);
+    std::vector<Variable> sums;
+    for (int64_t k = 0; k < unroll * vectors; ++k) sums.emplace_back(builder, type, 0);
+    const auto add_steps = [&](const Value& first, int64_t count) {
+      const Value start = offset(weights, first * step_bytes, Base::i8);
+      prefetch_ahead(builder, start, count * step_bytes);
+      for (int64_t k = 0; k < count * vectors; ++k) {
+        const Value factor = builder.load({type.base}, offset(offset(row, first), k / vectors));
+        sums[k].set(multiply_words(kind, sums[k].get(), factor, words(start, k * target.lanes)));
+      }
+    };
+    const Value unrolled = steps - remainder(steps, unroll);
+    builder.loop(0, unrolled, unroll, [&](const Value& first) { add_steps(first, unroll); });
+    builder.loop(unrolled, steps, 1, [&](const Value& first) { add_steps(first, 1); });
+    for (int64_t k = 0; k < vectors; ++k) {
+      Value total = sums[k].get();
+      for (int64_t set = 1; set < unroll; ++set) total = total + sums[set * vectors + k].get();
+      builder.store(offset(out, k * target.lanes), total);
+    }
+  }
+};
+
+/// Routines on a panel from PackBlocks.
+///
+/// A single row takes each word of values in several passes. Pass p keeps the fields whose number is p modulo the
+/// number of passes, which then lie as far apart as the elements in a word of the prepared row. For floats that is one
+/// field, which stays in its place, since the row was scaled to make up for that. Zero points go with the sum of the
+/// block.
+struct BlockPanel {
+  Builder& builder;
+  const CpuTarget& target;
+  const ir::BlockFormat& format;
+  int64_t left_bits;
+  ir::RecordLayout layout = layout_of(format);
+  int64_t fields = word_bits / format.bits;
+  int64_t passes = left_bits / format.bits;
+  int64_t prepared_words = format.block * left_bits / word_bits;
+  Type integers{Base::i32, target.lanes};
+
+  [[nodiscard]] Value scales(const Value& record, int64_t column) const {
+    return load_floats(builder, target, format.scale, record, column);
+  }
+
+  [[nodiscard]] Value zero_points(const Value& record, int64_t column) const {
+    if (!format.zero_point) return static_cast<double>(1 << (format.bits - 1));
+    return load_floats(builder, target, *format.zero_point, offset(record, layout.zero_points), column);
+  }
+
+  [[nodiscard]] Value words(const Value& record, const Value& row, int64_t column) const {
+    return builder.load(integers, offset(offset(record, row * format.panel), layout.values + column));
+  }
+
+  void expand(const Value& from, const Value& blocks, const Value& to) const {
+    builder.loop(blocks, [&](const Value& block) {
+      const Value record = offset(from, block * layout.words);
+      for (int64_t column = 0; column < format.panel; column += target.lanes) {
+        const Value scale = scales(record, column);
+        const Value zero_point = zero_points(record, column);
+        builder.loop(format.block / fields, [&](const Value& row) {
+          const Value word = words(record, row, column);
+          const Value place = offset(to, (block * format.block + row * fields) * format.panel + column);
+          for (int64_t k = 0; k < fields; ++k) {
+            const Value value = convert((word >> k * format.bits) & ((1 << format.bits) - 1), Base::f32);
+            builder.store(offset(place, k * format.panel), (value - zero_point) * scale);
+          }
+        });
+      }
+    });
+  }
+
+  /// Stores a stretch of rounded elements in the order in which the passes meet them.
+  void store_rounded(const Value& rounded, const Value& place) const {
+    const int64_t in_word = word_bits / left_bits;
+    Values lanes;
+    for (int64_t k = 0; k < stretch; ++k) {
+      lanes.push_back(extract(rounded, k / fields * fields + k % in_word * passes + k % fields / in_word, 1));
+    }
+    builder.store(place, convert(builder.emit(Op::join, rounded.type(), lanes), left_bits == 8 ? Base::i8 : Base::i16));
+  }
+
+  /// What makes up for the place of each field of a stretch. The top one is moved down, away from the sign.
+  [[nodiscard]] Value place_factors() const {
+    const Value field = builder.iota({Base::i32, stretch}) & (fields - 1);
+    const Value shift = select(equal(field, fields - 1), 0, field * format.bits);
+    return bitcast((std::numeric_limits<float>::max_exponent - 1 - shift) << (std::numeric_limits<float>::digits - 1),
+                   Base::f32);
+  }
+
+  void prepare_block(const Values& stretches, const Value& to) const {
+    const auto combined = [](const Values& parts, const std::function<Value(const Value&, const Value&)>& combine) {
+      return fold_lanes(std::accumulate(parts.begin() + 1, parts.end(), parts.front(), combine), combine);
+    };
+    const auto place = [&](size_t k) { return offset(to, static_cast<int64_t>(k) * stretch * left_bits / word_bits); };
+    if (left_bits == word_bits) {
+      for (size_t k = 0; k < stretches.size(); ++k) builder.store(place(k), stretches[k] * place_factors());
+      return builder.store(offset(to, prepared_words + 1), combined(stretches, std::plus()));
+    }
+    // As integers, the bits of a NaN are the largest, and it reaches the result through the unit.
+    Values parts;
+    for (const Value& part : stretches) parts.push_back(bitcast(unary(Op::abs, part), Base::i32));
+    const Value largest =
+        greater(std::numeric_limits<float>::min() * 0x1p16, bitcast(combined(parts, greater), Base::f32));
+    const auto limit = static_cast<double>((1 << (left_bits - 1)) - 1);
+    const Value inverse = limit / largest;
+    for (size_t k = 0; k < stretches.size(); ++k) {
+      parts[k] = convert(unary(Op::round, stretches[k] * inverse), Base::i32);
+      store_rounded(parts[k], place(k));
+    }
+    const Value unit = largest * (1 / limit);
+    builder.store(offset(to, prepared_words), unit);
+    builder.store(offset(to, prepared_words + 1), convert(combined(parts, std::plus()), Base::f32) * unit);
+  }
+
+  void prepare(const Value& row, const Value& depth, const Value& to) const {
+    const auto prepare_from = [&](const Value& first, bool whole) {
+      Values stretches;
+      for (int64_t k = 0; k < format.block; k += stretch) {
+        const Value mask = whole ? Value() : builder.iota({Base::i32, stretch}) + k < convert(depth - first, Base::i32);
+        stretches.push_back(builder.load({Base::f32, stretch}, offset(row, first + k), mask));
+      }
+      prepare_block(stretches, offset(to, quotient(first, format.block) * (prepared_words + block_totals)));
+    };
+    const Value whole = depth - remainder(depth, format.block);
+    builder.loop(0, whole, format.block, [&](const Value& first) { prepare_from(first, true); });
+    builder.when(whole < depth, [&] { prepare_from(whole, false); });
+  }
+
+  [[nodiscard]] Value add_pass(const Value& sum, const Value& word, int64_t pass, const Value& left) const {
+    const int64_t mask = (1 << format.bits) - 1;
+    const int64_t shift = pass * format.bits;
+    if (left_bits == word_bits) {
+      const Value field = pass + 1 == passes ? word >> shift : word & (mask << shift);
+      return mul_add(convert(field, Base::f32), builder.load({Base::f32}, left), sum);
+    }
+    const Value kept = (word >> shift) & (mask * (left_bits == 8 ? 0x01010101 : 0x00010001));
+    return dot(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16, sum, kept, builder.load({Base::i32}, left));
+  }
+
+  /// For each vector of the panel, the sum over a block of its values times the prepared row.
+  [[nodiscard]] Values block_sums(const Value& record, const Value& row) const {
+    const bool floats = left_bits == word_bits;
+    const int64_t sets = floats ? 2 : 1;
+    const int64_t vectors = format.panel / target.lanes;
+    const int64_t unroll = std::gcd(format.block / fields, 4);
+    std::vector<Variable> sums;
+    for (int64_t k = 0; k < sets * vectors; ++k)
+      sums.emplace_back(builder, Type{floats ? Base::f32 : Base::i32, target.lanes}, 0);
+    builder.loop(0, format.block / fields, unroll, [&](const Value& first) {
+      const Value start = offset(record, first * format.panel);
+      prefetch_ahead(builder, offset(start, layout.values), unroll * format.panel * word_bytes);
+      for (int64_t step = 0; step < unroll * passes; ++step) {
+        const Value left = offset(offset(row, first * passes), step);
+        for (int64_t k = 0; k < vectors; ++k) {
+          const Variable& sum = sums[step % sets * vectors + k];
+          sum.set(add_pass(sum.get(), words(start, step / passes, k * target.lanes), step % passes, left));
+        }
+      }
+    });
+    Values totals;
+    for (int64_t k = 0; k < vectors; ++k) {
+      totals.push_back(floats ? sums[k].get() + sums[vectors + k].get()
+                              : convert(sums[k].get(), Base::f32) *
+                                    builder.load({Base::f32}, offset(row, prepared_words)));
+    }
+    return totals;
+  }
+
+  void multiply(const Value& prepared, const Value& weights, const Value& blocks, const Value& out) const {
+    const Type floats{Base::f32, target.lanes};
+    std::vector<Variable> totals;
+    for (int64_t column = 0; column < format.panel; column += target.lanes) totals.emplace_back(builder, floats, 0);
+    builder.loop(blocks, [&](const Value& block) {
+      const Value record = offset(weights, block * layout.words);
+      const Value row = offset(prepared, block * (prepared_words + block_totals));
+      prefetch_ahead(builder, record, layout.values * word_bytes);
+      const Values sums = block_sums(record, row);
+      const Value row_sum = builder.load({Base::f32}, offset(row, prepared_words + 1));
+      for (int64_t k = 0; k < std::ssize(sums); ++k) {
+        const Value centered = mul_add(-row_sum, builder.as(zero_points(record, k * target.lanes), floats), sums[k]);
+        totals[k].set(mul_add(centered, scales(record, k * target.lanes), totals[k].get()));
+      }
+    });
+    for (int64_t k = 0; k < std::ssize(totals); ++k) builder.store(offset(out, k * target.lanes), totals[k].get());
+  }
+};
+
+}  // namespace
+
+RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuTarget& target,
+                           Microkernels& microkernels)
+    : frame_(frame),
+      form_(form),
+      target_(target),
+      microkernels_(microkernels),
+      left_(frame.node().operand(0).element()),
+      element_(frame.node().operand(1).element()) {
+  if (!is_float(left_))
+    dot_ = left_ == ElementType::i16 ? Dot::i16_by_i16 : left_ == ElementType::u8 ? Dot::u8_by_i8 : Dot::i8_by_i8;
+  const auto* op = frame.node().as<ir::PackedMatMul>();
+  if (op == nullptr || !op->format) return;
+  format_ = op->format;
+  ONNXC_ASSERT(format_->block % stretch == 0);
+  if (!op->round_left) return;
+  if (target.has("avx2")) left_bits_ = format_->bits < 8 ? 8 : 16;
+  if (target.has("dotprod") && format_->bits < 8) left_bits_ = 8;
+}
+
+int64_t RightOperand::block_bytes() const {
+  return format_ ? layout_of(*format_).words * word_bytes
+                 : form_.panel * word_bytes * bit_width(element_) / bit_width(left_);
+}
+
+Value RightOperand::at(const Value& start, const Value& panel, const Value& step) const {
+  const Value blocks = frame_.size(ceil_div(form_.taps * form_.depth, block_steps()));
+  return offset(start, (panel * blocks + quotient(step, block_steps())) * block_bytes(), Base::i8);
+}
+
+void RightOperand::expand(const Value& from, const Value& steps, const Value& to) const {
+  call("expand", {from, quotient(steps + (block_steps() - 1), block_steps()), to},
+       [&](Builder& builder, const Values& p) {
+         if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.expand(p[0], p[1], p[2]);
+         PlainPanel{builder, target_, left_, element_, form_.panel}.expand(p[0], p[1], p[2]);
+       });
+}
+
+int64_t RightOperand::most_single_rows() const {
+  if (frame_.node().as<ir::PackedMatMul>() == nullptr) return 0;
+  // A tile of up to four rows waits on the latency of its sums, and expanding costs about as much again.
+  const int64_t rows = format_ ? (left_bits_ == word_bits ? 3 : 6) : is_compact() ? 3 : 1;
+  return std::min(rows, target_.tile_rows(form_.panel));
+}
+
+Dim RightOperand::prepared_words() const {
+  return format_ ? ceil_div(form_.depth, format_->block) * (format_->block * left_bits_ / word_bits + block_totals) : 0;
+}
+
+void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
+  const Value depth = frame_.size(form_.depth);
+  const bool ragged = mod(form_.depth, format_->block) != 0;
+  call(ragged ? "prepare_ragged" : "prepare", {row, depth, prepared}, [&](Builder& builder, const Values& p) {
+    // Rounding down lets the code for a last short block fold away.
+    BlockPanel{builder, target_, *format_, left_bits_}.prepare(
+        p[0], ragged ? p[1] : quotient(p[1], format_->block) * format_->block, p[2]);
+  });
+}
+
+void RightOperand::multiply_row(const Value& row, const Value& weights, const Value& sums) const {
+  call("row", {row, weights, frame_.size(ceil_div(form_.depth, block_steps())), sums},
+       [&](Builder& builder, const Values& p) {
+         if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.multiply(p[0], p[1], p[2], p[3]);
+         PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[0], p[1], p[2], p[3]);
+       });
+}
+
+void RightOperand::call(const std::string& purpose, const Values& arguments, const Microkernels::Body& body) const {
+  const std::string stored =
+      !format_ ? fmt::format("{}_{}", short_name(left_), short_name(element_))
+               : fmt::format("a{}_w{}x{}_{}_{}", left_bits_, format_->bits, format_->block, short_name(format_->scale),
+                             format_->zero_point ? short_name(*format_->zero_point) : "middle");
+  microkernels_.call(frame_.builder(), fmt::format("{}_{}_{}", purpose, stored, form_.panel), arguments, body);
+}
+
+}  // namespace onnxc::backends::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/ir/function.h"
+#include "passes/target_facts.h"
+
+namespace onnxc::passes {
+
+/// Turns products and convolutions of two 8-bit operands, whether those are widened to i32 or dequantized, into exact
+/// packed integer contractions. The scales, and what the zero points add, are left for the epilogue.
+bool use_integer_products(ir::Function& function, const TargetFacts& target);
+
+}  // namespace onnxc::passes
