@@ -19,8 +19,8 @@ constexpr int64_t keys_at_once = 4;
 /// A tile has two warps along its queries, and one for each 16 keys.
 constexpr int64_t tile_queries = 32;
 constexpr int64_t warp_side = 16;
-/// Wider values would not leave the sums in registers.
-constexpr int64_t widest_tiled_value = 256;
+/// Longer keys or values would not fit in the registers.
+constexpr int64_t longest_tiled_vector = 128;
 
 /// A softmax over scores that come a few at a time. Its weights are relative to the largest score so far.
 class OnlineSoftmax {
@@ -138,21 +138,14 @@ class AttentionGenerator {
 
   [[nodiscard]] std::span<const Dim> head_shape() const { return std::span(op_.shape).first(row_axis_); }
 
-  [[nodiscard]] ElementType multiplied_type() const {
-    const KernelOptions& options = block_.options();
-    const bool exempt =
-        options.keeps_precision && std::ranges::any_of(block_.node().origins(), options.keeps_precision);
-    return options.tensor_cores && !exempt ? options.precision : ElementType::f32;
-  }
-
   [[nodiscard]] std::optional<Tiles> choose_tiles() const {
-    if (queries_.range().max <= most_single_queries || !op_.depth.is_constant() || op_.depth == 0 ||
-        !width_.is_constant() || width_.value() > widest_tiled_value) {
-      return std::nullopt;
-    }
+    const auto suits = [](const Dim& size) {
+      return size.is_constant() && size != 0 && size.value() <= longest_tiled_vector;
+    };
+    if (queries_.range().max <= most_single_queries || !suits(op_.depth) || !suits(width_)) return std::nullopt;
     for (const int64_t keys : {64, 32}) {
-      const Tiles tiles(multiplied_type(), keys, op_.depth.value(), width_.value());
-      if (tiles.bytes() <= block_.shared_budget() && tiles.width <= 4 * keys) return tiles;
+      const Tiles tiles(block_.requested_precision(), keys, op_.depth.value(), width_.value());
+      if (tiles.bytes() <= block_.shared_budget()) return tiles;
     }
     return std::nullopt;
   }
@@ -225,7 +218,7 @@ class AttentionGenerator {
       for (int64_t k = 0; k < vector_lanes; ++k) parts.push_back(extract(own, k, 1));
       parts.push_back(softmax.total());
       parts = block_.combine(parts, across, std::plus());
-      const Value all = builder_.emit(kernel::Op::join, own.type(), {parts.begin(), parts.end() - 1});
+      const Value all = joined({parts.begin(), parts.end() - 1});
       write(index[0], column, all, parts.back(), block_.thread() < key_team);
     });
   }
@@ -248,10 +241,9 @@ class AttentionGenerator {
     return scores;
   }
 
-  void stage(const Input& input, const Value& first_row, int64_t rows, int64_t columns, const SharedMatrix& target) {
-    block_.for_each_vector(rows, columns, vector_lanes, [&](const Value& row, const Value& column) {
-      target.store(block_, row, column, read(input, first_row + row, column));
-    });
+  FetchedTile fetch(const Input& input, const Value& first_row, int64_t rows, int64_t columns) {
+    return {block_, rows, columns, vector_lanes,
+            [&](const Value& row, const Value& column) { return read(input, first_row + row, column); }};
   }
 
   /// A block takes a tile of queries through all the keys, so only one tile of scores ever exists.
@@ -269,15 +261,17 @@ class AttentionGenerator {
         return builder_.load({Base::f32}, offset(per_query, warp_row + run.row));
       };
 
-      stage(query_, first_query, tile_queries, tiles.depth, tiles.query);
+      fetch(query_, first_query, tile_queries, tiles.depth).store(tiles.query);
       OnlineSoftmax softmax(builder_);
       WarpTile sums(block_, warp_side, tiles.width / warps_across, type);
       for_each_key_step(tiles.keys, [&](const Value& first_key) {
-        stage(key_, first_key, tiles.keys, tiles.depth, tiles.key);
+        const FetchedTile keys = fetch(key_, first_key, tiles.keys, tiles.depth);
+        const FetchedTile values = fetch(value_, first_key, tiles.keys, tiles.width);
+        keys.store(tiles.key);
         block_.sync();
         score_tile(tiles, warp_row, warp_column * warp_side);
         block_.sync();
-        stage(value_, first_key, tiles.keys, tiles.width, tiles.value);
+        values.store(tiles.value);
         publish(tiles, per_query, weigh_tile(tiles, softmax, first_query, first_key));
         for (const WarpTile::Run& run : sums.runs()) {
           const Value factor = of_row(run);

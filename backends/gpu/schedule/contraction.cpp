@@ -1,9 +1,8 @@
 #include <algorithm>
 
+#include "backends/gpu/schedule/contraction_operands.h"
 #include "backends/gpu/schedule/generators.h"
 #include "backends/gpu/schedule/warp_tile.h"
-#include "backends/kernel/contraction_form.h"
-#include "backends/kernel/elements.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::gpu {
@@ -12,15 +11,15 @@ namespace {
 using ir::Expr;
 using Form = kernel::ContractionForm;
 
-/// Runs along one tap's part of a row of the left operand. It follows the indices of the form.
-constexpr int64_t depth_index = Form::tap + 1;
 /// Up to this many rows, reading the weights takes longer than multiplying without shared memory.
 constexpr int64_t most_vector_rows = 4;
+/// The loads of weights that a thread of such a product starts before it waits for the first.
+constexpr int64_t loads_in_flight = 8;
 /// Up to this many multiplications, a launch takes longer than the work, and the smaller kernel compiles faster.
 constexpr int64_t tiny_product = 1 << 16;
 constexpr int64_t largest_warp_tile = 32;
 /// What a block fetches of each operand in one step: 16 registers of each thread.
-constexpr int64_t step_bytes = 16 * 4 * most_threads;
+constexpr int64_t step_bytes = most_threads * 16 * 4;
 
 struct Tile {
   int64_t rows = 0;
@@ -37,15 +36,15 @@ double likely_size(const Dim& size) {
 }
 
 /// The largest tile that fills the device and is not half empty. Warps that a small one leaves over split the depth.
-Tile choose_tile(const Form& form, bool tall, double wanted_blocks) {
+Tile choose_tile(const Form& form, int64_t most_rows, double wanted_blocks) {
+  const double all_rows = likely_size(form.rows);
+  const double all_columns = likely_size(form.columns);
   Tile tile;
   for (const auto& [rows, columns] : {std::pair{128, 64}, {64, 64}, {64, 32}, {32, 32}, {16, 32}, {16, 16}}) {
-    if (rows > 64 && !tall) continue;
+    if (rows > most_rows) continue;
     tile = {rows, columns};
-    const double blocks = likely_size(form.batches) * std::ceil(likely_size(form.rows) / rows) *
-                          std::ceil(likely_size(form.columns) / columns);
-    const bool is_filled =
-        2 * likely_size(form.rows) > rows && 2 * likely_size(form.columns) > std::max(columns, 32) - 1;
+    const double blocks = likely_size(form.batches) * std::ceil(all_rows / rows) * std::ceil(all_columns / columns);
+    const bool is_filled = (2 * all_rows > rows || rows == 16) && 2 * all_columns >= columns;
     if ((blocks >= wanted_blocks && is_filled) || (rows == largest_warp_tile && !form.rows.is_constant())) break;
   }
   const auto warps = [](int64_t size) { return std::max<int64_t>(size / largest_warp_tile, 1); };
@@ -62,11 +61,7 @@ class ContractionGenerator {
         builder_(block.builder()),
         emitter_(block.emitter()),
         form_(kernel::contraction_form(block.node())),
-        weight_type_(block.node().operand(1).element()),
-        weight_lanes_(128 / bit_width(weight_type_)),
-        left_(select(form_.run_exists,
-                     Expr::load(0, ElementType::f32, form_.run_start + Dim::index(depth_index, form_.depth)),
-                     Expr::constant(ElementType::f32, 0))) {}
+        operands_(block, form_) {}
 
   void generate() {
     const Dim products = form_.batches * form_.rows * form_.columns * form_.taps * form_.depth;
@@ -86,182 +81,150 @@ class ContractionGenerator {
     const Values index = block_.frame().unflatten(block_.block_index(), grid);
     first_row_ = index[rows_last ? 2 : 1] * tile_.rows;
     first_column_ = index[rows_last ? 1 : 2] * tile_.columns;
-    emitter_.with_indices(Form::batch, {index[0]}, [&] {
-      weights_ = offset(block_.frame().operand(1), emitter_.emit(form_.weights_start), weight_base());
-      body();
-    });
-  }
-
-  [[nodiscard]] Base weight_base() const { return kernel::storage_base(weight_type_); }
-
-  /// A position along the depth, when each tap takes `length` of them.
-  struct Step {
-    Value tap;
-    Value within;
-    Value exists;
-  };
-
-  Step step_at(const Value& k, const Dim& length) {
-    const Value exists = k < block_.size(form_.taps * length);
-    if (form_.taps == 1) return {0, k, exists};
-    return {quotient(k, block_.size(length)), remainder(k, block_.size(length)), exists};
-  }
-
-  /// Zeros where the operand ends.
-  Value load_left(const Value& row_in_tile, const Step& step, int64_t lanes) {
-    const Value row = first_row_ + row_in_tile;
-    Value result;
-    emitter_.with_indices(Form::row, {row}, [&] {
-      emitter_.with_indices(Form::tap, {step.tap}, [&] {
-        result = block_.evaluate(left_, depth_index, step.within, lanes, form_.depth,
-                                 step.exists & (row < block_.size(form_.rows)));
-      });
-    });
-    return result;
-  }
-
-  /// 16 bytes of a row of weights: f32, or pairs of narrow floats. Zeros where the operand ends.
-  Value load_weights(const Step& step, const Value& column_in_tile) {
-    const Value column = first_column_ + column_in_tile;
-    const kernel::Type type{weight_type_ == ElementType::f32 ? Base::f32 : Base::i32, vector_lanes};
-    const Variable result(builder_, type, 0);
-    const Value in_depth = step.exists & (step.within < block_.size(form_.depth));
-    builder_.when(in_depth & (column < block_.size(form_.columns)), [&] {
-      const Value run = (quotient(column, form_.panel) * form_.taps + step.tap) * block_.size(form_.depth);
-      const Value start = (run + step.within) * form_.panel;
-      result.set(builder_.load(type, offset(weights_, start + remainder(column, form_.panel), weight_base())));
-    });
-    return result.get();
-  }
-
-  Value widened(const Value& weights) {
-    return weight_type_ == ElementType::f32 ? weights : widen_pairs(block_, weight_type_, weights);
+    emitter_.with_indices(Form::batch, {index[0]}, body);
   }
 
   /// Each thread reads its weights straight into registers, and the block reads a panel from start to end.
   void generate_vector_product() {
-    const Dim depth = form_.taps * form_.depth;
-    const int64_t across = form_.panel / weight_lanes_;
-    const int64_t rows = std::min(form_.rows.range().max, most_vector_rows);
-    tile_ = {rows, form_.panel,
-             power_of_two_for(likely_size(depth) / 4, warp_size / across, most_threads / vector_lanes)};
+    const double loads = likely_size(form_.taps * form_.depth) / static_cast<double>(operands_.depth_lanes());
+    const int64_t across = form_.panel / operands_.column_lanes();
+    tile_ = {std::min(form_.rows.range().max, most_vector_rows), form_.panel,
+             power_of_two_for(loads / 2, warp_size / across, most_threads / std::max(across, vector_lanes))};
+    // Trips of equal length leave no nearly empty last one.
+    const double steps = std::ceil(loads / static_cast<double>(tile_.slices));
+    const double trips = std::ceil(steps * static_cast<double>(tile_.rows) / loads_in_flight);
+    tile_.depth = static_cast<int64_t>(std::ceil(steps / trips)) * tile_.slices * operands_.depth_lanes();
     with_tile(tile_.slices * across, [&] {
       const Value slice = quotient(block_.thread(), across);
-      const Value column = remainder(block_.thread(), across) * weight_lanes_;
+      const Value column = remainder(block_.thread(), across) * operands_.column_lanes();
       std::vector<Variable> sums;
-      for (int64_t row = 0; row < rows; ++row) sums.emplace_back(builder_, kernel::Type{Base::f32, weight_lanes_}, 0);
-      builder_.loop(0, block_.size(depth), tile_.slices, [&](const Value& k) {
-        const Step step = step_at(k + slice, form_.depth);
-        const Value weights = widened(load_weights(step, column));
-        for (int64_t row = 0; row < rows; ++row) {
-          const Value factor = load_left(row, step, 1);
-          sums[row].set(mul_add(factor, weights, sums[row].get()));
-        }
+      for (int64_t row = 0; row < tile_.rows; ++row)
+        sums.emplace_back(builder_, kernel::Type{Base::f32, operands_.column_lanes()}, 0);
+      builder_.loop(0, block_.size(form_.taps * form_.depth), tile_.depth, [&](const Value& k) {
+        add_vector_products(sums, k + slice * operands_.depth_lanes(), first_column_ + column);
       });
       SharedMatrix staged{ElementType::f32, tile_.columns};
-      staged.start = block_.allocate_shared(staged.bytes(tile_.slices * rows));
-      for (int64_t row = 0; row < rows; ++row) staged.store(block_, slice * rows + row, column, sums[row].get());
+      staged.start = block_.allocate_shared(staged.bytes(tile_.slices * tile_.rows));
+      for (int64_t row = 0; row < tile_.rows; ++row)
+        staged.store(block_, slice * tile_.rows + row, column, sums[row].get());
       finish(staged);
     });
   }
 
-  [[nodiscard]] ElementType multiplied_type() const {
-    const auto* matmul = block_.node().as<ir::PackedMatMul>();
-    const bool may_round = matmul != nullptr ? matmul->round_left : block_.node().as<ir::PackedConv>()->round_left;
-    return may_round && block_.options().tensor_cores ? weight_type_ : ElementType::f32;
+  void add_vector_products(const std::vector<Variable>& sums, const Value& first, const Value& column) {
+    const int64_t lanes = operands_.depth_lanes();
+    Values weights;
+    Values lefts;
+    for (int64_t k = 0; k < tile_.depth; k += tile_.slices * lanes) {
+      const ContractionOperands::Step step = operands_.step_at(first + k, form_.depth);
+      weights.push_back(operands_.weights(step, column));
+      for (int64_t row = 0; row < tile_.rows; ++row) lefts.push_back(operands_.left(first_row_ + row, step, lanes));
+    }
+    auto left = lefts.begin();
+    for (const Value& loaded : weights) {
+      const Value weight = operands_.widened(loaded);
+      for (const Variable& sum : sums) {
+        Value total = sum.get();
+        for (int64_t k = 0; k < lanes; ++k) {
+          const Value factor = extract(*left, k, 1);
+          total = mul_add(factor, extract(weight, k, operands_.column_lanes()), total);
+        }
+        sum.set(total);
+        ++left;
+      }
+    }
   }
 
-  /// Long steps keep more loads in flight. Returns the bytes of shared memory for the operands.
-  int64_t choose_depth(ElementType type, const Dim& depth) {
-    const auto bytes = [&](int64_t step) {
-      return SharedMatrix::padded(type, step).bytes(tile_.rows) + SharedMatrix::padded(type, tile_.columns).bytes(step);
-    };
+  [[nodiscard]] bool is_right_transposed() const { return operands_.depth_lanes() > 1; }
+
+  /// The tiles of both operands for a step of `depth`. Returns their bytes.
+  int64_t lay_out_operands(int64_t depth) {
+    const ElementType type = operands_.multiplied_type();
+    left_ = SharedMatrix::padded(type, depth);
+    right_ = SharedMatrix::padded(type, is_right_transposed() ? depth : tile_.columns);
+    return left_.bytes(tile_.rows) + right_.bytes(is_right_transposed() ? tile_.columns : depth);
+  }
+
+  /// Long steps keep more loads in flight.
+  int64_t choose_depth(const Dim& whole) {
     const auto fits = [&](int64_t step) {
-      return 4 * step * tile_.rows <= step_bytes && step * tile_.columns * bit_width(weight_type_) / 8 <= step_bytes &&
-             bytes(step) <= block_.shared_budget();
+      return 4 * step * tile_.rows <= step_bytes &&
+             step * tile_.columns * bit_width(operands_.loaded_type()) / 8 <= step_bytes &&
+             lay_out_operands(step) <= block_.shared_budget();
     };
-    tile_.depth = tile_.slices * WarpTile::depth_step(type);
-    while (tile_.depth < depth.range().max && fits(2 * tile_.depth)) tile_.depth *= 2;
-    return bytes(tile_.depth);
+    int64_t step = std::max(tile_.slices * WarpTile::depth_step(operands_.multiplied_type()), operands_.depth_lanes());
+    while (step < whole.range().max && fits(2 * step)) step *= 2;
+    return step;
   }
 
   void generate_tiled_product() {
-    const ElementType type = multiplied_type();
-    tile_ = choose_tile(form_, block_.shared_budget() > 32 << 10, block_.options().wanted_blocks);
+    const ElementType type = operands_.multiplied_type();
+    tile_ = choose_tile(form_, block_.shared_budget() > 32 << 10 ? 128 : 64, block_.options().wanted_blocks);
     // Each tap is padded to whole vectors.
     const Dim tap_length = ceil_div(form_.depth, vector_lanes) * vector_lanes;
-    const int64_t operand_bytes = choose_depth(type, form_.taps * tap_length);
+    tile_.depth = choose_depth(form_.taps * tap_length);
+    const int64_t operand_bytes = lay_out_operands(tile_.depth);
     with_tile(most_threads, [&] {
       // The tensor cores' sums need the padding to be stored without conflicts.
       SharedMatrix staged{ElementType::f32, tile_.columns + (type == ElementType::f32 ? 0 : 8)};
       staged.start = block_.allocate_shared(std::max(operand_bytes, staged.bytes(tile_.slices * tile_.rows)));
-      SharedMatrix left = SharedMatrix::padded(type, tile_.depth);
-      SharedMatrix right = SharedMatrix::padded(type, tile_.columns);
-      left.start = staged.start;
-      right.start = offset(left.start, left.bytes(tile_.rows), Base::i8);
+      left_.start = staged.start;
+      right_.start = offset(left_.start, left_.bytes(tile_.rows), Base::i8);
 
       const int64_t rows = std::min(tile_.rows, largest_warp_tile);
       const int64_t columns = std::min(tile_.columns, largest_warp_tile);
       const int64_t depth = tile_.depth / tile_.slices;
       const Values warp = block_.frame().unflatten(quotient(block_.thread(), warp_size),
                                                    Shape{tile_.slices, tile_.rows / rows, tile_.columns / columns});
-      const Values corner{warp[0] * depth, warp[1] * rows, warp[2] * columns};
-      const SharedMatrix own_left = left.from(corner[1], corner[0]);
-      const SharedMatrix own_right = right.from(corner[0], corner[2]);
-      WarpTile sums(block_, rows, columns, type);
-      stream_operands(left, right, tap_length, [&] { sums.add_product(own_left, own_right, depth); });
-      sums.store(staged.from(warp[0] * tile_.rows + corner[1], corner[2]));
+      const Value k = warp[0] * depth;
+      const Value row = warp[1] * rows;
+      const Value column = warp[2] * columns;
+      const SharedMatrix own_left = left_.from(row, k);
+      const SharedMatrix own_right = is_right_transposed() ? right_.from(column, k) : right_.from(k, column);
+      WarpTile sums(block_, rows, columns, type, is_right_transposed());
+      stream_operands(tap_length, [&] { sums.add_product(own_left, own_right, depth); });
+      sums.store(staged.from(warp[0] * tile_.rows + row, column));
       finish(staged);
     });
   }
 
-  /// A vector on its way from a buffer to shared memory.
-  struct Fetched {
-    Value row;
-    Value column;
-    Value value;
-  };
-
-  /// This thread's vectors of a tile, whose rows the threads divide evenly.
-  std::vector<Fetched> fetch(int64_t rows, int64_t columns, int64_t lanes,
-                             const std::function<Value(const Value&, const Value&)>& load) {
-    const int64_t across = columns / lanes;
-    const Value column = remainder(block_.thread(), across) * lanes;
-    const Value first_row = quotient(block_.thread(), across);
-    std::vector<Fetched> fetched;
-    for (int64_t row = 0; row < rows; row += most_threads / across) {
-      const Value own = first_row + row;
-      fetched.push_back({own, column, load(own, column)});
-    }
-    return fetched;
-  }
-
   /// Each trip fetches the operands of a step into registers, and meanwhile multiplies those of the step before.
-  void stream_operands(const SharedMatrix& left, const SharedMatrix& right, const Dim& tap_length,
-                       const ThreadBlock::Body& multiply) {
+  void stream_operands(const Dim& tap_length, const ThreadBlock::Body& multiply) {
+    const int64_t lanes = operands_.depth_lanes();
     builder_.loop(0, block_.size(form_.taps * tap_length + tile_.depth), tile_.depth, [&](const Value& k) {
-      const auto lefts = fetch(tile_.rows, tile_.depth, vector_lanes, [&](const Value& row, const Value& column) {
-        return load_left(row, step_at(k + column, tap_length), vector_lanes);
+      const FetchedTile lefts(block_, tile_.rows, tile_.depth, vector_lanes, [&](const Value& row, const Value& at) {
+        const ContractionOperands::Step step = operands_.step_at(k + at, tap_length);
+        return operands_.left(first_row_ + row, step, vector_lanes);
       });
-      const auto rights = fetch(tile_.depth, tile_.columns, weight_lanes_, [&](const Value& row, const Value& column) {
-        return load_weights(step_at(k + row, tap_length), column);
-      });
+      const FetchedTile rights(block_, tile_.depth / lanes, tile_.columns, operands_.column_lanes(),
+                               [&](const Value& at, const Value& column) {
+                                 const ContractionOperands::Step step = operands_.step_at(k + at * lanes, tap_length);
+                                 return operands_.weights(step, first_column_ + column);
+                               });
       builder_.when(0 < k, multiply);
       block_.sync();
-      for (const Fetched& item : lefts)
-        builder_.when(item.row < tile_.rows, [&] { left.store(block_, item.row, item.column, item.value); });
-      for (const Fetched& item : rights) {
-        builder_.when(item.row < tile_.depth, [&] {
-          const Value value = right.element == weight_type_ ? item.value : widened(item.value);
-          builder_.store(right.at(item.row, item.column), value);
-        });
-      }
+      lefts.store(left_);
+      rights.for_each([&](const Value& at, const Value& column, const Value& weights) {
+        if (is_right_transposed()) return right_.store(block_, column, at * lanes, weights);
+        const Value stored = right_.element == operands_.loaded_type() ? weights : operands_.widened(weights);
+        builder_.store(right_.at(at, column), stored);
+      });
       block_.sync();
     });
   }
 
+  Value add_slices(const SharedMatrix& staged, const Value& row, const Value& column, int64_t lanes) {
+    const Variable total(builder_, {Base::f32, lanes}, 0);
+    builder_.loop(tile_.slices, [&](const Value& slice) {
+      const Value part = builder_.load({Base::f32, lanes}, staged.at(slice * tile_.rows + row, column));
+      total.set(total.get() + part);
+    });
+    return total.get();
+  }
+
   /// `staged` has the rows of each slice in turn.
   void finish(const SharedMatrix& staged) {
+    // To the emitter, the sum must look like something that differs from column to column.
     const Expr sum =
         Expr::load(std::ssize(block_.node().operands()), ElementType::f32, Dim::index(Form::column, form_.columns));
     const Expr epilogue = transform(block_.bounded(form_.epilogue), [&](const Expr& part) {
@@ -269,38 +232,35 @@ class ContractionGenerator {
     });
     const bool wide = mod(form_.columns, vector_lanes) == 0 && tile_.rows * tile_.columns > most_threads;
     const int64_t lanes = wide ? vector_lanes : 1;
+    const int64_t vectors = tile_.rows * tile_.columns / lanes;
     block_.sync();
-    block_.for_each_vector(
-        tile_.rows, tile_.columns, lanes, [&](const Value& row_in_tile, const Value& column_in_tile) {
-          const Variable total(builder_, {Base::f32, lanes}, 0);
-          builder_.loop(tile_.slices, [&](const Value& slice) {
-            const Value part =
-                builder_.load({Base::f32, lanes}, staged.at(slice * tile_.rows + row_in_tile, column_in_tile));
-            total.set(total.get() + part);
-          });
-          const Value row = first_row_ + row_in_tile;
-          const Value column = first_column_ + column_in_tile;
-          emitter_.with_indices(Form::row, {row}, [&] {
-            block_.with_lanes(Form::column, column, lanes, form_.columns, row < block_.size(form_.rows), [&] {
-              emitter_.define(sum, total.get());
-              emitter_.store(block_.frame().result(), emitter_.emit(form_.result_start) + column, epilogue);
-            });
-          });
+    builder_.loop(0, vectors, block_.shape().threads, [&](const Value& first) {
+      const Value vector = first + block_.thread();
+      const Values at = block_.frame().unflatten(vector, Shape{tile_.rows, tile_.columns / lanes});
+      const Value row = first_row_ + at[0];
+      const Value column = first_column_ + at[1] * lanes;
+      const Value is_in_tile = vector < vectors;
+      emitter_.with_indices(Form::row, {row}, [&] {
+        const Value exists = is_in_tile & (row < block_.size(form_.rows));
+        block_.with_lanes(Form::column, column, lanes, form_.columns, exists, [&] {
+          emitter_.define(sum, add_slices(staged, at[0], at[1] * lanes, lanes));
+          emitter_.store(block_.frame().result(), emitter_.emit(form_.result_start) + column, epilogue);
         });
+      });
+    });
   }
 
   ThreadBlock& block_;
   kernel::Builder& builder_;
   kernel::FormulaEmitter& emitter_;
   Form form_;
-  ElementType weight_type_;
-  int64_t weight_lanes_;
-  Expr left_;
+  ContractionOperands operands_;
   Tile tile_;
   // Of the block.
   Value first_row_;
   Value first_column_;
-  Value weights_;
+  SharedMatrix left_;
+  SharedMatrix right_;
 };
 
 }  // namespace

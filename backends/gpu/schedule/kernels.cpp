@@ -44,7 +44,7 @@ passes::Pipeline gpu_pipeline(const KernelOptions& options) {
     return on_each_function(
         [pass = std::move(pass)](ir::Function& f) { return &f != f.module().initializer && pass(f); });
   };
-  const TargetFacts facts{.lanes = panel_width, .panels = {panel_width}};
+  const TargetFacts facts{.lanes = panel_width, .panels = {panel_width}, .reads_blocks = true};
   const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
     return split_long_reductions(function, blocks);
   };

@@ -18,6 +18,11 @@ ThreadBlock::ThreadBlock(const ir::Node& node, const KernelOptions& options)
   set_grid(0, warp_size);
 }
 
+ElementType ThreadBlock::requested_precision() const {
+  const bool exempt = options_.keeps_precision && std::ranges::any_of(node().origins(), options_.keeps_precision);
+  return options_.tensor_cores && !exempt ? options_.precision : ElementType::f32;
+}
+
 void ThreadBlock::set_grid(const Dim& blocks, int64_t threads) {
   frame_.launch().blocks[0] = blocks * min(node().result().type().element_count(), 1);
   shape_.threads = threads;
@@ -98,18 +103,6 @@ Values ThreadBlock::combine_in_shared_memory(const Values& values, Team team, co
   return results;
 }
 
-void ThreadBlock::for_each_vector(int64_t rows, int64_t columns, int64_t lanes,
-                                  const std::function<void(Value, Value)>& body) {
-  const int64_t in_row = columns / lanes;
-  builder().loop(0, rows * in_row, shape_.threads, [&](const Value& first) {
-    const Value item = first + thread_;
-    builder().when(item < rows * in_row, [&] {
-      const Value row = quotient(item, in_row);
-      body(row, remainder(item, in_row) * lanes);
-    });
-  });
-}
-
 void ThreadBlock::with_lanes(int64_t index, const Value& first, int64_t lanes, const Dim& extent, const Value& active,
                              const Body& body) {
   builder().when(active & (first < size(extent)), [&] {
@@ -139,6 +132,11 @@ Expr ThreadBlock::bounded(const Expr& expr) const {
     if (part.kind() != Expr::Kind::load || part.argument(0).kind() == Expr::Kind::dim) return std::nullopt;
     return only_if(in_bounds(part.argument(0), node().operand(part.operand()).type().element_count()), part);
   });
+}
+
+Value joined(const Values& scalars) {
+  if (scalars.size() == 1) return scalars.front();
+  return scalars.front().builder()->emit(kernel::Op::join, {scalars.front().base(), std::ssize(scalars)}, scalars);
 }
 
 int64_t power_of_two_for(double count, int64_t least, int64_t most) {

@@ -37,6 +37,8 @@ class ThreadBlock {
   kernel::Builder& builder() { return frame_.builder(); }
   kernel::FormulaEmitter& emitter() { return emitter_; }
   Value size(const Dim& dim) { return frame_.size(dim); }
+  /// The type to which the user lets this node round the factors of its products, if there are tensor cores for it.
+  [[nodiscard]] ElementType requested_precision() const;
 
   /// No block is launched if the result is empty.
   void set_grid(const Dim& blocks, int64_t threads);
@@ -61,8 +63,6 @@ class ThreadBlock {
   /// Gives each member of a team the same combination of the members' scalars, which have one type.
   Values combine(Values values, Team team, const Combiner& combiner);
 
-  /// Spreads the vectors of a tile over the threads, neighbours along a row.
-  void for_each_vector(int64_t rows, int64_t columns, int64_t lanes, const std::function<void(Value, Value)>& body);
   /// If `active`, runs `body` with `index` bound to those of the `lanes` values from `first` that are below `extent`.
   /// `first` is a multiple of `lanes`.
   void with_lanes(int64_t index, const Value& first, int64_t lanes, const Dim& extent, const Value& active,
@@ -87,6 +87,9 @@ class ThreadBlock {
   int64_t exchange_start_ = 0;
   int64_t exchange_bytes_ = 0;
 };
+
+/// Scalars as the lanes of a vector.
+Value joined(const Values& scalars);
 
 /// The least power of two that is at least `count`, kept between two others.
 int64_t power_of_two_for(double count, int64_t least, int64_t most);

@@ -13,16 +13,9 @@
 namespace onnxc::backends::gpu {
 namespace {
 
-using kernel::Op;
-
 /// Without tensor cores, the lanes of a warp stand in this many rows and columns.
 constexpr int64_t lane_rows = 4;
 constexpr int64_t lane_columns = 8;
-
-Value joined(const Values& scalars) {
-  if (scalars.size() == 1) return scalars.front();
-  return scalars.front().builder()->emit(Op::join, {scalars.front().base(), std::ssize(scalars)}, scalars);
-}
 
 Value pair_of(const Value& low, const Value& high) {
   const Value upper = convert_unsigned(high, Base::i32) << 16;
@@ -46,6 +39,35 @@ void SharedMatrix::store(ThreadBlock& block, const Value& row, const Value& colu
     pairs.push_back(block.call(fmt::format("pack_{}", short_name(element)), {Base::i32}, {extract(values, lane, 2)}));
   const Value words = joined(pairs);
   block.builder().store(at(row, column), words);
+}
+
+FetchedTile::FetchedTile(ThreadBlock& block, int64_t rows, int64_t columns, int64_t lanes,
+                         const std::function<Value(const Value&, const Value&)>& load)
+    : block_(block), rows_(rows) {
+  const int64_t threads = block.shape().threads;
+  const int64_t across = columns / lanes;
+  const Values own = block.frame().unflatten(block.thread(), Shape{threads, across});
+  const Value own_column = own[1] * lanes;
+  for (int64_t first = 0; first < rows * across; first += threads) {
+    // If the threads cover whole rows, each stays in its column, and what depends only on that is computed once.
+    if (threads % across == 0) {
+      parts_.push_back({own[0] + first / across, own_column});
+    } else {
+      const Values at = block.frame().unflatten(block.thread() + first, Shape{rows, across});
+      parts_.push_back({at[0], at[1] * lanes});
+    }
+    parts_.back().vector = load(parts_.back().row, parts_.back().column);
+  }
+}
+
+void FetchedTile::for_each(const Visitor& visitor) const {
+  for (const Part& part : parts_)
+    block_.builder().when(part.row < rows_, [&] { visitor(part.row, part.column, part.vector); });
+}
+
+void FetchedTile::store(const SharedMatrix& target) const {
+  for_each(
+      [&](const Value& row, const Value& column, const Value& vector) { target.store(block_, row, column, vector); });
 }
 
 Value widen_pairs(ThreadBlock& block, ElementType element, const Value& pairs) {

@@ -26,6 +26,32 @@ struct SharedMatrix {
   void store(ThreadBlock& block, const Value& row, const Value& column, const Value& values) const;
 };
 
+/// A tile on its way from buffers to shared memory, in the registers of a block. All its loads start before any is
+/// used.
+class FetchedTile {
+ public:
+  using Visitor = std::function<void(const Value& row, const Value& column, const Value& vector)>;
+
+  /// Neighbouring threads take neighbouring vectors of a row. `load` may be asked for rows beyond the last.
+  FetchedTile(ThreadBlock& block, int64_t rows, int64_t columns, int64_t lanes,
+              const std::function<Value(const Value& row, const Value& column)>& load);
+
+  /// Over this thread's vectors.
+  void for_each(const Visitor& visitor) const;
+  void store(const SharedMatrix& target) const;
+
+ private:
+  struct Part {
+    Value row;
+    Value column;
+    Value vector;
+  };
+
+  ThreadBlock& block_;
+  int64_t rows_;
+  std::vector<Part> parts_;
+};
+
 /// The f32 values of the f16 or bf16 pairs in a vector of i32.
 Value widen_pairs(ThreadBlock& block, ElementType element, const Value& pairs);
 
