@@ -10,6 +10,7 @@
 #include "backends/gpu/placement.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
+#include "passes/precision/precision.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -22,6 +23,7 @@ KernelOptions kernel_options(const GpuOptions& options, const Settings& settings
       cuda ? settings.architectures.front() >= first_architecture_with_tensor_cores : settings.emulate_tensor_cores;
   return {.dialect = cuda ? Dialect::cuda : Dialect::opencl,
           .precision = options.precision.compute,
+          .keeps_precision = passes::keeps_precision(options.precision),
           .tensor_cores = has_tensor_cores};
 }
 
