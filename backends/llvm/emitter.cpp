@@ -1,6 +1,7 @@
 #include "backends/llvm/emitter.h"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
@@ -242,8 +243,13 @@ class Emitter {
                             {{left, i8}, {right, i8}});
       right = llvm::ConstantInt::get(left->getType(), 1);
     }
-    return builder_.CreateAdd(sums, call_on_fields(by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"),
-                                                   i32, {{left, i16}, {right, i16}}));
+    const std::string name = by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512");
+    llvm::Value* total = builder_.CreateAdd(sums, call_on_fields(name, i32, {{left, i16}, {right, i16}}));
+    // LLVM would turn a chain of these additions into a tree, which spills a tile. An empty statement hides the chain.
+    auto* type = llvm::FunctionType::get(total->getType(), {total->getType()}, false);
+    llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {total});
+    hidden->setDoesNotAccessMemory();
+    return hidden;
   }
 
   llvm::Value* emit_dot_by_fields(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
