@@ -24,6 +24,8 @@ constexpr int64_t largest_unrolled_epilogue = 20;
 /// size.
 constexpr int64_t single_task_bytes = 256 << 10;
 constexpr int64_t most_single_tasks = 16;
+/// On Zen 3, two streams draw a third more from memory than one, and prefetch instructions a fifth less.
+constexpr int64_t streams = 2;
 
 class ContractionGenerator {
  public:
@@ -107,35 +109,50 @@ class ContractionGenerator {
     });
   }
 
+  void for_each_single_row(const std::function<void(const Value& row, const Value& elements)>& body) {
+    builder_.loop(size(form_.rows), [&](const Value& row) {
+      emitter_.with_indices(Form::row, {row}, [&] { body(row, operand_at(0, form_.run_start)); });
+    });
+  }
+
   /// The rows are one tile, and a task is one of the `parts` of the panels.
   void generate_single_rows(const Dim& parts) {
     const Dim words = right_.prepared_words();
-    const Value prepared = frame_.scratch(words * right_.most_single_rows());
-    const Variable fresh(builder_, {Base::i1}, 1);
-    const auto for_each_row = [&](const std::function<void(const Value& row, const Value& elements)>& body) {
-      builder_.loop(size(form_.rows), [&](const Value& row) {
-        emitter_.with_indices(Form::row, {row}, [&] { body(row, operand_at(0, form_.run_start)); });
+    if (words != 0) {
+      // Such weights have no batches.
+      prepared_ = frame_.scratch(words * right_.most_single_rows());
+      for_each_single_row([&](const Value& row, const Value& elements) {
+        right_.prepare_row(elements, offset(prepared_, row * size(words)));
       });
-    };
+    }
     frame_.for_each_task([&](const Value& task) {
       emitter_.with_indices(Form::batch, {quotient(task, size(parts))}, [&] {
-        // Weights that need prepared rows have no batches.
-        builder_.when(words == 0 ? Value(0) : fresh.get(), [&] {
-          for_each_row([&](const Value& row, const Value& elements) {
-            right_.prepare_row(elements, offset(prepared, row * size(words)));
-          });
-        });
-        fresh.set(0);
-        const Value weights = operand_at(1, form_.weights_start);
-        const auto start = [&](const Value& part) { return part_start(part, size(panels()), size(parts)); };
+        weights_ = operand_at(1, form_.weights_start);
         const Value part = remainder(task, size(parts));
-        builder_.loop(start(part), start(part + 1), 1, [&](const Value& panel) {
-          for_each_row([&](const Value& row, const Value& elements) {
-            right_.multiply_row(words == 0 ? elements : offset(prepared, row * size(words)),
-                                right_.at(weights, panel, 0), offset(sums_, row * form_.panel));
-          });
-          finish_tile(0, panel, sums_);
-        });
+        multiply_single_rows(part_start(part, size(panels()), size(parts)),
+                             part_start(part + 1, size(panels()), size(parts)));
+      });
+    });
+  }
+
+  /// Goes through the panels as several streams at once, and then through any left over.
+  void multiply_single_rows(const Value& first, const Value& end) {
+    const Value sums = frame_.scratch(right_.most_single_rows() * streams * form_.panel);
+    const Value length = quotient(end - first, streams);
+    builder_.loop(end - first - length * (streams - 1), [&](const Value& turn) {
+      const Value together = turn < length;
+      const Value panel = first + select(together, turn, turn + length * (streams - 1));
+      for_each_single_row([&](const Value& row, const Value& elements) {
+        const auto multiply = [&](int64_t count) {
+          Values starts;
+          for (int64_t k = 0; k < count; ++k) starts.push_back(right_.at(weights_, panel + length * k, 0));
+          right_.multiply_row(prepared_ ? offset(prepared_, row * size(right_.prepared_words())) : elements, starts,
+                              offset(sums, row * (streams * form_.panel)));
+        };
+        builder_.when(together, [&] { multiply(streams); }, [&] { multiply(1); });
+      });
+      builder_.loop(select(together, streams, 1), [&](const Value& k) {
+        finish_tile(0, panel + length * k, offset(sums, k * form_.panel), streams * form_.panel);
       });
     });
   }
@@ -185,7 +202,7 @@ class ContractionGenerator {
             stays_in_registers() ? is_whole(panel) : 0, [&] { multiply_in_registers(tile, panel, whole); },
             [&] {
               multiply(tile, panel, whole, sums_, weights_, 0);
-              finish_tile(tile, panel, sums_);
+              finish_tile(tile, panel, sums_, form_.panel);
             });
       });
     });
@@ -251,7 +268,7 @@ class ContractionGenerator {
           const Value row = (panel - first_panel_) * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
           const Value sums = keeps_partial_sums() ? offset(sums_, row * form_.panel) : sums_;
           multiply(tile, panel, slice, sums, offset(next, (tile - first_tile_) * share, Base::i8), step);
-          builder_.when(last, [&] { finish_tile(tile, panel, sums); });
+          builder_.when(last, [&] { finish_tile(tile, panel, sums, form_.panel); });
         });
       });
     });
@@ -280,12 +297,12 @@ class ContractionGenerator {
   }
 
   /// Applies the epilogue while the tile is in the first-level cache.
-  void finish_tile(const Value& tile, const Value& panel, const Value& sums) {
+  void finish_tile(const Value& tile, const Value& panel, const Value& sums, int64_t stride) {
     const Value first_row = tiles_.first_row(frame_, tile);
     const Value first_column = panel * form_.panel;
     const auto finish_rows = [&](const Dim& columns) {
       builder_.loop(tiles_.height(frame_, tile), [&](const Value& row) {
-        const Expr element = epilogue_of(offset(sums, row * form_.panel - first_column)).first;
+        const Expr element = epilogue_of(offset(sums, row * stride - first_column)).first;
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
           const Value start = emitter_.emit(form_.result_start);
           emitter_.hoist(element);
@@ -316,6 +333,7 @@ class ContractionGenerator {
   Value zeros_;
   Value sums_;
   Value expanded_;
+  Value prepared_;
   // Of the current task.
   Value weights_;
   Value first_tile_;

@@ -14,17 +14,36 @@ using namespace kernel;
 
 constexpr int64_t word_bits = 32;
 constexpr int64_t word_bytes = 4;
-constexpr int64_t cache_line = 64;
-/// How far a single row fetches ahead. The hardware stops at the end of each page.
-constexpr int64_t prefetch_distance = 2048;
+/// So many independent sums cover the latency of the multipliers.
+constexpr size_t busy_sums = 6;
 /// Rows are prepared so many elements at a time, which divides every block.
 constexpr int64_t stretch = 16;
 /// After the elements of a prepared block come the size of their unit and their sum.
 constexpr int64_t block_totals = 2;
 
-void prefetch_ahead(Builder& builder, const Value& start, int64_t bytes) {
-  for (int64_t byte = 0; byte < bytes; byte += cache_line)
-    builder.prefetch(offset(start, prefetch_distance + byte, Base::i8));
+/// A vector of columns in one of the panels that a row goes through together.
+struct Strip {
+  size_t panel;
+  int64_t column;
+};
+
+std::vector<Strip> strips_of(const Values& panels, int64_t width, int64_t lanes) {
+  std::vector<Strip> strips;
+  for (size_t panel = 0; panel < panels.size(); ++panel) {
+    for (int64_t column = 0; column < width; column += lanes) strips.push_back({panel, column});
+  }
+  return strips;
+}
+
+std::vector<Variable> zeroed(Builder& builder, Type type, size_t count) {
+  std::vector<Variable> sums;
+  while (sums.size() < count) sums.emplace_back(builder, type, 0);
+  return sums;
+}
+
+Values moved(Values pointers, const Value& count, Base element = Base::f32) {
+  for (Value& pointer : pointers) pointer = offset(pointer, count, element);
+  return pointers;
 }
 
 /// Loads a vector of f32, f16, bf16 or u8 elements as floats.
@@ -60,30 +79,31 @@ struct PlainPanel {
     });
   }
 
-  void multiply(std::optional<Dot> kind, const Value& row, const Value& weights, const Value& steps,
-                const Value& out) const {
-    // Enough independent sums to cover the latency of the multipliers.
-    constexpr int64_t unroll = 4;
+  void multiply(std::optional<Dot> kind, const Value& row, const Value& steps, const Value& out,
+                const Values& panels) const {
+    constexpr int64_t unroll = 2;
     const Type type{kind ? Base::i32 : Base::f32, target.lanes};
-    const int64_t vectors = panel / target.lanes;
-    const int64_t step_bytes = panel * word_bytes * bit_width(element) / bit_width(left);
-    std::vector<Variable> sums;
-    for (int64_t k = 0; k < unroll * vectors; ++k) sums.emplace_back(builder, type, 0);
+    const std::vector<Strip> strips = strips_of(panels, panel, target.lanes);
+    const size_t sets = strips.size() < busy_sums ? unroll : 1;
+    const std::vector<Variable> sums = zeroed(builder, type, sets * strips.size());
     const auto add_steps = [&](const Value& first, int64_t count) {
-      const Value start = offset(weights, first * step_bytes, Base::i8);
-      prefetch_ahead(builder, start, count * step_bytes);
-      for (int64_t k = 0; k < count * vectors; ++k) {
-        const Value factor = builder.load({type.base}, offset(offset(row, first), k / vectors));
-        sums[k].set(multiply_words(kind, sums[k].get(), factor, words(start, k * target.lanes)));
+      const Values starts =
+          moved(panels, first * (panel * word_bytes * bit_width(element) / bit_width(left)), Base::i8);
+      for (int64_t step = 0; step < count; ++step) {
+        const Value factor = builder.load({type.base}, offset(offset(row, first), step));
+        for (size_t k = 0; k < strips.size(); ++k) {
+          const Variable& sum = sums[step % sets * strips.size() + k];
+          sum.set(
+              multiply_words(kind, sum.get(), factor, words(starts[strips[k].panel], step * panel + strips[k].column)));
+        }
       }
     };
     const Value unrolled = steps - remainder(steps, unroll);
     builder.loop(0, unrolled, unroll, [&](const Value& first) { add_steps(first, unroll); });
     builder.loop(unrolled, steps, 1, [&](const Value& first) { add_steps(first, 1); });
-    for (int64_t k = 0; k < vectors; ++k) {
-      Value total = sums[k].get();
-      for (int64_t set = 1; set < unroll; ++set) total = total + sums[set * vectors + k].get();
-      builder.store(offset(out, k * target.lanes), total);
+    for (int64_t k = 0; k < std::ssize(strips); ++k) {
+      builder.store(offset(out, k * target.lanes),
+                    sets == 1 ? sums[k].get() : sums[k].get() + sums[strips.size() + k].get());
     }
   }
 };
@@ -198,57 +218,53 @@ struct BlockPanel {
     const int64_t shift = pass * format.bits;
     if (left_bits == word_bits) {
       const Value field = pass + 1 == passes ? word >> shift : word & (mask << shift);
-      return mul_add(convert(field, Base::f32), builder.load({Base::f32}, left), sum);
+      return mul_add(convert(field, Base::f32), left, sum);
     }
     const Value kept = (word >> shift) & (mask * (left_bits == 8 ? 0x01010101 : 0x00010001));
-    return dot(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16, sum, kept, builder.load({Base::i32}, left));
+    return dot(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16, sum, kept, left);
   }
 
-  /// For each vector of the panel, the sum over a block of its values times the prepared row.
-  [[nodiscard]] Values block_sums(const Value& record, const Value& row) const {
+  /// For each strip, the sum over a block of its values times the prepared row.
+  [[nodiscard]] Values block_sums(const Values& records, const std::vector<Strip>& strips, const Value& row) const {
     const bool floats = left_bits == word_bits;
-    const int64_t sets = floats ? 2 : 1;
-    const int64_t vectors = format.panel / target.lanes;
-    const int64_t unroll = std::gcd(format.block / fields, 4);
-    std::vector<Variable> sums;
-    for (int64_t k = 0; k < sets * vectors; ++k)
-      sums.emplace_back(builder, Type{floats ? Base::f32 : Base::i32, target.lanes}, 0);
+    const int64_t unroll = floats ? 1 : std::gcd(format.block / fields, 2);
+    const std::vector<Variable> sums = zeroed(builder, {floats ? Base::f32 : Base::i32, target.lanes}, strips.size());
     builder.loop(0, format.block / fields, unroll, [&](const Value& first) {
-      const Value start = offset(record, first * format.panel);
-      prefetch_ahead(builder, offset(start, layout.values), unroll * format.panel * word_bytes);
+      const Values starts = moved(records, first * format.panel);
       for (int64_t step = 0; step < unroll * passes; ++step) {
-        const Value left = offset(offset(row, first * passes), step);
-        for (int64_t k = 0; k < vectors; ++k) {
-          const Variable& sum = sums[step % sets * vectors + k];
-          sum.set(add_pass(sum.get(), words(start, step / passes, k * target.lanes), step % passes, left));
+        const Value left = builder.load({floats ? Base::f32 : Base::i32}, offset(offset(row, first * passes), step));
+        for (size_t k = 0; k < strips.size(); ++k) {
+          const Value word = words(starts[strips[k].panel], step / passes, strips[k].column);
+          sums[k].set(add_pass(sums[k].get(), word, step % passes, left));
         }
       }
     });
     Values totals;
-    for (int64_t k = 0; k < vectors; ++k) {
-      totals.push_back(floats ? sums[k].get() + sums[vectors + k].get()
-                              : convert(sums[k].get(), Base::f32) *
-                                    builder.load({Base::f32}, offset(row, prepared_words)));
+    for (const Variable& sum : sums) {
+      totals.push_back(floats ? sum.get()
+                              : convert(sum.get(), Base::f32) * builder.load({Base::f32}, offset(row, prepared_words)));
     }
     return totals;
   }
 
-  void multiply(const Value& prepared, const Value& weights, const Value& blocks, const Value& out) const {
+  void multiply(const Value& prepared, const Value& blocks, const Value& out, const Values& panels) const {
     const Type floats{Base::f32, target.lanes};
-    std::vector<Variable> totals;
-    for (int64_t column = 0; column < format.panel; column += target.lanes) totals.emplace_back(builder, floats, 0);
+    const std::vector<Strip> strips = strips_of(panels, format.panel, target.lanes);
+    // The totals stay in memory, which leaves the registers to the block.
+    for (int64_t k = 0; k < std::ssize(strips); ++k)
+      builder.store(offset(out, k * target.lanes), builder.as(0, floats));
     builder.loop(blocks, [&](const Value& block) {
-      const Value record = offset(weights, block * layout.words);
+      const Values records = moved(panels, block * layout.words);
       const Value row = offset(prepared, block * (prepared_words + block_totals));
-      prefetch_ahead(builder, record, layout.values * word_bytes);
-      const Values sums = block_sums(record, row);
+      const Values sums = block_sums(records, strips, row);
       const Value row_sum = builder.load({Base::f32}, offset(row, prepared_words + 1));
-      for (int64_t k = 0; k < std::ssize(sums); ++k) {
-        const Value centered = mul_add(-row_sum, builder.as(zero_points(record, k * target.lanes), floats), sums[k]);
-        totals[k].set(mul_add(centered, scales(record, k * target.lanes), totals[k].get()));
+      for (int64_t k = 0; k < std::ssize(strips); ++k) {
+        const Value& record = records[strips[k].panel];
+        const Value centered = mul_add(-row_sum, builder.as(zero_points(record, strips[k].column), floats), sums[k]);
+        const Value total = offset(out, k * target.lanes);
+        builder.store(total, mul_add(centered, scales(record, strips[k].column), builder.load(floats, total)));
       }
     });
-    for (int64_t k = 0; k < std::ssize(totals); ++k) builder.store(offset(out, k * target.lanes), totals[k].get());
   }
 };
 
@@ -312,12 +328,14 @@ void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
   });
 }
 
-void RightOperand::multiply_row(const Value& row, const Value& weights, const Value& sums) const {
-  call("row", {row, weights, frame_.size(ceil_div(form_.depth, block_steps())), sums},
-       [&](Builder& builder, const Values& p) {
-         if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.multiply(p[0], p[1], p[2], p[3]);
-         PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[0], p[1], p[2], p[3]);
-       });
+void RightOperand::multiply_row(const Value& row, const Values& panels, const Value& sums) const {
+  Values arguments{row, frame_.size(ceil_div(form_.depth, block_steps())), sums};
+  arguments.insert(arguments.end(), panels.begin(), panels.end());
+  call(fmt::format("row_by_{}", panels.size()), arguments, [&](Builder& builder, const Values& p) {
+    const Values starts(p.begin() + 3, p.end());
+    if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.multiply(p[0], p[1], p[2], starts);
+    PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[0], p[1], p[2], starts);
+  });
 }
 
 void RightOperand::call(const std::string& purpose, const Values& arguments, const Microkernels::Body& body) const {

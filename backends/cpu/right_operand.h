@@ -29,8 +29,8 @@ class RightOperand {
   /// The words of scratch space that prepare_row() fills; 0 if multiply_row() takes a row as it is.
   [[nodiscard]] Dim prepared_words() const;
   void prepare_row(const kernel::Value& row, const kernel::Value& prepared) const;
-  /// Stores the sums of one row with the whole panel at `weights`, which it unpacks in registers.
-  void multiply_row(const kernel::Value& row, const kernel::Value& weights, const kernel::Value& sums) const;
+  /// Stores the sums of one row with each of some whole panels, which it unpacks in registers.
+  void multiply_row(const kernel::Value& row, const kernel::Values& panels, const kernel::Value& sums) const;
 
  private:
   /// Calls the routine for `purpose` and this form, which is made from `body` the first time.
