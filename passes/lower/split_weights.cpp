@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "passes/matcher.h"
 
@@ -19,6 +20,8 @@ constexpr int64_t largest_growth = 2;
 constexpr int64_t always_stored_bytes = 64 << 10;
 /// The interpreter has no fast path for formulas.
 constexpr int64_t largest_interpreted_formula = 1 << 18;
+/// Multiplications in one product, which take the interpreter about half a second.
+constexpr int64_t largest_interpreted_product = 1 << 30;
 
 /// Functions that must keep one signature: the branches of an If. Any other function is alone in its family.
 struct Family {
@@ -54,6 +57,11 @@ bool can_run_at_compile_time(const Node& node) {
   if (const auto* compute = node.as<Compute>()) {
     if (compute->element.reduction_depth() > 0 || type.element_count().value() > largest_interpreted_formula)
       return false;
+  } else if (is_any_of<MatMul, PackedMatMul>(node.operation())) {
+    const int64_t depth = std::max<int64_t>(node.operand(0).dim(-1).value(), 1);
+    if (type.element_count().value() > largest_interpreted_product / depth) return false;
+  } else if (node.as<Normalize>() != nullptr) {
+    if (bit_width(type.element) < 32) return false;
   } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce, Dequantize>(
                  node.operation())) {
     return false;
@@ -71,6 +79,16 @@ ValueSet only_summed(const Function& function) {
     if (const Value x = node->operand(0); is_map(x, ScalarOp::cast) && x.uses() == 1) casts.insert(x);
   }
   return casts;
+}
+
+/// A norm is spelled out, since the interpreter would repeat the reductions of its formula for each element.
+Value copy_for_interpreter(Function& initializer, const Node& node, const Values& operands) {
+  const auto* norm = node.as<Normalize>();
+  if (norm == nullptr) return copy_node(initializer, node, operands).front();
+  Ints axes = identity_permutation(operands[0].rank());
+  axes.erase(axes.begin(), axes.begin() + norm->first_axis);
+  const Value deviation = norm->centered ? operands[0] - mean(operands[0], axes) : operands[0];
+  return deviation / map(ScalarOp::sqrt, {mean(deviation * deviation, axes) + norm->epsilon});
 }
 
 /// Copies the weight work of `function` into `initializer`, and returns the values that the rest of the function needs
@@ -95,7 +113,7 @@ std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Functi
     if (std::ranges::all_of(operands, [&](Value v) { return copies.contains(v); }) &&
         (summed.contains(node->result()) || can_run_at_compile_time(*node))) {
       for (Value& operand : operands) operand = copies.at(operand);
-      copies[node->result()] = copy_node(initializer, *node, operands).front();
+      copies[node->result()] = copy_for_interpreter(initializer, *node, operands);
     } else {
       std::ranges::for_each(operands, need);
     }
