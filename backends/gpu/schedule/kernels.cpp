@@ -1,6 +1,7 @@
 #include "backends/gpu/schedule/kernels.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/gpu/schedule/generators.h"
 #include "backends/gpu/schedule/reductions.h"
@@ -19,6 +20,26 @@
 
 namespace onnxc::backends::gpu {
 namespace {
+
+/// OpenCL promises a kernel 1,024 bytes of parameters, of which each buffer takes 16.
+constexpr int64_t most_concatenated = 32;
+
+bool split_wide_concats(ir::Function& function) {
+  return function.rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
+    const auto* concat = node.as<ir::Concat>();
+    ir::Values parts = node.operands();
+    if (concat == nullptr || std::ssize(parts) <= most_concatenated) return std::nullopt;
+    while (std::ssize(parts) > most_concatenated) {
+      ir::Values groups;
+      for (auto first = parts.begin(); first != parts.end();) {
+        const auto last = first + std::min(most_concatenated, parts.end() - first);
+        groups.push_back(function.make(*concat, {std::exchange(first, last), last}));
+      }
+      parts = std::move(groups);
+    }
+    return ir::Values{function.make(*concat, parts)};
+  });
+}
 
 struct Generator {
   std::string kind;
@@ -58,6 +79,7 @@ passes::Pipeline gpu_pipeline(const KernelOptions& options) {
                       {"simplify", on_each_function(simplify)},
                       {"split-weights", split_weights, true},
                       {"prune-signatures", prune_signatures},
+                      {"split-concats", at_run_time(split_wide_concats), true},
                       {"to-formulas", at_run_time(to_formulas), true},
                       {"fuse", at_run_time(fuse)},
                       {"split-reductions", at_run_time(split_reductions)},

@@ -18,18 +18,51 @@ constexpr double many_lines = 4096;
 
 Elements result_elements(ThreadBlock& block) { return {block.frame().result(), block.node().result().element()}; }
 
-/// Applies update `k` if its position is in [begin, end) and `is_own`. A position that an earlier failure left out of
-/// range is nobody's.
-void apply_update(ThreadBlock& block, const Value& k, const Value& begin, const Value& end,
-                  const std::function<Value(const Value&)>& is_own) {
+/// The positions that a block may write. One that an earlier failure left out of range is nobody's.
+struct Part {
+  Value begin;
+  Value end;
+
+  [[nodiscard]] Value holds(const Value& position) const {
+    const Value is_past_begin = begin <= position;
+    return is_past_begin & (position < end);
+  }
+};
+
+void apply_update(ThreadBlock& block, const Value& k, const Value& position) {
   const ElementType type = block.node().result().element();
+  Value value = operand_elements(block.frame(), 2).get(k);
+  if (const auto kind = block.node().as<ir::Scatter>()->combine)
+    value = kernel::apply(combiner_of(*kind), type, {result_elements(block).get(position), value}, type);
+  result_elements(block).set(position, value);
+}
+
+void apply_if_own(ThreadBlock& block, const Value& k, const Part& part) {
   const Value position = operand_elements(block.frame(), 1).get(k);
-  const Values tests{begin <= position, position < end, is_own(position)};
-  block.builder().when(tests[0] & tests[1] & tests[2], [&] {
-    Value value = operand_elements(block.frame(), 2).get(k);
-    if (const auto kind = block.node().as<ir::Scatter>()->combine)
-      value = kernel::apply(combiner_of(*kind), type, {result_elements(block).get(position), value}, type);
-    result_elements(block).set(position, value);
+  block.builder().when(part.holds(position), [&] { apply_update(block, k, position); });
+}
+
+/// Each element belongs to one thread. The block fetches the positions a batch at a time, and if any is in its part,
+/// every thread goes through the batch in order.
+void apply_in_order(ThreadBlock& block, const Value& updates, const Part& part) {
+  kernel::Builder& builder = block.builder();
+  const int64_t threads = block.shape().threads;
+  const Elements batch(block.allocate_shared(8 * threads), ElementType::i64);
+  builder.loop(0, updates, threads, [&](const Value& first) {
+    const Value own = first + block.thread();
+    const Variable fetched(builder, {Base::i64}, -1);
+    builder.when(own < updates, [&] { fetched.set(operand_elements(block.frame(), 1).get(own)); });
+    batch.set(block.thread(), fetched.get());
+    const Value matters = block.combine({part.holds(fetched.get())}, {threads}, std::bit_or()).front();
+    block.sync();
+    builder.when(matters, [&] {
+      builder.loop(threads, [&](const Value& k) {
+        const Value position = batch.get(k);
+        const Value is_own = equal(position & (threads - 1), block.thread());
+        builder.when(is_own & part.holds(position), [&] { apply_update(block, first + k, position); });
+      });
+    });
+    block.sync();
   });
 }
 
@@ -54,37 +87,30 @@ Value count_before(kernel::Builder& builder, const Value& begin, const Value& en
 
 }  // namespace
 
-// Blocks cannot wait for each other, so each copies and then updates a part of the result. If positions may repeat,
-// each element belongs to one thread, which goes through all the updates in order.
+// Blocks cannot wait for each other, so each copies and then updates a part of the result.
 void generate_scatter(ThreadBlock& block) {
   const ir::Scatter& op = *block.node().as<ir::Scatter>();
   kernel::Builder& builder = block.builder();
   const Dim count = block.node().result().type().element_count();
   const Dim updates = block.node().operand(2).type().element_count();
-  const auto always = [](const Value& /*position*/) { return Value(1); };
   if (op.in_place && op.distinct) {
     block.set_grid(ceil_div(updates, most_threads), most_threads);
     const Value k = block.team_index({});
-    return builder.when(k < block.size(updates), [&] { apply_update(block, k, 0, block.size(count), always); });
+    return builder.when(k < block.size(updates), [&] { apply_if_own(block, k, {0, block.size(count)}); });
   }
-  const int64_t threads = op.distinct ? most_threads : warp_size;
-  const Dim part = max(ceil_div(count, most_owners), smallest_owned_part);
-  block.set_grid(ceil_div(count, part), threads);
-  const Value begin = block.block_index() * block.size(part);
-  const Value end = lesser(begin + block.size(part), block.size(count));
+  const int64_t threads =
+      power_of_two_for(static_cast<double>(max(count, updates).range().max), warp_size, most_threads);
+  const Dim length = max(ceil_div(count, most_owners), smallest_owned_part);
+  block.set_grid(ceil_div(count, length), threads);
+  const Value begin = block.block_index() * block.size(length);
+  const Part part{begin, lesser(begin + block.size(length), block.size(count))};
   if (!op.in_place) {
-    builder.loop(begin + block.thread(), end, threads,
+    builder.loop(begin + block.thread(), part.end, threads,
                  [&](const Value& at) { result_elements(block).set(at, operand_elements(block.frame(), 0).get(at)); });
     block.sync_buffers();
   }
-  if (op.distinct) {
-    return builder.loop(block.thread(), block.size(updates), threads,
-                        [&](const Value& k) { apply_update(block, k, begin, end, always); });
-  }
-  builder.loop(block.size(updates), [&](const Value& k) {
-    apply_update(block, k, begin, end,
-                 [&](const Value& position) { return equal(position & (threads - 1), block.thread()); });
-  });
+  if (!op.distinct) return apply_in_order(block, block.size(updates), part);
+  builder.loop(block.thread(), block.size(updates), threads, [&](const Value& k) { apply_if_own(block, k, part); });
 }
 
 // Each member of a line's team sums a stretch, learns the total of the stretches before, and goes over its own again.

@@ -84,6 +84,17 @@ TEST_F(Formulas, LargeTensors) {
   expect_agreement(graph);
 }
 
+TEST_F(Formulas, NoKernelTakesTheHundredPartsOfAConcat) {
+  const Graph graph = [](Function& f) {
+    Values parts;
+    for (int k = 0; k < 100; ++k) parts.push_back(input(f, {2, 1 + k % 3}));
+    return Values{concat(parts, 1)};
+  };
+  expect_agreement(graph);
+  const GpuProgram program(graph, options_);
+  for (const auto& node : program.module().entry->nodes()) EXPECT_LT(node->operands().size(), 56);
+}
+
 TEST_F(Formulas, SmallScattersScansAndSorts) {
   expect_agreement(
       [](Function& f) {

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <map>
 
 #include "compiler/support/error.h"
 #include "compiler/support/temporary_folder.h"
