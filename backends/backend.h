@@ -32,6 +32,11 @@ struct KernelLaunch {
   /// Floating-point operations, for contractions and attention; else 0.
   Dim flops;
   std::vector<std::string> failures;
+  /// On the CPU, a second round of tasks, numbered from `tasks` on, which start when all those have ended.
+  Dim closing_tasks;
+  Dim closing_cycles;
+  /// Memory that the tasks of both rounds have in common, aligned to 64 bytes. It follows the results in `buffers`.
+  Dim common_bytes;
 };
 
 /// The symbol that holds the number of threads of the session. No model can give a dimension this name.
@@ -83,7 +88,7 @@ struct Machine {
   int64_t device_id = 0;
 };
 
-/// Turns the nodes of one module into code. One object serves one compile.
+/// Turns nodes into code. One object serves one compile, whose modules share their kernels.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -94,7 +99,7 @@ class Backend {
   /// hold only Parameter, Constant, Reshape (an alias of its operand), control nodes, and nodes for add_kernel().
   [[nodiscard]] virtual passes::Pipeline pipeline() const = 0;
 
-  /// Decides which nodes run on the device. It is called once, after the pipeline and before add_kernel().
+  /// Decides which nodes run on the device. It is called for each module, after the pipeline and before add_kernel().
   virtual std::vector<Placement> place(const ir::Module& /*module*/) { return {}; }
 
   /// Nodes that need the same code share a kernel.

@@ -1,10 +1,12 @@
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 onnxc_library(artifact PUBLIC onnxc_ir PRIVATE onnxc_passes onnxc_interpreter onnxc_llvm ${CMAKE_DL_LIBS})
+target_include_directories(onnxc_artifact SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
 set(runtime_folder "${PROJECT_BINARY_DIR}/backends/runtime")
 set(interface_header "${PROJECT_SOURCE_DIR}/backends/runtime/interface.h")
 set(embedded "${interface_header}")
 foreach(architecture x86_64 aarch64)
-  foreach(file runtime.o libc.so.6 libm.so.6 libpthread.so.0)
+  foreach(file runtime.o none.o cuda.o opencl.o libc.so.6 libm.so.6 libpthread.so.0 libdl.so.2)
     list(APPEND embedded "${runtime_folder}/${architecture}/${file}")
   endforeach()
 endforeach()

@@ -14,13 +14,14 @@ struct Declaration {
   std::string_view result;
   std::string_view name;
   std::string_view parameters;
+  int since = 1;
 };
 
 constexpr std::string_view run_parameters =
     "onnxc_session* session, const onnxc_value* inputs, size_t input_count,\n"
     "    onnxc_value* outputs, size_t output_count, onnxc_error* error";
 
-constexpr std::array<Declaration, 10> declarations{{
+constexpr std::array<Declaration, 19> declarations{{
     {"const onnxc_model_info*", "get_info", "void"},
     {"onnxc_status", "load", "const onnxc_model_options* options, onnxc_model** model, onnxc_error* error"},
     {"void", "free_model", "onnxc_model* model"},
@@ -34,6 +35,17 @@ constexpr std::array<Declaration, 10> declarations{{
     {"onnxc_status", "get_profile",
      "const onnxc_session* session, size_t launch, onnxc_launch_profile* profile,\n    onnxc_error* error"},
     {"int64_t", "get_threads", "const onnxc_session* session"},
+    {"onnxc_status", "load_with", "const onnxc_load_options* options, onnxc_model** model, onnxc_error* error", 2},
+    {"onnxc_status", "reset_state", "onnxc_session* session, onnxc_error* error", 2},
+    {"onnxc_status", "get_state", "onnxc_session* session, onnxc_value* states, size_t count, onnxc_error* error", 2},
+    {"onnxc_status", "set_state", "onnxc_session* session, const onnxc_value* states, size_t count, onnxc_error* error",
+     2},
+    {"onnxc_status", "rewind_state", "onnxc_session* session, int64_t length, onnxc_error* error", 2},
+    {"int64_t", "get_state_length", "const onnxc_session* session", 2},
+    {"void*", "get_device_context", "const onnxc_model* model", 2},
+    {"onnxc_status", "set_stream", "onnxc_session* session, void* stream, onnxc_error* error", 2},
+    {"onnxc_status", "set_trace",
+     "onnxc_session* session, onnxc_trace_function function, void* context,\n    onnxc_error* error", 2},
 }};
 
 /// Plain ASCII that can neither open nor close a comment, and has no trigraph.
@@ -65,15 +77,20 @@ std::vector<std::string> exported_functions() {
   return names;
 }
 
-std::string c_header(const ir::Module& module, const std::string& prefix) {
+std::string c_header(const Variant& variant, const std::string& prefix) {
   std::string text = fmt::format("/* The interface of the model {}, written by onnx-compile.\n", prefix);
-  text += list_values("Inputs", bundled(input_parts(module), module.input_bundles));
-  text += list_values("Outputs", bundled(output_parts(module), module.output_bundles));
+  text += list_values("Inputs", caller_inputs(variant));
+  text += list_values("Outputs", caller_outputs(variant));
+  if (!variant.states.empty()) text += list_values("State", state_ports(variant));
   text += fmt::format(" */\n#ifndef ONNXC_MODEL_{0}_H\n#define ONNXC_MODEL_{0}_H\n\n{1}\n", prefix, interface_text());
   text += "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n/* onnxc_api describes each of these. */\n";
-  for (const auto& [result, name, parameters] : declarations) {
+  // The types come from the first model's header that a program includes, which may be an older one.
+  int version = 1;
+  for (const auto& [result, name, parameters, since] : declarations) {
+    if (since > version) text += fmt::format("#if ONNXC_INTERFACE_VERSION >= {}\n", ++version);
     text += fmt::format("{} {}_{}({});\n", result, prefix, name, parameters);
   }
+  for (; version > 1; --version) text += "#endif\n";
   return text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/ir/module.h"
+#include "backends/artifact/variant.h"
 
 namespace onnxc::backends {
 
@@ -11,6 +11,6 @@ namespace onnxc::backends {
 std::vector<std::string> exported_functions();
 
 /// The header of an artifact whose symbols start with `prefix`.
-std::string c_header(const ir::Module& module, const std::string& prefix);
+std::string c_header(const Variant& variant, const std::string& prefix);
 
 }  // namespace onnxc::backends

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/runtime/device/device.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 
@@ -10,6 +11,7 @@ namespace {
 
 using runtime::Address;
 using runtime::Cell;
+using runtime::Sides;
 using Kind = StepWriter::Kind;
 using Op = SlotTable::Op;
 
@@ -39,14 +41,50 @@ void bind_sizes(StepWriter& writer, const ir::Node& node, const std::vector<Dim>
   for (const auto& [symbol, size] : assignments) writer.assign(symbol, size);
 }
 
+/// Brings `arguments`, which are those of `callee` from `first` on, to where it reads them.
+void need_arguments(StepWriter& writer, const ir::Function& callee, std::span<const ir::Value> arguments,
+                    size_t first = 0) {
+  for (size_t k = 0; k < arguments.size(); ++k)
+    writer.need(arguments[k], writer.scheduled(callee).parameter_sides[first + k]);
+}
+
+/// The i64 or boolean `value`, in a new variable.
+Slot load(StepWriter& writer, Kind kind, ir::Value value) {
+  writer.need(value, runtime::on_host);
+  return writer.load(kind, writer.address(value));
+}
+
+void write_call(StepWriter& writer, const ir::Node& node, const ir::Function& callee) {
+  need_arguments(writer, callee, node.operands());
+  const std::vector<Address> arguments = writer.addresses(node.operands());
+  writer.call(callee, node, arguments, writer.addresses(node.results()));
+  for (const ir::Value result : node.results())
+    writer.made(result, writer.scheduled(callee).result_sides[result.index()]);
+  writer.add_shape_checks_of(callee);
+}
+
 void write_if(StepWriter& writer, const ir::Node& node, const ir::If& branch) {
   const ir::Values results = node.results();
+  const std::span<const ir::Value> operands = std::span(node.operands()).subspan(1);
+  need_arguments(writer, *branch.then_branch, operands);
+  need_arguments(writer, *branch.else_branch, operands);
+  const auto given = [&](const ir::Function& callee, ir::Value result) {
+    return writer.scheduled(callee).result_sides[result.index()];
+  };
+  for (const ir::Value result : results) {
+    const Sides common = given(*branch.then_branch, result) & given(*branch.else_branch, result);
+    writer.made(result, common != 0 ? common : runtime::on_device);
+  }
   const auto take = [&](const ir::Function& callee) {
-    const std::vector<Address> arguments = writer.addresses(std::span(node.operands()).subspan(1));
+    const std::vector<Address> arguments = writer.addresses(operands);
     writer.call(callee, node, arguments, writer.addresses(results));
     bind_sizes(writer, node, branch.binds, results, callee.results());
+    for (const ir::Value result : results) {
+      writer.transfer(writer.address(result), writer.bytes(result), given(callee, result),
+                      writer.sides_holding(result));
+    }
   };
-  const uint32_t to_else = writer.jump_unless(writer.load(Kind::load_flag, writer.address(node.operand(0))));
+  const uint32_t to_else = writer.jump_unless(load(writer, Kind::load_flag, node.operand(0)));
   take(*branch.then_branch);
   const uint32_t to_end = writer.jump_unless(SlotTable::zero);
   writer.land(to_else);
@@ -56,7 +94,7 @@ void write_if(StepWriter& writer, const ir::Node& node, const ir::If& branch) {
 
 void write_bind(StepWriter& writer, const ir::Node& node, const ir::Bind& bind) {
   SlotTable& slots = writer.slots();
-  const Slot value = writer.load(Kind::load_int, writer.address(node.operand(0)));
+  const Slot value = load(writer, Kind::load_int, node.operand(0));
   const Range range = bind.symbol.range();
   const std::string message = failure_message(node, quote(bind.symbol.as_atom()->name) + " is out of range");
   writer.check({slots.constant(range.min), value, true, message});
@@ -72,6 +110,7 @@ class LoopWriter {
         slots_(writer.slots()),
         node_(node),
         loop_(loop),
+        body_(writer.scheduled(*loop.body)),
         results_(node.results()),
         workspace_(writer.workspace(node)),
         counts_trips_(is_among(loop.trips, loop.binds)),
@@ -79,13 +118,14 @@ class LoopWriter {
         next_trip_(slots_.add(trip_, slots_.constant(1))) {}
 
   void write() {
-    const Slot limit = writer_.load(Kind::load_int, writer_.address(node_.operand(0)));
-    const Slot go = writer_.load(Kind::load_flag, writer_.address(node_.operand(1)));
+    const Slot limit = load(writer_, Kind::load_int, node_.operand(0));
+    const Slot go = load(writer_, Kind::load_flag, node_.operand(1));
     enter();
     const uint32_t top = writer_.position();
     const uint32_t when_stopped = writer_.jump_unless(go);
     const uint32_t when_out_of_trips = writer_.jump_unless(slots_.apply(Op::less, trip_, limit));
     call_body();
+    writer_.transfer(writer_.address(workspace_.go), slots_.constant(1), body_.result_sides[0], runtime::on_host);
     writer_.assign(go, writer_.load(Kind::load_flag, writer_.address(workspace_.go)));
     advance();
     writer_.jump_unless(SlotTable::zero, top);
@@ -99,6 +139,8 @@ class LoopWriter {
     Cell current;
     Cell next;
     Cell spare;
+    /// Those that hold it whenever a trip starts.
+    Sides sides;
   };
 
   static Address at(Cell cell) { return {cell, SlotTable::zero}; }
@@ -112,8 +154,12 @@ class LoopWriter {
   void enter() {
     writer_.assign(trip_, SlotTable::zero);
     bind_carried(node_.operands(), 2);
+    need_arguments(writer_, *loop_.body, std::span(node_.operands()).subspan(2 + loop_.carried), 1 + loop_.carried);
     for (int64_t k = 0; k < loop_.carried; ++k) {
-      carried_.push_back({writer_.add_shared_cell(), writer_.add_shared_cell(), writer_.add_shared_cell()});
+      const Sides read = body_.parameter_sides[1 + k];
+      carried_.push_back({writer_.add_shared_cell(), writer_.add_shared_cell(), writer_.add_shared_cell(),
+                          read != 0 ? read : body_.result_sides[1 + k]});
+      writer_.need(node_.operand(2 + k), carried_[k].sides);
       writer_.point(carried_[k].current, writer_.address(node_.operand(2 + k)));
       writer_.share(carried_[k].next, writer_.address(workspace_.carried[k][0]));
       writer_.share(carried_[k].spare, writer_.address(workspace_.carried[k][1]));
@@ -123,11 +169,15 @@ class LoopWriter {
     }
   }
 
-  /// Where this trip's item of a stacked result goes.
-  Address item_address(ir::Value stacked) {
+  [[nodiscard]] Dim bytes_of_item(ir::Value stacked) const {
     const Dim bits = product(std::span(stacked.shape()).subspan(1)) * bit_width(stacked.element());
     if (mod(bits, 8) != 0) fail("{}", failure_message(node_, "items that are not whole bytes cannot be stacked"));
-    const Slot item_bytes = slots_.size(floor_div(bits, 8));
+    return floor_div(bits, 8);
+  }
+
+  /// Where this trip's item of a stacked result goes.
+  Address item_address(ir::Value stacked) {
+    const Slot item_bytes = slots_.size(bytes_of_item(stacked));
     const Address start = writer_.address(stacked);
     if (counts_trips_) writer_.allocate(start, slots_.apply(Op::multiply, next_trip_, item_bytes));
     const Cell item = writer_.schedule().add_cells(1);
@@ -144,6 +194,7 @@ class LoopWriter {
     std::vector<Address> arguments{writer_.address(workspace_.trip_number)};
     std::vector<Address> results{writer_.address(workspace_.go)};
     writer_.store(arguments[0], trip_);
+    writer_.transfer(arguments[0], slots_.constant(sizeof(int64_t)), runtime::on_host, body_.parameter_sides[0]);
     for (const Carried& carried : carried_) {
       arguments.push_back(at(carried.current));
       results.push_back(at(carried.next));
@@ -151,12 +202,30 @@ class LoopWriter {
     for (const ir::Value captured : std::span(node_.operands()).subspan(2 + loop_.carried)) {
       arguments.push_back(writer_.address(captured));
     }
-    for (const ir::Value stacked : std::span(results_).subspan(loop_.carried)) results.push_back(item_address(stacked));
+    // A device's kernels need aligned buffers, which the items of a stack may not be.
+    ir::Values unaligned;
+    for (const ir::Value stacked : std::span(results_).subspan(loop_.carried)) {
+      if (!writer_.schedule().has_device || mod(bytes_of_item(stacked), runtime::device::buffer_alignment) == 0) {
+        results.push_back(item_address(stacked));
+        continue;
+      }
+      unaligned.push_back(stacked);
+      results.push_back(at(writer_.schedule().storage_cells.emplace_back(writer_.add_shared_cell())));
+    }
     writer_.call(*loop_.body, node_, arguments, results);
+    for (const ir::Value stacked : unaligned) {
+      const int result = 1 + stacked.index();
+      writer_.copy(item_address(stacked), results[result], slots_.size(bytes_of_item(stacked)),
+                   body_.result_sides[result]);
+    }
   }
 
   void advance() {
     bind_carried(loop_.body->results(), 1);
+    for (int64_t k = 0; k < loop_.carried; ++k) {
+      writer_.transfer(at(carried_[k].next), writer_.bytes(loop_.body->parameters()[1 + k]), body_.result_sides[1 + k],
+                       carried_[k].sides);
+    }
     for (const Carried& carried : carried_) {
       writer_.share(carried.current, at(carried.next));
       writer_.share(carried.next, at(carried.spare));
@@ -170,8 +239,11 @@ class LoopWriter {
     if (stacks_into_fixed_memory()) {
       writer_.check({slots_.of(loop_.trips), trip_, true, failure_message(node_, "too few trips")});
     }
-    for (int64_t k = 0; k < loop_.carried; ++k) {
-      writer_.copy(writer_.address(results_[k]), at(carried_[k].current), writer_.bytes(results_[k]));
+    for (int64_t k = 0; k < std::ssize(results_); ++k) {
+      writer_.made(results_[k], k < loop_.carried ? carried_[k].sides : body_.result_sides[1 + k]);
+      if (k >= loop_.carried) continue;
+      writer_.copy(writer_.address(results_[k]), at(carried_[k].current), writer_.bytes(results_[k]),
+                   carried_[k].sides);
     }
   }
 
@@ -179,6 +251,7 @@ class LoopWriter {
   SlotTable& slots_;
   const ir::Node& node_;
   const ir::Loop& loop_;
+  const ScheduledFunction& body_;
   const ir::Values results_;
   const passes::Workspace& workspace_;
   /// Whether the number of trips is known only afterwards.
@@ -192,9 +265,7 @@ class LoopWriter {
 
 bool write_control_steps(StepWriter& writer, const ir::Node& node) {
   if (const auto* call = node.as<ir::Call>()) {
-    const std::vector<Address> arguments = writer.addresses(node.operands());
-    writer.call(*call->callee, node, arguments, writer.addresses(node.results()));
-    writer.add_shape_checks_of(*call->callee);
+    write_call(writer, node, *call->callee);
   } else if (const auto* branch = node.as<ir::If>()) {
     write_if(writer, node, *branch);
   } else if (const auto* loop = node.as<ir::Loop>()) {

@@ -44,15 +44,21 @@ LoadedArtifact::LoadedArtifact(const std::string& path) {
   if (handle == nullptr) fail("cannot load the library: {}", ::dlerror());
   library_ = {handle, ::dlclose};
   const auto get_api = reinterpret_cast<onnxc_get_api_function>(::dlsym(handle, "onnxc_get_api"));
-  if (get_api != nullptr) api_ = get_api(ONNXC_INTERFACE_VERSION);
-  if (api_ == nullptr) fail("the library does not have version {} of the interface", ONNXC_INTERFACE_VERSION);
+  if (get_api != nullptr) api_ = get_api(1);
+  if (api_ == nullptr) fail("the library does not have the interface of a compiled model");
 }
 
-ArtifactSession::ArtifactSession(LoadedArtifact artifact, int64_t threads)
+ArtifactSession::ArtifactSession(LoadedArtifact artifact, int64_t threads, std::optional<int64_t> device_id)
     : artifact_(std::move(artifact)), session_(nullptr, artifact_.api().free_session) {
   const onnxc_api& api = artifact_.api();
   onnxc_model* loaded = nullptr;
-  call(api.load, nullptr, &loaded);
+  if (artifact_.has_version_2()) {
+    const onnxc_load_options load_options{sizeof load_options, device_id ? &*device_id : nullptr};
+    call(api.load_with, &load_options, &loaded);
+  } else {
+    if (device_id.value_or(0) != 0) fail("device {} was asked for, and the model runs on the CPU", *device_id);
+    call(api.load, nullptr, &loaded);
+  }
   const std::unique_ptr<onnxc_model, void (*)(onnxc_model*)> model(loaded, api.free_model);
   const onnxc_session_options options{sizeof options, threads};
   onnxc_session* session = nullptr;
@@ -74,6 +80,36 @@ std::vector<Tensor> ArtifactSession::run(std::span<const Tensor> inputs) {
 
 void ArtifactSession::run(std::span<const onnxc_value> inputs, std::span<onnxc_value> outputs) {
   call(artifact_.api().run, handle(), inputs.data(), inputs.size(), outputs.data(), outputs.size());
+}
+
+void ArtifactSession::reset_state() {
+  if (artifact_.has_version_2()) call(artifact_.api().reset_state, handle());
+}
+
+void ArtifactSession::rewind_state(int64_t length) {
+  if (artifact_.has_version_2()) call(artifact_.api().rewind_state, handle(), length);
+}
+
+int64_t ArtifactSession::state_length() const {
+  return artifact_.has_version_2() ? artifact_.api().get_state_length(handle()) : 0;
+}
+
+std::vector<Tensor> ArtifactSession::get_state() {
+  std::vector<onnxc_value> values(artifact_.state_count(), onnxc_output(nullptr, nullptr, 0));
+  if (!values.empty()) call(artifact_.api().get_state, handle(), values.data(), values.size());
+  std::vector<Tensor> states;
+  for (const onnxc_value& value : values) states.push_back(to_tensor(value));
+  return states;
+}
+
+void ArtifactSession::set_state(std::span<const Tensor> states) {
+  std::vector<onnxc_value> values;
+  for (const Tensor& state : states) values.push_back(as_input(state));
+  if (artifact_.has_version_2()) call(artifact_.api().set_state, handle(), values.data(), values.size());
+}
+
+void ArtifactSession::set_trace(onnxc_trace_function function, void* context) {
+  if (artifact_.has_version_2()) call(artifact_.api().set_trace, handle(), function, context);
 }
 
 void ArtifactSession::set_profiling(bool enabled) { call(artifact_.api().set_profiling, handle(), enabled ? 1 : 0); }

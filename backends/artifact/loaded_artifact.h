@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ class LoadedArtifact {
 
   [[nodiscard]] const onnxc_api& api() const { return *api_; }
   [[nodiscard]] const onnxc_model_info& info() const { return *api_->get_info(); }
+  /// Whether api() and info() have the fields of version 2 of the interface.
+  [[nodiscard]] bool has_version_2() const { return api_->struct_size > offsetof(onnxc_api, load_with); }
+  [[nodiscard]] size_t state_count() const { return has_version_2() ? info().state_count : 0; }
 
  private:
   std::shared_ptr<void> library_;
@@ -27,7 +31,8 @@ class LoadedArtifact {
 /// A loaded model and one session of it. Failures are UserErrors with the library's message.
 class ArtifactSession {
  public:
-  explicit ArtifactSession(LoadedArtifact artifact, int64_t threads = 0);
+  /// Without a `device_id`, it takes the device that the model was compiled for.
+  explicit ArtifactSession(LoadedArtifact artifact, int64_t threads = 0, std::optional<int64_t> device_id = {});
 
   [[nodiscard]] const LoadedArtifact& artifact() const { return artifact_; }
   [[nodiscard]] onnxc_session* handle() const { return session_.get(); }
@@ -37,6 +42,15 @@ class ArtifactSession {
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   /// Copies and allocates nothing.
   void run(std::span<const onnxc_value> inputs, std::span<onnxc_value> outputs);
+
+  // On a library of version 1, which has no state, these do nothing.
+  void reset_state();
+  void rewind_state(int64_t length);
+  [[nodiscard]] int64_t state_length() const;
+  /// In the model's order.
+  std::vector<Tensor> get_state();
+  void set_state(std::span<const Tensor> states);
+  void set_trace(onnxc_trace_function function, void* context);
 
   void set_profiling(bool enabled);
   [[nodiscard]] std::vector<onnxc_launch_profile> profile() const;

@@ -13,11 +13,6 @@ Ports parts_of(const std::vector<std::string>& names, const ir::Values& values) 
   return ports;
 }
 
-}  // namespace
-
-Ports input_parts(const ir::Module& module) { return parts_of(module.input_names, module.entry->parameters()); }
-Ports output_parts(const ir::Module& module) { return parts_of(module.output_names, module.entry->results()); }
-
 Ports bundled(const Ports& parts, const std::vector<ir::Bundle>& bundles) {
   Ports ports;
   for (int64_t k = 0; k < std::ssize(parts); k += ports.back().part_count) {
@@ -26,6 +21,44 @@ Ports bundled(const Ports& parts, const std::vector<ir::Bundle>& bundles) {
   }
   return ports;
 }
+
+Ports first_of(Ports ports, size_t left_out) {
+  ports.resize(ports.size() - left_out);
+  return ports;
+}
+
+}  // namespace
+
+Ports state_ports(const Variant& variant) {
+  Ports ports;
+  for (const passes::RetainedTensor& state : variant.states) {
+    ports.push_back({{state.parameter, 1, {state.element, state.shape}}, state.name});
+  }
+  return ports;
+}
+
+Ports program_inputs(const Variant& variant) {
+  const size_t buffers = std::ranges::count(variant.states, true, &passes::RetainedTensor::has_buffer);
+  const ir::Module& module = *variant.module;
+  Ports ports = first_of(parts_of(module.input_names, module.entry->parameters()), variant.states.size() + buffers);
+  for (const NamedPort& state : state_ports(variant)) ports.push_back(state);
+  return ports;
+}
+
+Ports program_outputs(const Variant& variant) {
+  Ports ports = parts_of(variant.module->output_names, variant.module->entry->results());
+  auto port = ports.end() - std::ssize(variant.states);
+  for (const passes::RetainedTensor& state : variant.states) (port++)->type.shape = state.next_shape;
+  return ports;
+}
+
+Ports fed_parts(const Variant& variant) {
+  return first_of(program_inputs(variant), variant.loaded_inputs + variant.states.size());
+}
+
+Ports given_parts(const Variant& variant) { return first_of(program_outputs(variant), variant.states.size()); }
+Ports caller_inputs(const Variant& variant) { return bundled(fed_parts(variant), variant.module->input_bundles); }
+Ports caller_outputs(const Variant& variant) { return bundled(given_parts(variant), variant.module->output_bundles); }
 
 std::string describe_type(const ir::Type& type) {
   using enum ir::Container;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/ir/module.h"
+#include "backends/artifact/variant.h"
 
 namespace onnxc::backends {
 
@@ -13,11 +13,16 @@ struct NamedPort : ir::Bundle {
 };
 using Ports = std::vector<NamedPort>;
 
-/// Each plain tensor as a port of its own.
-Ports input_parts(const ir::Module& module);
-Ports output_parts(const ir::Module& module);
-/// What a caller sees: the parts, with those of each bundle as one.
-Ports bundled(const Ports& parts, const std::vector<ir::Bundle>& bundles);
+/// Each plain tensor as a port of its own, in the order of runtime::Program.
+Ports program_inputs(const Variant& variant);
+Ports program_outputs(const Variant& variant);
+/// Those of them that the caller feeds and gets.
+Ports fed_parts(const Variant& variant);
+Ports given_parts(const Variant& variant);
+/// What a caller sees: those parts, with the parts of each bundle as one.
+Ports caller_inputs(const Variant& variant);
+Ports caller_outputs(const Variant& variant);
+Ports state_ports(const Variant& variant);
 
 /// "float32 [batch, 3]", "an optional sequence of int64".
 std::string describe_type(const ir::Type& type);

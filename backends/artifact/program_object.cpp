@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "backends/artifact/c_header.h"
-#include "backends/artifact/data_object.h"
-#include "backends/artifact/ports.h"
-#include "backends/artifact/shared_library.h"
+#include "backends/artifact/library_file.h"
+#include "backends/artifact/program_tables.h"
+#include "backends/runtime/device/device.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::backends {
 namespace {
 
-using runtime::Axis;
-using runtime::Launch;
+using runtime::Library;
 using runtime::Port;
 using runtime::Program;
 
@@ -31,87 +29,68 @@ onnxc_kind kind_of(ir::Container container) {
 }
 
 /// Pointers are null in the structs that this adds, and are set afterwards by their offsets.
-class ProgramWriter {
+class LibraryWriter {
  public:
-  ProgramWriter(Schedule& schedule, const Backend& backend, const ArtifactOptions& options)
-      : schedule_(schedule),
-        slots_(schedule.slots),
-        backend_(backend),
+  LibraryWriter(std::deque<ScheduledFlavor>& flavors, const StoredWeights& weights, const ArtifactOptions& options)
+      : flavors_(flavors),
+        weights_(weights),
         options_(options),
-        inputs_(bundled(input_parts(schedule.module), schedule.module.input_bundles)),
-        outputs_(bundled(output_parts(schedule.module), schedule.module.output_bundles)) {}
+        machine_(flavors.front().backend->machine()),
+        general_(flavors.front().variants.back().variant) {}
 
   std::string write() && {
-    const ir::Module& module = schedule_.module;
-    const ScheduledFunction& entry = schedule_.entry();
     data_.add_array(std::vector{root()});
-    data_.set_text(offsetof(Program, info.name), options_.name);
+    data_.set_text(offsetof(Library, info.name), options_.name);
     write_properties();
-    write_texts(offsetof(Program, features), backend_.machine().features);
     write_type_names();
-    data_.set_pointer_to_symbol(offsetof(Program, weights.items), weights_symbol(options_.name));
-    write_ports(offsetof(Program, inputs), input_parts(module), entry.first_parameter);
-    write_infos(offsetof(Program, input_infos), input_parts(module));
-    write_ports(offsetof(Program, outputs), output_parts(module), entry.first_result);
-    write_infos(offsetof(Program, output_infos), output_parts(module));
-    write_ports(offsetof(Program, caller_inputs), inputs_, std::nullopt);
-    write_infos(offsetof(Program, info.inputs), inputs_);
-    write_ports(offsetof(Program, caller_outputs), outputs_, std::nullopt);
-    write_infos(offsetof(Program, info.outputs), outputs_);
-    write_launches();
-    write_checks();
-    write_table(offsetof(Program, storage_cells), schedule_.storage_cells);
-    // The ports may have added slots, so these come last.
-    write_slots();
-    write_functions();
-    return data_.finish(target_files(backend_.machine().triple), options_.name + "_program");
+    if (weights_.file_name.empty()) {
+      data_.set_pointer_to_symbol(offsetof(Library, weights.items), weights_symbol(options_.name));
+    } else {
+      data_.set_text(offsetof(Library, weights_file), weights_.file_name);
+    }
+    write_flavors();
+    write_interface();
+    write_states();
+    if (!machine_.device.empty()) write_device_code(flavors_.front());
+    return data_.finish(target_files(machine_.triple), options_.name + "_program");
   }
 
  private:
-  Program root() {
-    Program program{};
-    program.info.struct_size = sizeof(onnxc_model_info);
-    program.info.input_count = inputs_.size();
-    program.info.output_count = outputs_.size();
-    program.has_bundles = !schedule_.module.input_bundles.empty() || !schedule_.module.output_bundles.empty();
-    program.info.launch_count = schedule_.launches.size();
-    program.weights.count = schedule_.weights.bytes();
-    program.cell_count = schedule_.cell_count;
-    for (const ScheduledLaunch& launch : schedule_.launches) {
-      program.most_buffers = std::max<uint32_t>(program.most_buffers, launch.buffers.size());
-      program.most_scalars = std::max<uint32_t>(program.most_scalars, launch.scalars.size());
-    }
-    program.threads = slots_.of(thread_count());
-    program.arena_bytes = schedule_.entry().arena_bytes;
-    return program;
+  [[nodiscard]] Library root() const {
+    Library library{};
+    library.info.struct_size = sizeof(onnxc_model_info);
+    library.info.input_count = caller_inputs(general_).size();
+    library.info.output_count = caller_outputs(general_).size();
+    library.info.state_count = general_.states.size();
+    library.weights.count = weights_.bytes;
+    library.weights_header = weights_.header;
+    library.device_id = machine_.device_id;
+    library.has_bundles = !general_.module->input_bundles.empty() || !general_.module->output_bundles.empty();
+    return library;
   }
 
-  /// Sets the runtime::Table at `place`, and returns where its items are.
-  template <class T>
-  size_t write_table(size_t place, const std::vector<T>& items) {
-    const size_t start = data_.add_array(items);
-    data_.set_pointer(place, start);
-    data_.set_integer(place + offsetof(runtime::Table<T>, count), items.size());
-    return start;
-  }
-
-  void write_texts(size_t place, const std::vector<std::string>& texts) {
-    const size_t start = write_table(place, std::vector<const char*>(texts.size()));
-    for (size_t k = 0; k < texts.size(); ++k) data_.set_text(start + k * sizeof(char*), texts[k]);
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> properties() const {
+    const auto cpu_of = [](const ScheduledFlavor& flavor) { return flavor.backend->machine().cpu; };
+    std::vector<std::pair<std::string, std::string>> all{
+        {"format", std::to_string(artifact_format)},
+        {"triple", machine_.triple},
+        {"cpu", join(flavors_, ",", cpu_of)},
+        // The last flavor needs the least.
+        {"features", join(flavors_.back().backend->machine().features, " ", std::identity())},
+        {"target", machine_.device.empty() ? "cpu" : machine_.device},
+        {"device_id", std::to_string(machine_.device_id)},
+        {"weights", weights_.file_name.empty() ? "embedded" : weights_.file_name}};
+    all.insert(all.end(), options_.properties.begin(), options_.properties.end());
+    if (options_.late_properties) std::ranges::move(options_.late_properties(), std::back_inserter(all));
+    return all;
   }
 
   void write_properties() {
-    const Machine& machine = backend_.machine();
-    std::vector<std::pair<std::string, std::string>> properties{
-        {"format", std::to_string(artifact_format)},
-        {"triple", machine.triple},
-        {"cpu", machine.cpu},
-        {"features", join(machine.features, " ", std::identity())}};
-    properties.insert(properties.end(), options_.properties.begin(), options_.properties.end());
-    size_t place = data_.add_array(std::vector<onnxc_property>(properties.size()));
-    data_.set_pointer(offsetof(Program, info.properties), place);
-    data_.set_integer(offsetof(Program, info.property_count), properties.size());
-    for (const auto& [key, value] : properties) {
+    const std::vector<std::pair<std::string, std::string>> all = properties();
+    size_t place = data_.add_array(std::vector<onnxc_property>(all.size()));
+    data_.set_pointer(offsetof(Library, info.properties), place);
+    data_.set_integer(offsetof(Library, info.property_count), all.size());
+    for (const auto& [key, value] : all) {
       data_.set_text(place + offsetof(onnxc_property, key), key);
       data_.set_text(place + offsetof(onnxc_property, value), value);
       place += sizeof(onnxc_property);
@@ -119,48 +98,58 @@ class ProgramWriter {
   }
 
   void write_type_names() {
-    const size_t start = write_table(offsetof(Program, type_names), std::vector<const char*>(ONNXC_INT2 + 1));
+    const size_t start = data_.set_table(offsetof(Library, type_names), std::vector<const char*>(ONNXC_INT2 + 1));
     for (int64_t code = 0; code <= ONNXC_INT2; ++code) {
       const std::optional<ElementType> type = element_type_from_onnx(code);
       if (type) data_.set_text(start + code * sizeof(char*), std::string(long_name(*type)));
     }
   }
 
-  std::vector<Axis> axes_of(const Shape& shape, uint32_t position) {
-    std::vector<Axis> axes;
-    for (const Dim& dim : shape) {
-      const Slot slot = slots_.of(dim);
-      const Axis axis{slot,
-                      slots_.varies(slot),
-                      position,
-                      static_cast<uint32_t>(axes.size()),
-                      std::max<int64_t>(dim.range().min, 0),
-                      dim.range().max};
-      axes.push_back(first_axes_.try_emplace(slot, axis).first->second);
+  /// Returns the ports of the last.
+  PortTables write_programs(size_t table, std::deque<Schedule>& schedules, const ScheduledFlavor& flavor) {
+    const std::vector<KernelInfo> kernels = flavor.backend->kernels();
+    size_t place = data_.set_table(table, std::vector<Program>(schedules.size()));
+    PortTables ports;
+    for (Schedule& schedule : schedules) {
+      ports = write_program(data_, place, schedule, kernels, flavor.kernel_prefix, launch_count_);
+      launch_count_ += schedule.launches.size();
+      place += sizeof(Program);
     }
-    return axes;
+    return ports;
   }
 
-  /// Plain tensors have cells; a caller's ports have none.
-  void write_ports(size_t table, const Ports& described, std::optional<runtime::Cell> first_cell) {
+  void write_flavors() {
+    size_t place = data_.set_table(offsetof(Library, flavors), std::vector<runtime::Flavor>(flavors_.size()));
+    for (ScheduledFlavor& flavor : flavors_) {
+      data_.set_texts(place + offsetof(runtime::Flavor, features), flavor.backend->machine().features);
+      general_ports_ = write_programs(place + offsetof(runtime::Flavor, programs), flavor.variants, flavor);
+      write_programs(place + offsetof(runtime::Flavor, loader), flavor.loader, flavor);
+      place += sizeof(runtime::Flavor);
+    }
+    data_.set_integer(offsetof(Library, info.launch_count), launch_count_);
+  }
+
+  void write_interface() {
+    const Ports inputs = program_inputs(general_);
+    const size_t first_state = general_ports_.inputs + (inputs.size() - general_.states.size()) * sizeof(Port);
+    data_.set_table(offsetof(Library, inputs), general_ports_.inputs, fed_parts(general_).size());
+    data_.set_table(offsetof(Library, outputs), general_ports_.outputs, given_parts(general_).size());
+    data_.set_table(offsetof(Library, state_ports), first_state, general_.states.size());
+    write_infos(offsetof(Library, input_infos), inputs);
+    write_infos(offsetof(Library, output_infos), given_parts(general_));
+    write_caller_ports(offsetof(Library, caller_inputs), offsetof(Library, info.inputs), caller_inputs(general_));
+    write_caller_ports(offsetof(Library, caller_outputs), offsetof(Library, info.outputs), caller_outputs(general_));
+    write_infos(offsetof(Library, info.states), state_ports(general_));
+  }
+
+  void write_caller_ports(size_t table, size_t infos, const Ports& described) {
     std::vector<Port> ports;
     for (const NamedPort& source : described) {
-      Port& port = ports.emplace_back(Port{.first_part = static_cast<uint32_t>(source.first_part),
-                                           .part_count = static_cast<uint32_t>(source.part_count)});
-      if (!first_cell) continue;
-      ONNXC_ASSERT(source.type.container == ir::Container::tensor && source.type.element != ElementType::string);
-      port.cell = *first_cell + port.first_part;
-      port.bytes = slots_.size(source.type.bytes());
-      port.alignment = std::max(1, bit_width(source.type.element) / 8);
-      port.depends_on_data = slots_.varies(port.bytes);
+      ports.push_back({.first_part = static_cast<uint32_t>(source.first_part),
+                       .part_count = static_cast<uint32_t>(source.part_count)});
     }
-    size_t place = write_table(table, ports);
-    for (const NamedPort& source : described) {
-      if (first_cell) write_table(place + offsetof(Port, axes), axes_of(source.type.shape, source.first_part));
-      data_.set_text(place + offsetof(Port, quoted_name), quote(source.name));
-      data_.set_text(place + offsetof(Port, type_text), describe_type(source.type));
-      place += sizeof(Port);
-    }
+    write_port_texts(data_, data_.set_table(table, ports), described);
+    write_infos(infos, described);
   }
 
   size_t write_info(const ir::Type& type, const std::string& name) {
@@ -192,64 +181,60 @@ class ProgramWriter {
     }
   }
 
-  void write_launches() {
-    const std::vector<KernelInfo> kernels = backend_.kernels();
-    std::vector<Launch> launches;
-    for (const ScheduledLaunch& launch : schedule_.launches) launches.push_back({.sizes = launch.sizes});
-    size_t place = write_table(offsetof(Program, launches), launches);
-    for (const ScheduledLaunch& launch : schedule_.launches) {
-      const KernelInfo& kernel = kernels.at(launch.kernel);
-      data_.set_pointer_to_symbol(place + offsetof(Launch, kernel), kernel_prefix(options_.name) + kernel.name);
-      write_table(place + offsetof(Launch, buffers), launch.buffers);
-      write_table(place + offsetof(Launch, scalars), launch.scalars);
-      write_texts(place + offsetof(Launch, failures), launch.failures);
-      data_.set_text(place + offsetof(Launch, name), kernel.name);
-      data_.set_text(place + offsetof(Launch, kind), kernel.kind);
-      data_.set_text(place + offsetof(Launch, function), launch.node->function().name());
-      write_texts(place + offsetof(Launch, nodes), launch.node->origins());
-      place += sizeof(Launch);
+  void write_states() {
+    std::vector<runtime::State> states;
+    for (const passes::RetainedTensor& state : general_.states) {
+      states.push_back({state.axis, state.capacity, state.first_value.value_or(-1), state.has_buffer && state.axis >= 0,
+                        static_cast<runtime::State::Rewind>(state.rewind)});
+    }
+    data_.set_table(offsetof(Library, states), states);
+  }
+
+  void write_device_code(const ScheduledFlavor& flavor) {
+    using runtime::device::Image;
+    using runtime::device::KernelSymbol;
+    constexpr size_t image_alignment = 64;
+    const size_t code = data_.add_array(std::vector<runtime::device::Code>(1));
+    data_.set_pointer(offsetof(Library, device_code), code);
+    size_t place =
+        data_.set_table(code + offsetof(runtime::device::Code, images), std::vector<Image>(flavor.code.images.size()));
+    for (const auto& [architecture, bytes] : flavor.code.images) {
+      data_.set_text(place + offsetof(Image, architecture), architecture);
+      data_.set_table(place + offsetof(Image, bytes),
+                      data_.add_bytes({bytes.c_str(), bytes.size() + 1}, image_alignment), bytes.size());
+      place += sizeof(Image);
+    }
+    const std::vector<KernelInfo> kernels = flavor.backend->kernels();
+    place = data_.set_table(code + offsetof(runtime::device::Code, kernels), std::vector<KernelSymbol>(kernels.size()));
+    for (const KernelInfo& kernel : kernels) {
+      data_.set_struct(place, KernelSymbol{nullptr, static_cast<uint32_t>(kernel.threads_per_block),
+                                           static_cast<uint32_t>(kernel.shared_bytes)});
+      if (kernel.on_device) data_.set_text(place + offsetof(KernelSymbol, name), kernel.name);
+      place += sizeof(KernelSymbol);
     }
   }
 
-  void write_checks() {
-    std::vector<runtime::Check> checks;
-    for (const ScheduledCheck& check : schedule_.checks) checks.push_back({check.left, check.right, check.at_most});
-    size_t place = write_table(offsetof(Program, checks), checks);
-    for (const ScheduledCheck& check : schedule_.checks) {
-      data_.set_text(place + offsetof(runtime::Check, message), check.message);
-      place += sizeof(runtime::Check);
-    }
-    write_table(offsetof(Program, shape_checks), schedule_.entry().shape_checks);
-  }
-
-  void write_slots() {
-    write_table(offsetof(Program, initial_slots), slots_.initial_values());
-    write_table(offsetof(Program, shape_formulas), slots_.shape_formulas());
-    write_table(offsetof(Program, varying_formulas), slots_.varying_formulas());
-  }
-
-  void write_functions() {
-    using Steps = runtime::Table<runtime::Step>;
-    const size_t start = write_table(offsetof(Program, functions), std::vector<Steps>(schedule_.functions.size()));
-    for (const ScheduledFunction& function : schedule_.functions) {
-      write_table(start + function.index * sizeof(Steps), function.steps);
-    }
-  }
-
-  Schedule& schedule_;
-  SlotTable& slots_;
-  const Backend& backend_;
+  std::deque<ScheduledFlavor>& flavors_;
+  const StoredWeights& weights_;
   const ArtifactOptions& options_;
-  Ports inputs_;
-  Ports outputs_;
+  const Machine& machine_;
+  const Variant& general_;
   DataObject data_;
-  std::unordered_map<Slot, Axis> first_axes_;
+  PortTables general_ports_;
+  uint32_t launch_count_ = 0;
 };
 
 }  // namespace
 
-std::string program_object(Schedule& schedule, const Backend& backend, const ArtifactOptions& options) {
-  return ProgramWriter(schedule, backend, options).write();
+ScheduledFlavor::ScheduledFlavor(const Flavor& flavor, WeightLayout& weights, int64_t number)
+    : backend(flavor.backend), kernel_prefix(number == 0 ? "model_kernel_" : fmt::format("model_kernel{}_", number)) {
+  for (const Variant& variant : flavor.variants) variants.emplace_back(variant, *flavor.backend, weights);
+  if (flavor.loader) loader.emplace_back(*flavor.loader, *flavor.backend, weights);
+}
+
+std::string program_object(std::deque<ScheduledFlavor>& flavors, const StoredWeights& weights,
+                           const ArtifactOptions& options) {
+  return LibraryWriter(flavors, weights, options).write();
 }
 
 }  // namespace onnxc::backends

@@ -1,18 +1,36 @@
 #pragma once
 
+#include <deque>
 #include <string>
 
 #include "backends/artifact/artifact.h"
+#include "backends/artifact/code.h"
 #include "backends/artifact/schedule.h"
 
 namespace onnxc::backends {
 
-/// What the symbols of a model's kernels start with.
-inline std::string kernel_prefix(const std::string& name) { return name + "_kernel_"; }
-/// The symbol at the start of its weights.
-inline std::string weights_symbol(const std::string& name) { return name + "_weights"; }
+struct ScheduledFlavor {
+  /// `number` is its place among the artifact's flavors.
+  ScheduledFlavor(const Flavor& flavor, WeightLayout& weights, int64_t number);
 
-/// An ELF object that defines the runtime::Program NAME_program. `options.name` must be set.
-std::string program_object(Schedule& schedule, const Backend& backend, const ArtifactOptions& options);
+  const Backend* backend;
+  /// It does not depend on the model's name, so that models of any name share cached code.
+  std::string kernel_prefix;
+  std::deque<Schedule> variants;
+  /// None or one.
+  std::deque<Schedule> loader;
+  Code code;
+};
+
+struct StoredWeights {
+  int64_t bytes = 0;
+  /// Empty if they are embedded.
+  std::string file_name;
+  runtime::WeightsHeader header{};
+};
+
+/// An ELF object that defines the runtime::Library NAME_program. `options.name` must be set.
+std::string program_object(std::deque<ScheduledFlavor>& flavors, const StoredWeights& weights,
+                           const ArtifactOptions& options);
 
 }  // namespace onnxc::backends

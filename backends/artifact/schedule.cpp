@@ -1,40 +1,66 @@
 #include "backends/artifact/schedule.h"
 
 #include "backends/artifact/control_steps.h"
+#include "backends/artifact/ports.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
 namespace {
 
-void write_launch(StepWriter& writer, const ir::Node& node, const KernelLaunch& kernel) {
+void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
+  const KernelLaunch kernel = backend.add_kernel(node);
+  const bool on_device = writer.schedule().has_device && backend.kernels().at(kernel.kernel).on_device;
+  const runtime::Sides side = on_device ? runtime::on_device : runtime::on_host;
   SlotTable& slots = writer.slots();
   ScheduledLaunch launch{.kernel = kernel.kernel, .buffers = writer.addresses(node.operands()), .node = &node};
   Slot bytes = SlotTable::zero;
-  for (const ir::Value operand : node.operands()) bytes = slots.add(bytes, writer.bytes(operand));
+  for (const ir::Value operand : node.operands()) {
+    writer.need(operand, side);
+    bytes = slots.add(bytes, writer.bytes(operand));
+  }
   for (const ir::Value result : node.results()) {
     launch.buffers.push_back(writer.address(result));
     writer.allocate(launch.buffers.back(), writer.bytes(result));
+    writer.made(result, side);
     bytes = slots.add(bytes, writer.bytes(result));
   }
+  if (const auto* scatter = node.as<ir::Scatter>(); scatter != nullptr && scatter->in_place) {
+    bytes = slots.add(writer.bytes(node.operand(1)),
+                      slots.add(writer.bytes(node.operand(2)), writer.bytes(node.operand(2))));
+  }
   for (const Dim& scalar : kernel.scalars) launch.scalars.push_back(slots.of(scalar));
-  launch.sizes = {slots.of(kernel.tasks), slots.of(kernel.scratch_bytes), slots.of(kernel.cycles),
-                  slots.of(kernel.flops), bytes};
+  for (size_t axis = 0; on_device && axis < kernel.blocks.size(); ++axis)
+    launch.blocks.push_back(slots.of(kernel.blocks[axis]));
+  launch.sizes = {slots.of(kernel.tasks),
+                  slots.of(kernel.scratch_bytes),
+                  slots.of(kernel.cycles),
+                  slots.of(kernel.flops),
+                  bytes,
+                  slots.of(kernel.closing_tasks),
+                  slots.of(kernel.closing_cycles),
+                  slots.of(kernel.common_bytes)};
   for (const std::string& cause : kernel.failures) launch.failures.push_back(failure_message(node, cause));
   writer.launch(std::move(launch));
 }
 
 void write_results(StepWriter& writer, const ir::Function& function) {
+  const Schedule& schedule = writer.schedule();
+  const passes::FunctionPlan& plan = schedule.plan.of(function);
+  const bool is_entry = &function == schedule.module.entry;
   for (int64_t k = 0; k < std::ssize(function.results()); ++k) {
     const ir::Value result = function.results()[k];
+    const runtime::Sides sides = writer.sides_holding(result);
+    writer.function().result_sides.push_back(sides);
     const passes::Place place{passes::Place::Kind::result, k};
-    if (writer.schedule().plan.of(function).places.at(result) == place) continue;
-    writer.copy(writer.address(place), writer.address(result), writer.bytes(result));
+    const bool stays = is_entry ? schedule.updates_state_in_place(k) : plan.updated_parameters[k].has_value();
+    if (stays || plan.places.at(result) == place) continue;
+    writer.copy(writer.address(place), writer.address(result), writer.bytes(result), sides);
   }
-  if (&function != writer.schedule().module.entry) return;
+  if (!is_entry) return;
   // The session reads these once the run is over.
-  for (const ir::Value output : function.results()) {
-    std::vector<Slot> sizes{writer.bytes(output)};
-    for (const Dim& dim : output.shape()) sizes.push_back(writer.slots().of(dim));
+  for (const NamedPort& output : program_outputs(schedule.variant)) {
+    std::vector<Slot> sizes{writer.slots().size(output.type.bytes())};
+    for (const Dim& dim : output.type.shape) sizes.push_back(writer.slots().of(dim));
     writer.refresh(sizes);
   }
 }
@@ -45,7 +71,7 @@ ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& func
     if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
     if (write_control_steps(writer, *node)) continue;
     const auto describe = [&] { return failure_message(*node, ir::name_of(node->operation())); };
-    with_context(describe, [&] { write_launch(writer, *node, backend.add_kernel(*node)); });
+    with_context(describe, [&] { write_launch(writer, *node, backend); });
   }
   write_results(writer, function);
   return std::move(writer.function());
@@ -53,13 +79,24 @@ ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& func
 
 }  // namespace
 
-Schedule::Schedule(const ir::Module& module, Backend& backend)
-    : module(module), plan(module), slots(plan), weights(module) {
+Schedule::Schedule(const Variant& variant, Backend& backend, WeightLayout& weights)
+    : variant(variant),
+      module(*variant.module),
+      has_device(!backend.machine().device.empty()),
+      placements(backend.place(module)),
+      plan(module),
+      slots(plan),
+      weights(weights) {
   for (const ir::Function* function : plan.functions()) {
     ScheduledFunction scheduled = schedule_function(*this, *function, backend);
     function_indices[function] = scheduled.index;
     functions.push_back(std::move(scheduled));
   }
+}
+
+bool Schedule::updates_state_in_place(size_t k) const {
+  const size_t first_state = module.output_names.size() - variant.states.size();
+  return k >= first_state && plan.of(*module.entry).updated_parameters[k] == variant.states[k - first_state].parameter;
 }
 
 }  // namespace onnxc::backends

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/artifact/slot_table.h"
+#include "backends/artifact/variant.h"
 #include "backends/artifact/weight_layout.h"
 #include "backends/backend.h"
 
@@ -15,6 +16,8 @@ struct ScheduledLaunch {
   std::vector<runtime::Address> buffers;
   std::vector<Slot> scalars;
   runtime::LaunchSizes sizes{};
+  /// Empty on the CPU.
+  std::vector<Slot> blocks;
   std::vector<std::string> failures;
   const ir::Node* node = nullptr;
 };
@@ -34,6 +37,9 @@ struct ScheduledFunction {
   runtime::Cell arena = 0;
   runtime::Cell first_parameter = 0;
   runtime::Cell first_result = 0;
+  /// Where callers must have put each argument, and where they find each result.
+  std::vector<runtime::Sides> parameter_sides;
+  std::vector<runtime::Sides> result_sides;
   Slot arena_bytes = 0;
   /// Its own, and with those of its callees.
   int64_t launches = 0;
@@ -46,7 +52,7 @@ struct ScheduledFunction {
 /// All that the runtime does for a lowered module; runtime::Program, but in containers.
 struct Schedule {
   /// Gives `backend` the nodes that need kernels.
-  Schedule(const ir::Module& module, Backend& backend);
+  Schedule(const Variant& variant, Backend& backend, WeightLayout& weights);
   Schedule(const Schedule&) = delete;
   Schedule& operator=(const Schedule&) = delete;
 
@@ -54,10 +60,16 @@ struct Schedule {
   /// The first of `count` new cells.
   runtime::Cell add_cells(size_t count) { return std::exchange(cell_count, cell_count + count); }
 
+  /// Whether the entry leaves result `k` in the memory of the state that it is the next value of.
+  [[nodiscard]] bool updates_state_in_place(size_t k) const;
+
+  const Variant& variant;
   const ir::Module& module;
+  const bool has_device;
+  std::vector<Placement> placements;
   passes::MemoryPlan plan;
   SlotTable slots;
-  WeightLayout weights;
+  WeightLayout& weights;
   /// Callees first.
   std::vector<ScheduledFunction> functions;
   std::unordered_map<const ir::Function*, uint32_t> function_indices;

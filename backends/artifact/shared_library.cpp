@@ -5,16 +5,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/artifact/c_header.h"
-#include "backends/artifact/program_object.h"
 #include "backends/llvm/link.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
 namespace {
-
-/// Below this, the padding before aligned weights would be a large part of the file.
-constexpr int64_t least_weights_for_huge_pages = 4 * huge_page;
 
 /// Calls `edit` on each of `count` headers from `offset` on.
 template <class Header, class Edit>
@@ -34,7 +29,7 @@ SharedLibrary::SharedLibrary(const TargetFiles& target, std::string name, int64_
     : target_(target),
       name_(std::move(name)),
       weight_bytes_(std::max<int64_t>(weight_bytes, 1)),
-      alignment_(weight_bytes >= least_weights_for_huge_pages ? huge_page : target.page_bytes),
+      alignment_(weights_alignment(target, weight_bytes)),
       code_offset_(alignment_ + (weight_bytes_ + target.page_bytes - 1) / target.page_bytes * target.page_bytes) {}
 
 std::string SharedLibrary::linker_script() const {
@@ -79,11 +74,8 @@ SECTIONS {{
 }
 
 std::string SharedLibrary::link(std::span<const std::string> objects, const std::string& folder) const {
-  std::vector<std::pair<std::string, std::string>> names{{"model_program", name_ + "_program"}};
-  for (const std::string& function : exported_functions())
-    names.emplace_back("model_" + function, name_ + "_" + function);
-  const std::string runtime = rename_symbols(target_.runtime, names);
-  std::vector<std::string_view> inputs{runtime};
+  const std::string runtime = named_runtime(target_, name_);
+  std::vector<std::string_view> inputs{runtime, target_.device};
   inputs.insert(inputs.end(), objects.begin(), objects.end());
   inputs.insert(inputs.end(), target_.library_stubs.begin(), target_.library_stubs.end());
   const std::vector<std::string> flags{"-shared",        "--no-undefined",   "--as-needed", "-Bsymbolic",

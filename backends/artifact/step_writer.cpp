@@ -6,12 +6,22 @@ using passes::Place;
 using runtime::Address;
 using runtime::Cell;
 
+namespace {
+
+ir::Value without_reshapes(ir::Value value) {
+  while (value.as<ir::Reshape>() != nullptr) value = value.operand(0);
+  return value;
+}
+
+}  // namespace
+
 StepWriter::StepWriter(Schedule& schedule, const ir::Function& function)
     : schedule_(schedule), plan_(schedule.plan.of(function)) {
   function_.function = &function;
   function_.index = schedule.functions.size();
   function_.arena = &function == schedule.module.entry ? runtime::arena_cell : schedule.add_cells(1);
   function_.first_parameter = schedule.add_cells(function.parameters().size());
+  function_.parameter_sides.resize(function.parameters().size());
   function_.first_result = schedule.cell_count;
   for (size_t k = 0; k < function.results().size(); ++k) add_shared_cell();
   first_storage_ = schedule.cell_count;
@@ -56,13 +66,39 @@ Address StepWriter::address(Place place) {
   if (function_.function != schedule_.module.entry || weight < 0) {
     return {function_.first_parameter + index, SlotTable::zero};
   }
-  return {runtime::weights_cell, slots().constant(schedule_.weights.offset_of_result(weight))};
+  return {runtime::weights_cell, slots().constant(schedule_.weights.offset_of_result(schedule_.module, weight))};
 }
 
 std::vector<Address> StepWriter::addresses(std::span<const ir::Value> values) {
   std::vector<Address> found;
   for (const ir::Value value : values) found.push_back(address(value));
   return found;
+}
+
+void StepWriter::need(ir::Value value, Sides sides) {
+  value = without_reshapes(value);
+  if (value.as<ir::Parameter>() != nullptr) {
+    function_.parameter_sides[plan_.places.at(value).index] |= sides;
+  } else if (value.as<ir::Constant>() == nullptr) {
+    Sides& held = sides_.at(value);
+    transfer(address(value), bytes(value), held, sides);
+    held |= sides;
+  }
+}
+
+runtime::Sides StepWriter::sides_holding(ir::Value value) {
+  value = without_reshapes(value);
+  if (value.as<ir::Constant>() != nullptr) return schedule_.has_device ? runtime::on_both : runtime::on_host;
+  if (value.as<ir::Parameter>() == nullptr) return sides_.at(value);
+  Sides& sides = function_.parameter_sides[plan_.places.at(value).index];
+  // Integers that only pass through are most often sizes.
+  if (sides == 0) sides = schedule_.has_device && is_float(value.element()) ? runtime::on_device : runtime::on_host;
+  return sides;
+}
+
+void StepWriter::transfer(Address memory, Slot bytes, Sides held, Sides wanted) {
+  if (const Sides missing = wanted & ~held)
+    add({.kind = Kind::transfer, .index = missing, .slot = bytes, .target = memory});
 }
 
 void StepWriter::refresh(std::span<const Slot> read) {
@@ -80,6 +116,8 @@ void StepWriter::launch(ScheduledLaunch launch) {
   std::vector<Slot> read = launch.scalars;
   const runtime::LaunchSizes& sizes = launch.sizes;
   read.insert(read.end(), {sizes.tasks, sizes.scratch_bytes, sizes.cycles, sizes.flops, sizes.bytes});
+  read.insert(read.end(), {sizes.closing_tasks, sizes.closing_cycles, sizes.common_bytes});
+  read.insert(read.end(), launch.blocks.begin(), launch.blocks.end());
   refresh(read);
   add({.kind = Kind::launch, .index = static_cast<uint32_t>(schedule_.launches.size())});
   schedule_.launches.push_back(std::move(launch));
@@ -109,8 +147,13 @@ void StepWriter::call(const ir::Function& callee, const ir::Node& site, std::spa
   for (uint32_t k = 0; k < results.size(); ++k) share(target.first_result + k, results[k]);
   add({.kind = Kind::call, .index = target.index});
   for (uint32_t k = 0; k < results.size(); ++k) {
-    if (!may_grow(results[k])) continue;
-    add({.kind = Kind::share, .target = results[k], .source = {target.first_result + k, SlotTable::zero}});
+    if (const std::optional<int64_t> updated = schedule_.plan.of(callee).updated_parameters[k]) {
+      const Address found = arguments[*updated];
+      if (found.cell == results[k].cell && found.offset == results[k].offset) continue;
+      copy(results[k], found, bytes(callee.results()[k]), target.result_sides[k]);
+    } else if (may_grow(results[k])) {
+      add({.kind = Kind::share, .target = results[k], .source = {target.first_result + k, SlotTable::zero}});
+    }
   }
   ++target.call_sites;
   // Nested calls can multiply this beyond any integer.
@@ -129,9 +172,9 @@ void StepWriter::allocate(Address target, Slot bytes) {
   if (may_grow(target)) add({.kind = Kind::allocate, .slot = bytes, .target = target});
 }
 
-void StepWriter::copy(Address target, Address source, Slot bytes) {
+void StepWriter::copy(Address target, Address source, Slot bytes, Sides sides) {
   allocate(target, bytes);
-  add({.kind = Kind::copy, .slot = bytes, .target = target, .source = source});
+  add({.kind = Kind::copy, .index = sides, .slot = bytes, .target = target, .source = source});
 }
 
 void StepWriter::assign(Slot target, Slot source) {

@@ -7,9 +7,11 @@
 namespace onnxc::backends {
 
 /// Appends the steps of one function. Before each, it computes again the varying slots that the step reads.
+/// It knows which sides hold each value, and copies one between them when it is first needed on the other.
 class StepWriter {
  public:
   using Address = runtime::Address;
+  using Sides = runtime::Sides;
   using Kind = runtime::Step::Kind;
 
   /// Lays out the function's arena, and gives it cells. Its callees must be in `schedule` already.
@@ -25,6 +27,17 @@ class StepWriter {
   std::vector<Address> addresses(std::span<const ir::Value> values);
   Slot bytes(ir::Value value) { return slots().size(value.type().bytes()); }
 
+  /// For a parameter, this leaves it to the callers.
+  void need(ir::Value value, Sides sides);
+  void made(ir::Value value, Sides sides) { sides_[value] = sides; }
+  /// Never none.
+  Sides sides_holding(ir::Value value);
+  /// Brings memory that the sides in `held` hold to those in `wanted`.
+  void transfer(Address memory, Slot bytes, Sides held, Sides wanted);
+  [[nodiscard]] ScheduledFunction& scheduled(const ir::Function& callee) const {
+    return schedule_.functions[schedule_.function_indices.at(&callee)];
+  }
+
   void refresh(std::span<const Slot> read);
   void launch(ScheduledLaunch launch);
   void check(ScheduledCheck check);
@@ -37,7 +50,7 @@ class StepWriter {
   /// Makes room at `target`, if that can grow.
   void allocate(Address target, Slot bytes);
   /// Allocates too.
-  void copy(Address target, Address source, Slot bytes);
+  void copy(Address target, Address source, Slot bytes, Sides sides);
   void assign(Slot target, Slot source);
   /// A new variable with the value of the i64 or boolean at `source`.
   Slot load(Kind kind, Address source);
@@ -57,9 +70,6 @@ class StepWriter {
   void lay_out_arena();
   void add(const runtime::Step& step);
   [[nodiscard]] bool may_grow(Address address) const { return growing_cells_.contains(address.cell); }
-  [[nodiscard]] ScheduledFunction& scheduled(const ir::Function& callee) const {
-    return schedule_.functions[schedule_.function_indices.at(&callee)];
-  }
 
   Schedule& schedule_;
   const passes::FunctionPlan& plan_;
@@ -67,6 +77,7 @@ class StepWriter {
   runtime::Cell first_storage_ = 0;
   std::vector<Slot> buffer_offsets_;
   std::vector<Slot> constant_offsets_;
+  ir::ValueMap<Sides> sides_;
   std::unordered_set<runtime::Cell> growing_cells_;
   std::unordered_set<uint32_t> shape_checks_;
 };

@@ -9,7 +9,9 @@ namespace onnxc::backends {
 /// What an artifact for one architecture is linked from. It is all inside the compiler.
 struct TargetFiles {
   std::string_view runtime;
-  std::array<std::string_view, 3> library_stubs;
+  /// The part of the runtime that drives the machine's device, or that stands in for one.
+  std::string_view device;
+  std::array<std::string_view, 4> library_stubs;
   uint16_t elf_machine;
   uint32_t pointer_relocation;
   /// The largest that Linux uses there.
@@ -17,7 +19,7 @@ struct TargetFiles {
 };
 
 /// Throws UsageError if there is no runtime for the triple.
-TargetFiles target_files(std::string_view triple);
+TargetFiles target_files(std::string_view triple, std::string_view device = {});
 
 /// The text of backends/runtime/interface.h.
 std::string_view interface_text();

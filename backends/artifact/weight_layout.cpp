@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "backends/artifact/shared_library.h"
+#include "backends/artifact/library_file.h"
 #include "compiler/interpreter/evaluate_weights.h"
 #include "compiler/support/error.h"
 
@@ -41,15 +41,25 @@ class PageWriter {
 
 }  // namespace
 
-WeightLayout::WeightLayout(const ir::Module& module) : module_(module) {
-  if (module.initializer == nullptr) return;
+WeightLayout::WeightLayout(std::span<const ir::Module* const> modules) {
+  merged_.entry = merged_.initializer = &merged_.add_function("weights");
+  ir::Values weights;
   ir::ValueMap<int64_t> offsets;
-  for (ir::Value weight : module.initializer->results()) {
-    while (weight.as<ir::Reshape>() != nullptr) weight = weight.operand(0);
-    const auto [entry, is_new] = offsets.try_emplace(weight);
-    if (is_new) entry->second = reserve(weight.type().bytes().value());
-    results_.push_back({entry->second, is_new});
+  for (const ir::Module* module : modules) {
+    if (module->initializer == nullptr) continue;
+    // A function never holds two equal nodes.
+    for (ir::Value weight : ir::inline_body(*merged_.initializer, *module->initializer, {})) {
+      while (weight.as<ir::Reshape>() != nullptr) weight = weight.operand(0);
+      const auto [entry, is_new] = offsets.try_emplace(weight);
+      if (is_new) {
+        entry->second = merged_offsets_.emplace_back(reserve(weight.type().bytes().value()));
+        weights.push_back(weight);
+      }
+      offsets_[module].push_back(entry->second);
+    }
   }
+  merged_.initializer->set_results(std::move(weights));
+  merged_.initializer->sweep();
 }
 
 int64_t WeightLayout::add_constant(const Tensor& tensor) {
@@ -69,20 +79,28 @@ int64_t WeightLayout::reserve(int64_t bytes) {
   return offset;
 }
 
-void WeightLayout::write(const OutputFile& file, int64_t start, int jobs) const {
+WeightLayout::Written WeightLayout::write(const OutputFile& file, int64_t start, int jobs, bool with_digest) const {
   // Thousands of tiny weights would each cost a system call, so a small model is put together in memory.
   constexpr int64_t most_gathered_bytes = 16 << 20;
   std::vector<std::byte> gathered(bytes_ <= most_gathered_bytes ? bytes_ : 0);
   PageWriter writer(file, start, gathered.empty() ? bytes_ : 0);
+  Written written;
+  std::mutex digest_mutex;
   const auto place = [&](int64_t offset, const Tensor& tensor) {
+    if (with_digest) {
+      // A sum does not depend on the order in which the threads finish.
+      const Digest part = digest_of(tensor.bytes(), offset);
+      const std::scoped_lock lock(digest_mutex);
+      written.digest = {written.digest[0] + part[0], written.digest[1] + part[1]};
+    }
     if (gathered.empty()) return writer.write(offset, tensor.bytes());
     std::ranges::copy(tensor.bytes(), gathered.begin() + offset);
   };
   for (const auto& [tensor, offset] : constants_) place(offset, tensor);
-  interpreter::evaluate_weights(module_, jobs, [&](int64_t position, const Tensor& weight) {
-    if (results_[position].is_first_use) place(results_[position].offset, weight);
-  });
+  written.warnings = interpreter::evaluate_weights(
+      merged_, jobs, [&](int64_t position, const Tensor& weight) { place(merged_offsets_[position], weight); });
   file.write_at(start, gathered);
+  return written;
 }
 
 }  // namespace onnxc::backends

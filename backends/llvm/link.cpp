@@ -34,6 +34,18 @@ void run_linker(const std::vector<std::string>& arguments) {
   bug("linking failed: {}", messages);
 }
 
+std::string edit_object(std::string_view object, const llvm::objcopy::CommonConfig& config) {
+  auto file = llvm::object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(object, "object"));
+  if (!file) bug("cannot read an object: {}", llvm::toString(file.takeError()));
+  std::string edited;
+  llvm::raw_string_ostream stream(edited);
+  auto& elf = llvm::cast<llvm::object::ELFObjectFileBase>(**file);
+  if (auto error = llvm::objcopy::elf::executeObjcopyOnBinary(config, {}, elf, stream)) {
+    bug("cannot edit the symbols of an object: {}", llvm::toString(std::move(error)));
+  }
+  return edited;
+}
+
 }  // namespace
 
 std::string link_elf(std::span<const std::string_view> inputs, std::string_view script,
@@ -55,17 +67,18 @@ std::string link_elf(std::span<const std::string_view> inputs, std::string_view 
 }
 
 std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names) {
-  auto file = llvm::object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(object, "object"));
-  if (!file) bug("cannot read an object: {}", llvm::toString(file.takeError()));
   llvm::objcopy::CommonConfig config;
   for (const auto& [from, to] : names) config.SymbolsToRename[from] = to;
-  std::string renamed;
-  llvm::raw_string_ostream stream(renamed);
-  auto& elf = llvm::cast<llvm::object::ELFObjectFileBase>(**file);
-  if (auto error = llvm::objcopy::elf::executeObjcopyOnBinary(config, {}, elf, stream)) {
-    bug("cannot rename symbols: {}", llvm::toString(std::move(error)));
+  return edit_object(object, config);
+}
+
+std::string localize_symbols(std::string_view object, std::span<const std::string> kept) {
+  llvm::objcopy::CommonConfig config;
+  for (const std::string& name : kept) {
+    llvm::cantFail(config.SymbolsToKeepGlobal.addMatcher(llvm::objcopy::NameOrPattern::create(
+        name, llvm::objcopy::MatchStyle::Literal, [](llvm::Error error) { return error; })));
   }
-  return renamed;
+  return edit_object(object, config);
 }
 
 }  // namespace onnxc::backends

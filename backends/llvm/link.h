@@ -16,4 +16,7 @@ std::string link_elf(std::span<const std::string_view> inputs, std::string_view 
 /// A copy of an object in which each first name has become the second.
 std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names);
 
+/// A copy of an object in which all that it defines is local, but for the symbols in `kept`.
+std::string localize_symbols(std::string_view object, std::span<const std::string> kept);
+
 }  // namespace onnxc::backends

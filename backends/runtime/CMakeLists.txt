@@ -1,11 +1,12 @@
 # The runtime goes inside artifacts, so it is built by Clang for each architecture, whatever builds the compiler.
-# The target onnxc_runtime_files makes ARCHITECTURE/runtime.o and the stubs beside it.
+# The target onnxc_runtime_files makes ARCHITECTURE/runtime.o, and beside it the stubs and an object for each device.
 find_program(ONNXC_RUNTIME_CLANG NAMES clang-19 clang HINTS /usr/lib/llvm-19/bin REQUIRED)
 find_program(ONNXC_RUNTIME_LLD NAMES ld.lld-19 ld.lld HINTS /usr/lib/llvm-19/bin REQUIRED)
 include(Stubs.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB headers CONFIGURE_DEPENDS *.h)
+file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
+file(GLOB headers CONFIGURE_DEPENDS *.h device/*.h)
 set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
           -fasynchronous-unwind-tables
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
@@ -19,7 +20,7 @@ foreach(architecture x86_64 aarch64)
   file(MAKE_DIRECTORY "${folder}")
 
   set(objects)
-  foreach(source IN LISTS sources)
+  foreach(source IN LISTS sources device_sources)
     cmake_path(GET source STEM stem)
     add_custom_command(
       OUTPUT "${folder}/${stem}.o"
@@ -27,7 +28,11 @@ foreach(architecture x86_64 aarch64)
               "-I${PROJECT_SOURCE_DIR}" -c "${source}" -o "${folder}/${stem}.o"
       DEPENDS "${source}" ${headers} COMMENT "Building the runtime's ${stem}.o for ${architecture}"
       COMMAND_EXPAND_LISTS VERBATIM)
-    list(APPEND objects "${folder}/${stem}.o")
+    if(source IN_LIST sources)
+      list(APPEND objects "${folder}/${stem}.o")
+    else()
+      list(APPEND products "${folder}/${stem}.o")
+    endif()
   endforeach()
   add_custom_command(OUTPUT "${folder}/runtime.o" COMMAND "${ONNXC_RUNTIME_LLD}" -r ${objects} -o "${folder}/runtime.o"
                      DEPENDS ${objects} VERBATIM)
@@ -47,6 +52,6 @@ endforeach()
 add_custom_target(onnxc_runtime_files DEPENDS ${products})
 
 # Never built: it puts the runtime into compile_commands.json, for clang-tidy and editors.
-add_library(onnxc_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+add_library(onnxc_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources} ${device_sources})
 target_include_directories(onnxc_runtime_sources PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(onnxc_runtime_sources PRIVATE ${flags})

@@ -1,20 +1,20 @@
 // The C interface. The compiler puts the model's prefix in the place of "model" in these symbols.
 
 #include "backends/runtime/bundles.h"
-#include "backends/runtime/machine.h"
-#include "backends/runtime/text.h"
 
 using namespace onnxc::runtime;
 
-extern "C" [[gnu::visibility("hidden")]] const Program model_program;
+extern "C" [[gnu::visibility("hidden")]] const Library model_program;
 
-struct onnxc_model {
-  const Program& program = model_program;
+struct onnxc_model : Model {
+  onnxc_model() : Model(model_program) {}
+  /// The caller's, and one for each session, which may thus outlive the caller's.
+  mutable int64_t references = 1;
 };
 
-/// It needs only the library's tables, so it may outlive its model.
 struct onnxc_session : Session {
-  explicit onnxc_session(const Program& program) : Session(program), bundles(program) {}
+  explicit onnxc_session(const onnxc_model& model) : Session(model), model(model), bundles(model.library()) {}
+  const onnxc_model& model;
   Bundles bundles;
 };
 
@@ -31,15 +31,23 @@ onnxc_status call(onnxc_session* session, onnxc_error* error, Arguments... argum
                                         : session->call(arguments..., error);
 }
 
-onnxc_status check_cpu(onnxc_error* error) {
-  Text missing;
-  for (const char* feature : model_program.features) {
-    if (!has_feature(feature)) missing.add(" %s", feature);
+void release(const onnxc_model& model) {
+  if (__atomic_sub_fetch(&model.references, 1, __ATOMIC_ACQ_REL) == 0) destroy(const_cast<onnxc_model*>(&model));
+}
+
+const Launch* find_launch(size_t number) {
+  const auto find_in = [number](const Table<Program>& programs) -> const Launch* {
+    for (const Program& program : programs) {
+      if (number - program.first_launch < program.launches.count)
+        return &program.launches[number - program.first_launch];
+    }
+    return nullptr;
+  };
+  for (const Flavor& flavor : model_program.flavors) {
+    if (const Launch* launch = find_in(flavor.programs)) return launch;
+    if (const Launch* launch = find_in(flavor.loader)) return launch;
   }
-  if (*missing.c_str() == '\0') return ONNXC_OK;
-  return fail(error, ONNXC_UNSUPPORTED,
-              "this CPU lacks instructions that the model needs:%s; compile it again here, or with --mcpu for this CPU",
-              missing.c_str());
+  return nullptr;
 }
 
 }  // namespace
@@ -49,53 +57,63 @@ extern "C" {
 
 const onnxc_model_info* model_get_info() { return &model_program.info; }
 
-onnxc_status model_load(const onnxc_model_options* options, onnxc_model** model, onnxc_error* error) {
+onnxc_status model_load_with(const onnxc_load_options* given, onnxc_model** model, onnxc_error* error) {
   if (model == nullptr) return refuse_null("model", error);
   *model = nullptr;
-  if (options != nullptr) {
-    if (const onnxc_status status = check_struct(options, sizeof *options, "onnxc_model_options", error)) return status;
-  }
-  if (const onnxc_status status = check_cpu(error)) return status;
-  prefer_huge_pages(model_program.weights.items, static_cast<int64_t>(model_program.weights.count));
-  *model = create<onnxc_model>();
-  return *model != nullptr ? ONNXC_OK : fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a model");
-}
-
-void model_free_model(onnxc_model* model) {
-  if (model != nullptr) destroy(model);
-}
-
-void model_free_session(onnxc_session* session) {
-  if (session != nullptr) destroy(session);
-}
-
-onnxc_status model_create_session(const onnxc_model* model, const onnxc_session_options* options,
-                                  onnxc_session** session, onnxc_error* error) {
-  if (session == nullptr) return refuse_null("session", error);
-  *session = nullptr;
-  if (model == nullptr) return refuse_null("model", error);
-  if (&model->program != &model_program)
-    return fail(error, ONNXC_INVALID_ARGUMENT, "another library loaded this model");
-  if (options != nullptr) {
-    if (const onnxc_status status = check_struct(options, sizeof *options, "onnxc_session_options", error)) {
-      return status;
-    }
-  }
-  const int64_t threads = options == nullptr ? 0 : options->threads;
-  if (threads < 0 || threads > most_threads) {
-    return fail(error, ONNXC_INVALID_ARGUMENT, "threads is %ld, expected 0 to %ld", threads, most_threads);
-  }
-  auto* created = create<onnxc_session>(model_program);
-  if (created == nullptr || (model_program.has_bundles != 0 && !created->bundles.allocate())) {
-    model_free_session(created);
-    return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a session");
-  }
-  if (const onnxc_status status = created->start(threads != 0 ? threads : min(usable_cpus(), most_threads), error)) {
+  onnxc_load_options options;
+  if (const onnxc_status status = read_options(given, "onnxc_load_options", options, error)) return status;
+  auto* created = create<onnxc_model>();
+  if (created == nullptr) return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a model");
+  if (const onnxc_status status = created->load(options, error)) {
     destroy(created);
     return status;
   }
-  *session = created;
+  *model = created;
   return ONNXC_OK;
+}
+
+onnxc_status model_load(const onnxc_model_options* given, onnxc_model** model, onnxc_error* error) {
+  if (model != nullptr) *model = nullptr;
+  onnxc_model_options options;
+  if (const onnxc_status status = read_options(given, "onnxc_model_options", options, error)) return status;
+  return model_load_with(nullptr, model, error);
+}
+
+void model_free_model(onnxc_model* model) {
+  if (model != nullptr) release(*model);
+}
+
+void model_free_session(onnxc_session* session) {
+  if (session == nullptr) return;
+  const onnxc_model& model = session->model;
+  session->engine().finish(nullptr);
+  destroy(session);
+  release(model);
+}
+
+onnxc_status model_create_session(const onnxc_model* model, const onnxc_session_options* given, onnxc_session** session,
+                                  onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  *session = nullptr;
+  if (model == nullptr) return refuse_null("model", error);
+  if (&model->library() != &model_program)
+    return fail(error, ONNXC_INVALID_ARGUMENT, "another library loaded this model");
+  onnxc_session_options options;
+  if (const onnxc_status status = read_options(given, "onnxc_session_options", options, error)) return status;
+  if (options.threads < 0 || options.threads > most_threads) {
+    return fail(error, ONNXC_INVALID_ARGUMENT, "threads is %ld, expected 0 to %ld", options.threads, most_threads);
+  }
+  auto* created = create<onnxc_session>(*model);
+  if (created != nullptr) __atomic_add_fetch(&model->references, 1, __ATOMIC_RELAXED);
+  const onnxc_status status = created == nullptr || (model_program.has_bundles != 0 && !created->bundles.allocate())
+                                  ? fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a session")
+                                  : created->start(threads_to_use(options.threads), error);
+  if (status == ONNXC_OK) {
+    *session = created;
+  } else {
+    model_free_session(created);
+  }
+  return status;
 }
 
 onnxc_status model_run(onnxc_session* session, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
@@ -110,7 +128,11 @@ onnxc_status model_infer_outputs(onnxc_session* session, const onnxc_value* inpu
 
 onnxc_status model_set_profiling(onnxc_session* session, int enabled, onnxc_error* error) {
   if (session == nullptr) return refuse_null("session", error);
-  session->executor().set_profiling(enabled != 0);
+  Engine::Profile& profile = session->engine().profile();
+  profile.enabled = enabled != 0;
+  for (Engine::Totals& totals : profile.totals) {
+    if (profile.enabled) totals = {};
+  }
   return ONNXC_OK;
 }
 
@@ -121,25 +143,64 @@ onnxc_status model_get_profile(const onnxc_session* session, size_t launch, onnx
   if (profile->struct_size < sizeof *profile) {
     return check_struct(profile, sizeof *profile, "onnxc_launch_profile", error);
   }
-  const Table<Launch>& launches = session->program().launches;
-  if (launch >= launches.count) {
-    return fail(error, ONNXC_INVALID_ARGUMENT, "launch is %zu, and the model has %lu", launch, launches.count);
+  const Launch* site = find_launch(launch);
+  if (site == nullptr) {
+    return fail(error, ONNXC_INVALID_ARGUMENT, "launch is %zu, and the model has %zu", launch,
+                model_program.info.launch_count);
   }
-  const Launch& site = launches[launch];
-  const Executor::Totals& totals = session->executor().totals(launch);
-  *profile = {profile->struct_size, site.name,    site.kind,          site.function, site.nodes.count,
-              site.nodes.items,     totals.count, totals.nanoseconds, totals.flops,  totals.bytes};
+  const Engine::Totals& totals = session->engine().profile().totals[launch];
+  *profile = {profile->struct_size, site->name,   site->kind,         site->function, site->nodes.count,
+              site->nodes.items,    totals.count, totals.nanoseconds, totals.flops,   totals.bytes};
   return ONNXC_OK;
 }
 
-int64_t model_get_threads(const onnxc_session* session) {
-  return session == nullptr ? 0 : session->executor().threads();
+int64_t model_get_threads(const onnxc_session* session) { return session == nullptr ? 0 : session->engine().threads(); }
+
+onnxc_status model_reset_state(onnxc_session* session, onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  session->states().reset();
+  return ONNXC_OK;
+}
+
+onnxc_status model_get_state(onnxc_session* session, onnxc_value* states, size_t count, onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  return session->states().get(session->general(), states, count, error);
+}
+
+onnxc_status model_set_state(onnxc_session* session, const onnxc_value* states, size_t count, onnxc_error* error) {
+  return session == nullptr ? refuse_null("session", error) : session->states().set(states, count, error);
+}
+
+onnxc_status model_rewind_state(onnxc_session* session, int64_t length, onnxc_error* error) {
+  return session == nullptr ? refuse_null("session", error) : session->states().rewind(length, error);
+}
+
+int64_t model_get_state_length(const onnxc_session* session) {
+  return session == nullptr ? 0 : session->states().length();
+}
+
+void* model_get_device_context(const onnxc_model* model) {
+  return model == nullptr || model->context() == nullptr ? nullptr : device::native_context(model->context());
+}
+
+onnxc_status model_set_stream(onnxc_session* session, void* stream, onnxc_error* error) {
+  return session == nullptr ? refuse_null("session", error) : session->engine().set_stream(stream, error);
+}
+
+onnxc_status model_set_trace(onnxc_session* session, onnxc_trace_function function, void* context, onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  session->engine().profile().trace = function;
+  session->engine().profile().trace_context = context;
+  return ONNXC_OK;
 }
 
 const onnxc_api* onnxc_get_api(uint32_t version) {
-  static constexpr onnxc_api api = {sizeof(onnxc_api),    model_get_info,     model_load,       model_free_model,
-                                    model_create_session, model_free_session, model_run,        model_infer_outputs,
-                                    model_set_profiling,  model_get_profile,  model_get_threads};
+  static constexpr onnxc_api api = {
+      sizeof(onnxc_api),      model_get_info,           model_load,        model_free_model,
+      model_create_session,   model_free_session,       model_run,         model_infer_outputs,
+      model_set_profiling,    model_get_profile,        model_get_threads, model_load_with,
+      model_reset_state,      model_get_state,          model_set_state,   model_rewind_state,
+      model_get_state_length, model_get_device_context, model_set_stream,  model_set_trace};
   return version >= 1 && version <= ONNXC_INTERFACE_VERSION ? &api : nullptr;
 }
 

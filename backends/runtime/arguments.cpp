@@ -1,7 +1,5 @@
 #include "backends/runtime/arguments.h"
 
-#include "backends/runtime/text.h"
-
 namespace onnxc::runtime {
 
 onnxc_status check_struct(const void* item, size_t known_size, const char* type_name, onnxc_error* error) {
@@ -18,12 +16,24 @@ onnxc_status check_struct(const void* item, size_t known_size, const char* type_
   return ONNXC_OK;
 }
 
+void add_type(Text& text, const Library& library, onnxc_type type, const int64_t* shape, size_t rank) {
+  const auto code = static_cast<uint32_t>(type);
+  if (code < library.type_names.count && library.type_names[code] != nullptr) {
+    text.add("%s ", library.type_names[code]);
+  } else {
+    text.add("type %d ", type);
+  }
+  text.add_shape(shape, rank);
+}
+
 onnxc_status Arguments::match(const onnxc_value* values, size_t count, onnxc_error* error) {
   for (onnxc_value*& value : values_) value = nullptr;
   if (values == nullptr && count != 0) return fail(error, ONNXC_INVALID_ARGUMENT, "the array of %ss is NULL", noun_);
   char* next = reinterpret_cast<char*>(const_cast<onnxc_value*>(values));
   for (size_t k = 0; k < count; ++k, next += values->struct_size) {
-    if (const onnxc_status status = check_struct(next, sizeof(onnxc_value), "onnxc_value", error)) return status;
+    if (const onnxc_status status = check_struct(next, sizeof(onnxc_value), "onnxc_value", error)) {
+      return status;
+    }
     auto* value = reinterpret_cast<onnxc_value*>(next);
     const size_t position = value->name == nullptr ? k : find(value->name, k);
     if (position >= ports_.count) {

@@ -40,41 +40,42 @@ void describe(onnxc_value& value, const onnxc_value& part) {
 }  // namespace
 
 bool Bundles::allocate() {
-  return inputs_.allocate() && outputs_.allocate() && input_parts_.allocate(program_.inputs.count) &&
-         output_parts_.allocate(program_.outputs.count) && input_memory_.allocate(program_.inputs.count) &&
-         output_memory_.allocate(program_.outputs.count);
+  return inputs_.allocate() && outputs_.allocate() && input_parts_.allocate(library_.inputs.count) &&
+         output_parts_.allocate(library_.outputs.count) && input_memory_.allocate(library_.inputs.count) &&
+         output_memory_.allocate(library_.outputs.count);
 }
 
 onnxc_status Bundles::call(Session& session, bool run, const onnxc_value* inputs, size_t input_count,
                            onnxc_value* outputs, size_t output_count, onnxc_error* error) {
   if (const onnxc_status status = inputs_.match(inputs, input_count, error)) return status;
   if (const onnxc_status status = outputs_.match(outputs, output_count, error)) return status;
-  for (size_t k = 0; k < program_.caller_inputs.count; ++k) {
+  for (size_t k = 0; k < library_.caller_inputs.count; ++k) {
     if (const onnxc_status status = split_input(k, error)) return status;
   }
   for (onnxc_value& part : output_parts_) part = onnxc_output(nullptr, nullptr, 0);
-  for (size_t k = 0; k < program_.caller_outputs.count; ++k) {
-    const Port& port = program_.caller_outputs[k];
+  for (size_t k = 0; k < library_.caller_outputs.count; ++k) {
+    const Port& port = library_.caller_outputs[k];
     if (outputs_[k] == nullptr || outputs_[k]->buffer == nullptr) continue;
-    if (!is_plain(*program_.info.outputs[k])) {
+    if (!is_plain(*library_.info.outputs[k])) {
       return fail(error, ONNXC_INVALID_ARGUMENT, "output %s cannot have a buffer, as it is %s", port.quoted_name,
                   port.type_text);
     }
     output_parts_[port.first_part] = onnxc_output(nullptr, outputs_[k]->buffer, outputs_[k]->capacity);
+    if (outputs_[k]->kind == ONNXC_DEVICE_TENSOR) output_parts_[port.first_part].kind = ONNXC_DEVICE_TENSOR;
   }
-  if (const onnxc_status status = session.call(run, input_parts_.begin(), program_.inputs.count, output_parts_.begin(),
-                                               program_.outputs.count, error)) {
+  if (const onnxc_status status = session.call(run, input_parts_.begin(), library_.inputs.count, output_parts_.begin(),
+                                               library_.outputs.count, error)) {
     return status;
   }
-  for (size_t k = 0; k < program_.caller_outputs.count; ++k) {
+  for (size_t k = 0; k < library_.caller_outputs.count; ++k) {
     if (const onnxc_status status = join_output(k, run, error)) return status;
   }
   return ONNXC_OK;
 }
 
 onnxc_status Bundles::split_input(size_t position, onnxc_error* error) {
-  const Port& port = program_.caller_inputs[position];
-  const onnxc_value_info& info = *program_.info.inputs[position];
+  const Port& port = library_.caller_inputs[position];
+  const onnxc_value_info& info = *library_.info.inputs[position];
   const onnxc_value* value = inputs_[position];
   if (info.optional != 0) {
     static constexpr char flags[] = {0, 1};
@@ -84,18 +85,20 @@ onnxc_status Bundles::split_input(size_t position, onnxc_error* error) {
     if (!present) return split_absent(port.first_part, port.part_count - 1, error);
   }
   if (value == nullptr) return refuse(port, "it is missing", error);
-  if (value->kind != info.kind) return refuse(port, "it is of another kind", error);
+  const bool on_device = value->kind == ONNXC_DEVICE_TENSOR && is_plain(info);
+  if (value->kind != info.kind && !on_device) return refuse(port, "it is of another kind", error);
   if (info.kind == ONNXC_SEQUENCE) return split_sequence(*value, port, error);
   if (info.type == ONNXC_STRING) return split_strings(*value, port, error);
   input_parts_[port.first_part] = onnxc_input(nullptr, value->type, value->rank, value->shape, value->data);
+  input_parts_[port.first_part].kind = value->kind;
   return ONNXC_OK;
 }
 
 onnxc_status Bundles::make_part(size_t k, onnxc_error* error) {
-  const onnxc_value_info& info = *program_.input_infos[k];
+  const onnxc_value_info& info = *library_.input_infos[k];
   Part& part = input_memory_[k];
   int64_t bytes = count_elements(part.shape, info.rank);
-  if (bytes < 0 || __builtin_mul_overflow(bytes, program_.inputs[k].alignment, &bytes) ||
+  if (bytes < 0 || __builtin_mul_overflow(bytes, library_.inputs[k].alignment, &bytes) ||
       !part.storage.reserve_fresh(bytes)) {
     return out_of_memory(error);
   }
@@ -107,7 +110,7 @@ onnxc_status Bundles::make_part(size_t k, onnxc_error* error) {
 onnxc_status Bundles::split_absent(size_t first, size_t count, onnxc_error* error) {
   for (size_t k = first; k < first + count; ++k) {
     int64_t* size = input_memory_[k].shape;
-    for (const Axis& axis : program_.inputs[k].axes) *size++ = axis.min;
+    for (const Axis& axis : library_.inputs[k].axes) *size++ = axis.min;
     if (const onnxc_status status = make_part(k, error)) return status;
   }
   return ONNXC_OK;
@@ -116,7 +119,7 @@ onnxc_status Bundles::split_absent(size_t first, size_t count, onnxc_error* erro
 onnxc_status Bundles::split_strings(const onnxc_value& value, const Port& port, onnxc_error* error) {
   const size_t k = port.first_part;
   if (value.type != ONNXC_STRING) return refuse(port, "it does not hold strings", error);
-  const int64_t count = value.rank + 1 == program_.inputs[k].axes.count ? count_elements(value.shape, value.rank) : -1;
+  const int64_t count = value.rank + 1 == library_.inputs[k].axes.count ? count_elements(value.shape, value.rank) : -1;
   if (count < 0) return refuse(port, "its shape does not fit", error);
   const auto* strings = static_cast<const onnxc_string*>(value.data);
   int64_t width = 0;
@@ -147,7 +150,7 @@ onnxc_status Bundles::split_sequence(const onnxc_value& value, const Port& port,
   for (size_t at = 0; at < value.item_count; ++at) {
     const onnxc_value& item = item_at(at);
     if (const onnxc_status status = check_struct(&item, sizeof item, "onnxc_value", error)) return status;
-    if (item.kind != ONNXC_TENSOR || item.type != program_.input_infos[k]->type)
+    if (item.kind != ONNXC_TENSOR || item.type != library_.input_infos[k]->type)
       return refuse(port, "an item has another type", error);
     const int64_t count = item.rank <= ONNXC_LARGEST_ITEM_RANK ? count_elements(item.shape, item.rank) : -1;
     if (count < 0 || __builtin_add_overflow(total, count, &total))
@@ -159,7 +162,7 @@ onnxc_status Bundles::split_sequence(const onnxc_value& value, const Port& port,
   input_memory_[k + 1].shape[1] = layout_width;
   if (const onnxc_status status = make_part(k, error)) return status;
   if (const onnxc_status status = make_part(k + 1, error)) return status;
-  const int64_t element_bytes = program_.inputs[k].alignment;
+  const int64_t element_bytes = library_.inputs[k].alignment;
   auto* row = reinterpret_cast<int64_t*>(input_memory_[k + 1].storage.data());
   int64_t start = 0;
   for (size_t at = 0; at < value.item_count; ++at, row += layout_width) {
@@ -177,8 +180,8 @@ onnxc_status Bundles::split_sequence(const onnxc_value& value, const Port& port,
 onnxc_status Bundles::join_output(size_t position, bool run, onnxc_error* error) {
   if (outputs_[position] == nullptr) return ONNXC_OK;
   onnxc_value& value = *outputs_[position];
-  const Port& port = program_.caller_outputs[position];
-  const onnxc_value_info& info = *program_.info.outputs[position];
+  const Port& port = library_.caller_outputs[position];
+  const onnxc_value_info& info = *library_.info.outputs[position];
   value.kind = info.kind;
   value.item_count = 0;
   value.items = nullptr;
@@ -219,7 +222,7 @@ bool Bundles::join_sequence(size_t k, onnxc_value& value) {
   const int64_t count = output_parts_[k + 1].shape[0];
   if (!output_memory_[k].reserve_fresh(count * static_cast<int64_t>(sizeof(onnxc_value)))) return false;
   auto* items = reinterpret_cast<onnxc_value*>(output_memory_[k].data());
-  const int64_t element_bytes = program_.outputs[k].alignment;
+  const int64_t element_bytes = library_.outputs[k].alignment;
   const auto* row = static_cast<const int64_t*>(output_parts_[k + 1].data);
   for (int64_t at = 0; at < count; ++at, row += layout_width) {
     items[at] = onnxc_input(nullptr, elements.type, row[1], row + 2,

@@ -8,10 +8,10 @@ namespace onnxc::runtime {
 /// into the plain tensors that ir::Bundle describes, which are all that a Session knows, and back.
 class Bundles {
  public:
-  explicit Bundles(const Program& program)
-      : program_(program),
-        inputs_("input", program.caller_inputs, program.info.inputs),
-        outputs_("output", program.caller_outputs, program.info.outputs) {}
+  explicit Bundles(const Library& library)
+      : library_(library),
+        inputs_("input", library.caller_inputs, library.info.inputs),
+        outputs_("output", library.caller_outputs, library.info.outputs) {}
   [[nodiscard]] bool allocate();
 
   /// Without `run`, it only describes the outputs.
@@ -21,8 +21,7 @@ class Bundles {
  private:
   struct Part {
     Storage storage;
-    /// An input has at most 32 axes, and one more for the bytes of strings.
-    int64_t shape[33];
+    int64_t shape[most_axes];
   };
 
   onnxc_status split_input(size_t position, onnxc_error* error);
@@ -37,7 +36,7 @@ class Bundles {
   [[nodiscard]] bool join_sequence(size_t k, onnxc_value& value);
   [[nodiscard]] bool join_maps(size_t k, onnxc_value& value);
 
-  const Program& program_;
+  const Library& library_;
   Arguments inputs_;
   Arguments outputs_;
   Array<onnxc_value> input_parts_;

@@ -4,7 +4,7 @@
  * can grow starts with its size. In one that you fill, set struct_size to sizeof the struct and zero what you do not
  * use. In an array of them, the first struct_size is the distance between the elements. */
 #ifndef ONNXC_INTERFACE_VERSION
-#define ONNXC_INTERFACE_VERSION 1
+#define ONNXC_INTERFACE_VERSION 2
 
 #include <stddef.h>
 #include <stdint.h>
@@ -65,7 +65,9 @@ enum {
   ONNXC_TENSOR = 0,
   ONNXC_SEQUENCE = 1, /* Tensors of one type, in `items`. Each has at most ONNXC_LARGEST_ITEM_RANK axes. */
   ONNXC_MAPS = 2,     /* A sequence of maps, as two `items`: the keys, and float32 values with a row for each map. */
-  ONNXC_ABSENT = 3    /* An optional that holds nothing. One that holds something is of that kind. */
+  ONNXC_ABSENT = 3,   /* An optional that holds nothing. One that holds something is of that kind. */
+  /* In place of ONNXC_TENSOR, for an input or an output: its `data` or `buffer` is a CUDA pointer or a cl_mem. */
+  ONNXC_DEVICE_TENSOR = 4
 };
 enum { ONNXC_LARGEST_ITEM_RANK = 8 };
 
@@ -106,6 +108,9 @@ typedef struct onnxc_model_info {
   size_t property_count;
   const onnxc_property* properties; /* How it was compiled: "format", "triple", "cpu", "features" and others. */
   size_t launch_count;              /* The places where a kernel is launched. See onnxc_launch_profile. */
+  /* Since version 2: the tensors that each session keeps from run to run, named as the inputs that they were. */
+  size_t state_count;
+  const onnxc_value_info* const* states;
 } onnxc_model_info;
 
 /* An input or an output of one run: dense, row-major, and aligned to the size of an element. */
@@ -131,6 +136,13 @@ typedef struct onnxc_model_options {
   size_t struct_size;
 } onnxc_model_options;
 
+/* Since version 2. */
+typedef struct onnxc_load_options {
+  size_t struct_size;
+  const int64_t* device_id; /* NULL for the device that the model was compiled for. */
+  const char* weights_path; /* For weights in a file of their own. NULL for the one beside the library. */
+} onnxc_load_options;
+
 typedef struct onnxc_session_options {
   size_t struct_size;
   int64_t threads; /* The caller's included. 0: the CPUs that affinity and cgroup quotas allow. */
@@ -149,6 +161,9 @@ typedef struct onnxc_launch_profile {
   double flops; /* Of contractions and attention; else 0. */
   double bytes; /* The sizes of operands and results. */
 } onnxc_launch_profile;
+
+/* Is told of each launch when it has ended. The times are nanoseconds of CLOCK_MONOTONIC. */
+typedef void (*onnxc_trace_function)(void* context, size_t launch, int64_t start, int64_t end);
 
 /* A model never changes, and any number of threads may share it. A session serves one thread at a time. */
 typedef struct onnxc_model onnxc_model;
@@ -182,6 +197,27 @@ typedef struct onnxc_api {
                               onnxc_error* error);
   /* The threads that the session uses, the caller's included. */
   int64_t (*get_threads)(const onnxc_session* session);
+
+  /* Since version 2. */
+
+  /* As load, with more options. */
+  onnxc_status (*load_with)(const onnxc_load_options* options, onnxc_model** model, onnxc_error* error);
+  /* Makes the state as it was when the session was new. */
+  onnxc_status (*reset_state)(onnxc_session* session, onnxc_error* error);
+  /* Gives any of the states as run gives outputs, in the host's memory. */
+  onnxc_status (*get_state)(onnxc_session* session, onnxc_value* states, size_t count, onnxc_error* error);
+  /* Copies any of the states from the host's memory. If it fails, none has changed. */
+  onnxc_status (*set_state)(onnxc_session* session, const onnxc_value* states, size_t count, onnxc_error* error);
+  /* Keeps the first `length` positions of the state that grows. */
+  onnxc_status (*rewind_state)(onnxc_session* session, int64_t length, onnxc_error* error);
+  /* The positions that the state that grows holds now. */
+  int64_t (*get_state_length)(const onnxc_session* session);
+  /* The CUcontext or cl_context in which to make buffers and streams. NULL for a model that runs on the CPU. */
+  void* (*get_device_context)(const onnxc_model* model);
+  /* Later runs use this cudaStream_t or in-order cl_command_queue, or for NULL one of the session's own. */
+  onnxc_status (*set_stream)(onnxc_session* session, void* stream, onnxc_error* error);
+  /* While profiling is on, `function` is called on the thread that runs the model. NULL stops that. */
+  onnxc_status (*set_trace)(onnxc_session* session, onnxc_trace_function function, void* context, onnxc_error* error);
 } onnxc_api;
 
 /* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass ONNXC_INTERFACE_VERSION. It gives

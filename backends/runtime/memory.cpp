@@ -25,7 +25,7 @@ bool Storage::resize(int64_t bytes) {
   if (reinterpret_cast<intptr_t>(memory) == -1) return false;
   data_ = static_cast<char*>(memory);
   capacity_ = bytes;
-  prefer_huge_pages(data_, capacity_);
+  if (huge_pages_) prefer_huge_pages(data_, capacity_);
   return true;
 }
 

@@ -68,6 +68,9 @@ class Storage {
     return reserve(bytes);
   }
 
+  /// For memory of which only scattered parts may ever be touched.
+  void avoid_huge_pages() { huge_pages_ = false; }
+
   [[nodiscard]] char* data() const { return data_; }
   [[nodiscard]] int64_t capacity() const { return capacity_; }
 
@@ -78,6 +81,7 @@ class Storage {
 
   char* data_ = nullptr;
   int64_t capacity_ = 0;
+  bool huge_pages_ = true;
 };
 
 /// Asks for huge pages under a page-aligned range, if it is large enough to fill one.

@@ -16,6 +16,8 @@ inline constexpr Cell weights_cell = 0;
 inline constexpr Cell arena_cell = 1;
 inline constexpr Cell first_free_cell = 2;
 inline constexpr int64_t most_threads = 1024;
+/// A tensor has at most 32 axes, and strings one more for their bytes.
+inline constexpr size_t most_axes = 33;
 
 template <class T>
 struct Table {
@@ -26,6 +28,13 @@ struct Table {
   [[nodiscard]] const T* end() const { return items + count; }
   const T& operator[](uint64_t k) const { return items[k]; }
 };
+
+/// With a device, all memory exists twice with one layout: on the host and on the device. A set of these says which
+/// copies hold a value.
+using Sides = uint32_t;
+inline constexpr Sides on_host = 1;
+inline constexpr Sides on_device = 2;
+inline constexpr Sides on_both = on_host | on_device;
 
 struct Address {
   Cell cell;
@@ -68,7 +77,8 @@ struct Step {
     point,        ///< The target's cell becomes the source address, without storage.
     share,        ///< The target's cell becomes a copy of the source's, with its storage.
     allocate,     ///< If the target's cell has storage, that grows to `slot` bytes and keeps its contents.
-    copy,         ///< `slot` bytes.
+    copy,         ///< `slot` bytes, on the Sides in `index`.
+    transfer,     ///< `slot` bytes at the target, from the other side to the one in `index`.
     assign,       ///< `slot` takes the value of slot `index`.
     load_int,     ///< `slot` takes the i64 at the source.
     load_flag,    ///< `slot` takes the boolean at the source.
@@ -92,11 +102,22 @@ struct LaunchSizes {
   Slot cycles;
   Slot flops;
   Slot bytes;
-  Slot unused;
+  Slot closing_tasks;
+  Slot closing_cycles;
+  Slot common_bytes;
+};
+
+struct DeviceLaunch {
+  uint32_t kernel;
+  Slot blocks[3];
+  /// What the failure word holds for the first of the launch's failures. Zero for a launch on the CPU.
+  int64_t first_failure;
 };
 
 struct Launch {
+  /// Null on a device.
   Kernel kernel;
+  DeviceLaunch device;
   Table<Address> buffers;
   Table<Slot> scalars;
   LaunchSizes sizes;
@@ -138,22 +159,20 @@ struct Port {
   /// Of a caller's port, which has only these and the texts.
   uint32_t first_part;
   uint32_t part_count;
+  /// Where the program reads an input, or leaves an output.
+  Sides sides;
+  /// Of an output that is state: it is left in the memory of the input.
+  uint32_t in_place;
 };
 
+/// One module's steps.
 struct Program {
-  onnxc_model_info info;
-  Table<const char*> features;
-  /// By onnxc_type; null where there is none.
-  Table<const char*> type_names;
-  Table<char> weights;
-  /// Plain tensors.
+  /// Plain tensors: what the caller feeds, then what the init operations gave, then the state.
   Table<Port> inputs;
+  /// What the caller gets, then the state.
   Table<Port> outputs;
-  const onnxc_value_info* const* input_infos;
-  const onnxc_value_info* const* output_infos;
-  /// As in `info`, where a port may be a bundle of plain tensors.
-  Table<Port> caller_inputs;
-  Table<Port> caller_outputs;
+  /// For each state, the sizes that it starts with.
+  Table<Table<Slot>> first_shapes;
 
   Table<int64_t> initial_slots;
   /// These need only the inputs' shapes, and are evaluated in this order when those change.
@@ -174,7 +193,72 @@ struct Program {
   uint32_t most_scalars;
   Slot threads;
   Slot arena_bytes;
-  uint32_t has_bundles;
+  /// The number of its first launch among all those of the library.
+  uint32_t first_launch;
+};
+
+/// The code for one kind of CPU.
+struct Flavor {
+  Table<const char*> features;
+  /// Specializations, and last the general program, which takes every shape.
+  Table<Program> programs;
+  /// None or one: the init operations, which run when the model is loaded.
+  Table<Program> loader;
+};
+
+/// A tensor that a session keeps from run to run.
+struct State {
+  enum class Rewind : uint32_t { cut, keep, refuse };
+  /// The axis that grows, or -1.
+  int64_t axis;
+  int64_t capacity;
+  /// The output of the loader that it starts as, or -1 for zeros.
+  int64_t first_value;
+  /// Whether its memory has room for the capacity along the axis. Otherwise it is dense.
+  uint32_t has_room;
+  Rewind rewind;
+};
+
+/// What a file of weights starts with. This is a stored format.
+struct WeightsHeader {
+  char magic[8];
+  uint64_t format;
+  /// A hash of the weights and their places.
+  uint64_t id[2];
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+namespace device {
+struct Code;
+}
+
+struct Library {
+  onnxc_model_info info;
+  /// By onnxc_type; null where there is none.
+  Table<const char*> type_names;
+  /// Null items if they are in a file.
+  Table<char> weights;
+  /// Null if the weights are embedded.
+  const char* weights_file;
+  WeightsHeader weights_header;
+  /// The first that the CPU can run is taken.
+  Table<Flavor> flavors;
+  const device::Code* device_code;
+  int64_t device_id;
+
+  /// Parts of a general program's ports, without their cells: the plain tensors that a caller feeds and gets.
+  Table<Port> inputs;
+  Table<Port> outputs;
+  Table<Port> state_ports;
+  /// For all the ports of a program.
+  const onnxc_value_info* const* input_infos;
+  const onnxc_value_info* const* output_infos;
+  /// As in `info`, where a port may be a bundle of plain tensors.
+  Table<Port> caller_inputs;
+  Table<Port> caller_outputs;
+  Table<State> states;
+  uint64_t has_bundles;
 };
 
 }  // namespace onnxc::runtime

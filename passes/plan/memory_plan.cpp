@@ -26,6 +26,7 @@ class Planner {
       : module_plan_(module_plan), function_(function) {}
 
   FunctionPlan plan() && {
+    find_updates();
     find_last_uses();
     const ir::Values& parameters = function_.parameters();
     for (int64_t k = 0; k < std::ssize(parameters); ++k) plan_.places[parameters[k]] = {Place::Kind::parameter, k};
@@ -46,20 +47,65 @@ class Planner {
     return value;
   }
 
+  /// The first value that had this memory.
+  [[nodiscard]] ir::Value owner(ir::Value value) const {
+    value = without_reshapes(value);
+    const auto update = updates_.find(value);
+    return update == updates_.end() ? value : update->second;
+  }
+
+  /// The operand that a call or all branches of an If leave result `k` in.
+  [[nodiscard]] std::optional<ir::Value> updated_operand(const ir::Node& node, size_t k) const {
+    if (const auto* scatter = node.as<ir::Scatter>()) {
+      return scatter->in_place ? std::optional(node.operand(0)) : std::nullopt;
+    }
+    if (node.as<ir::Call>() == nullptr && node.as<ir::If>() == nullptr) return std::nullopt;
+    const std::vector<ir::Function*> callees = ir::callees_of(node.operation());
+    const auto updated = [&](const ir::Function* callee) { return module_plan_.of(*callee).updated_parameters[k]; };
+    const std::optional<int64_t> parameter =
+        updated(callees.front()) ? updated(callees.front()) : updated(callees.back());
+    const auto agrees = [&](const ir::Function* callee) {
+      return updated(callee) == parameter || without_reshapes(callee->results()[k]) == callee->parameters()[*parameter];
+    };
+    if (!parameter || !std::ranges::all_of(callees, agrees)) return std::nullopt;
+    return node.operand(*parameter + std::ssize(callees) - 1);
+  }
+
+  void find_updates() {
+    for (const auto& node : function_.nodes()) {
+      for (size_t k = 0; k < node->types().size(); ++k) {
+        if (const std::optional<ir::Value> operand = updated_operand(*node, k)) {
+          const ir::Value first = owner(*operand);
+          updates_[node->result(static_cast<int>(k))] = first;
+        }
+      }
+    }
+    const ir::Values& parameters = function_.parameters();
+    for (const ir::Value result : function_.results()) {
+      std::optional<int64_t> updated;
+      if (updates_.contains(without_reshapes(result)) && owner(result).as<ir::Parameter>() != nullptr) {
+        updated = std::ranges::find(parameters, owner(result)) - parameters.begin();
+        // A caller may update one of two equal results, so only the first stays where it is.
+        if (std::ranges::count(plan_.updated_parameters, updated) > 0) updated.reset();
+      }
+      plan_.updated_parameters.push_back(updated);
+    }
+  }
+
   void find_last_uses() {
     int64_t step = 0;
     for (const auto& node : function_.nodes()) {
       for (const ir::Value result : node->results()) last_use_[result] = step;
-      for (const ir::Value operand : node->operands()) last_use_[without_reshapes(operand)] = step;
+      for (const ir::Value operand : node->operands()) last_use_[owner(operand)] = step;
       ++step;
     }
-    for (const ir::Value result : function_.results()) last_use_[without_reshapes(result)] = step;
+    for (const ir::Value result : function_.results()) last_use_[owner(result)] = step;
   }
 
   void claim_results() {
     for (int64_t k = 0; k < std::ssize(function_.results()); ++k) {
       const ir::Value result = function_.results()[k];
-      const ir::Value source = without_reshapes(result);
+      const ir::Value source = owner(result);
       // If only a later Check makes the sizes equal, the source could overrun the caller's memory before that fails.
       if (source.as<ir::Constant>() != nullptr || source.type().bytes() != result.type().bytes()) continue;
       plan_.places.try_emplace(source, Place{Place::Kind::result, k});
@@ -75,8 +121,10 @@ class Planner {
       plan_.constants.push_back(constant->tensor);
     } else {
       for (const ir::Value result : node.results()) {
-        if (!plan_.places.contains(result))
-          plan_.places[result] = allocate(result.type().bytes(), last_use_.at(result));
+        if (plan_.places.contains(result)) continue;
+        const Place place = updates_.contains(result) ? plan_.places.at(owner(result))
+                                                      : allocate(result.type().bytes(), last_use_.at(result));
+        plan_.places[result] = place;
       }
     }
   }
@@ -117,6 +165,7 @@ class Planner {
   const MemoryPlan& module_plan_;
   const ir::Function& function_;
   FunctionPlan plan_;
+  ir::ValueMap<ir::Value> updates_;
   ir::ValueMap<int64_t> last_use_;
   std::vector<ArenaRequest> requests_;
   std::vector<int64_t> storage_busy_until_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -45,6 +46,9 @@ struct Workspace {
 struct FunctionPlan {
   /// A result whose place is not that result has to be copied there at the end.
   ir::ValueMap<Place> places;
+  /// For each result, the parameter in whose memory a scatter in place has left it. It need not be copied if the caller
+  /// looks for it there.
+  std::vector<std::optional<int64_t>> updated_parameters;
   std::unordered_map<const ir::Node*, Workspace> workspaces;
   std::vector<Tensor> constants;
   std::vector<ArenaBuffer> buffers;
@@ -53,7 +57,8 @@ struct FunctionPlan {
 };
 
 /// Gives each value of a lowered module a place, once for each function however often it is called. A Reshape shares
-/// its operand's place. No result of any other node overlaps an operand or a value that is still needed.
+/// its operand's place, as does a scatter in place, also inside a call. No result of any other node overlaps an operand
+/// or a value that is still needed.
 class MemoryPlan {
  public:
   explicit MemoryPlan(const ir::Module& module);

@@ -9,6 +9,9 @@
 
 namespace onnxc::runtime::device {
 
+/// Of every buffer that a kernel is given.
+inline constexpr int64_t buffer_alignment = 16;
+
 struct Image {
   /// See backends::DeviceImage. Each architecture has one or more images, which together hold every kernel.
   const char* architecture;
@@ -32,9 +35,8 @@ struct Code {
 /// an i64, and `first_failure` as an i32. In CUDA, each of the addresses is a pointer. In OpenCL, it is a
 /// `__global char*` and then an i64 to add to it; a null address is a null buffer.
 ///
-/// Buffers need only their elements' alignment, but nearly always have 64 bytes. A kernel reports its k-th failure by
-/// storing `first_failure + k` in the i32 failure word if that is zero. Later launches still run, so a kernel that
-/// trusts positions from an earlier one must do nothing if the word is set.
+/// A kernel reports its k-th failure by storing `first_failure + k` in the i32 failure word if that is zero. Later
+/// launches still run, so no kernel may trust positions from an earlier one.
 struct Call {
   /// In Code::kernels.
   uint32_t kernel;

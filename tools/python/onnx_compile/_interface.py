@@ -5,7 +5,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_
 
 from ._errors import Error, InvalidArgument
 
-VERSION = 1
+VERSION = 1  # The least that is needed. `Api.struct_size` tells whether a library has more.
 TENSOR, SEQUENCE, MAPS, ABSENT = range(4)
 STRING = 8
 UNKNOWN = -1
@@ -42,6 +42,11 @@ class ModelInfo(Structure):
         ("inputs", POINTER(POINTER(ValueInfo))),
         ("output_count", c_size_t),
         ("outputs", POINTER(POINTER(ValueInfo))),
+        ("property_count", c_size_t),
+        ("properties", c_void_p),
+        ("launch_count", c_size_t),
+        ("state_count", c_size_t),
+        ("states", POINTER(POINTER(ValueInfo))),
     )
 
 
@@ -66,6 +71,10 @@ class String(Structure):
     _fields_ = (("data", c_char_p), ("size", c_size_t))
 
 
+class LoadOptions(Structure):
+    _fields_ = (("struct_size", c_size_t), ("device_id", POINTER(c_int64)), ("weights_path", c_char_p))
+
+
 class SessionOptions(Structure):
     _fields_ = (("struct_size", c_size_t), ("threads", c_int64))
 
@@ -73,6 +82,8 @@ class SessionOptions(Structure):
 # A call through CFUNCTYPE releases the GIL.
 _Create = (POINTER(c_void_p), POINTER(Failure))
 _Run = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, POINTER(Failure))
+
+_State = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, POINTER(Failure))
 
 
 class Api(Structure):
@@ -88,7 +99,17 @@ class Api(Structure):
         ("set_profiling", c_void_p),
         ("get_profile", c_void_p),
         ("get_threads", CFUNCTYPE(c_int64, c_void_p)),
+        ("load_with", CFUNCTYPE(c_int32, POINTER(LoadOptions), *_Create)),
+        ("reset_state", CFUNCTYPE(c_int32, c_void_p, POINTER(Failure))),
+        ("get_state", _State),
+        ("set_state", _State),
+        ("rewind_state", CFUNCTYPE(c_int32, c_void_p, c_int64, POINTER(Failure))),
+        ("get_state_length", CFUNCTYPE(c_int64, c_void_p)),
     )
+
+    @property
+    def has_version_2(self) -> bool:
+        return bool(self.struct_size >= ctypes.sizeof(Api))
 
 
 GetApi = CFUNCTYPE(POINTER(Api), ctypes.c_uint32)

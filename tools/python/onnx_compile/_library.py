@@ -64,13 +64,20 @@ def _open(path: str, cleanup: contextlib.ExitStack) -> c.Api:
 class Model:
     """A loaded model. Whatever uses `api` or `handle` must keep this object alive."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, device_id: int | None = None, weights: bytes | None = None) -> None:
         with contextlib.ExitStack() as cleanup:
             self.api = _open(path, cleanup)
             self.handle = ctypes.c_void_p()
             failure = c.Failure()
+            device = None if device_id is None else ctypes.pointer(ctypes.c_int64(device_id))
+            options = c.LoadOptions(ctypes.sizeof(c.LoadOptions), device, weights)
             try:
-                failure.check(self.api.load(None, self.handle, failure))
+                if self.api.has_version_2:
+                    failure.check(self.api.load_with(options, self.handle, failure))
+                elif device_id or weights:
+                    raise Error("the library runs on the CPU, and has its weights inside")
+                else:
+                    failure.check(self.api.load(None, self.handle, failure))
             except Error as error:
                 raise Error(f"{path}: {error}") from None
             cleanup.callback(self.api.free_model, self.handle)

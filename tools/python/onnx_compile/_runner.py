@@ -49,13 +49,14 @@ def _make_values(count: int) -> "ctypes.Array[c.Value]":
 class Runner:
     """Serves one thread at a time."""
 
-    def __init__(self, model: Model, inputs: list[Port], outputs: list[Port], threads: int) -> None:
+    def __init__(self, model: Model, inputs: list[Port], outputs: list[Port], states: list[Port], threads: int) -> None:
         self._failure = c.Failure()
         self._handle = handle = ctypes.c_void_p()
         options = c.SessionOptions(ctypes.sizeof(c.SessionOptions), threads)
         self._failure.check(model.api.create_session(model.handle, options, handle, self._failure))
         on_collection(self, lambda: model.api.free_session(handle))
         self.threads: int = model.api.get_threads(handle)
+        self._api, self._states = model.api, states
         self._run, self._infer_outputs = model.api.run, model.api.infer_outputs
 
         self._input_array = _make_values(len(inputs))
@@ -100,7 +101,8 @@ class Runner:
                 self._input_array[index] = to_value(port, array, kept)
                 self._prepared_for = None
             shapes.append(array.shape if port.plain else ())
-        if (shapes, wanted) != self._prepared_for:
+        # The shapes of outputs may also follow those of the state.
+        if self._states or (shapes, wanted) != self._prepared_for:
             self._prepare(shapes, wanted)
 
         results: list[Any] = []
@@ -117,3 +119,24 @@ class Runner:
         for position, port, value in left_in_session:
             results[position] = from_value(port, value)
         return results
+
+    def reset_state(self) -> None:
+        self._failure.check(self._api.reset_state(self._handle, self._failure))
+
+    def rewind_state(self, length: int) -> None:
+        self._failure.check(self._api.rewind_state(self._handle, length, self._failure))
+
+    def state_length(self) -> int:
+        return int(self._api.get_state_length(self._handle))
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        values = _make_values(len(self._states))
+        self._failure.check(self._api.get_state(self._handle, values, len(values), self._failure))
+        return {port.name: from_value(port, value) for port, value in zip(self._states, values, strict=True)}
+
+    def set_state(self, arrays: list[tuple[Port, np.ndarray]]) -> None:
+        values = _make_values(len(arrays))
+        for value, (port, array) in zip(values, arrays, strict=True):
+            value.name, value.type, value.data = port.raw_name, port.code, array.ctypes.data
+            value.rank, value.shape = array.ndim, (ctypes.c_int64 * array.ndim)(*array.shape)
+        self._failure.check(self._api.set_state(self._handle, values, len(values), self._failure))

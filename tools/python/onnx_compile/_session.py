@@ -1,14 +1,16 @@
 import operator
 import os
 import queue
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from ._errors import InvalidArgument
+from ._errors import Error, InvalidArgument
 from ._library import Model
 from ._runner import Runner
 from ._values import Port
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -31,23 +33,40 @@ def _listed(names: Iterable[str]) -> str:
 
 
 class InferenceSession:
-    """A compiled model, ready to run. Several threads may call it at once, and it still works after fork."""
+    """A compiled model, ready to run. Several threads may call it at once, and on the CPU it still works after fork.
 
-    def __init__(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
-        """Each run uses `threads` threads; by default, all that the process may use."""
+    With retained state it has one state, and its calls take turns.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        device_id: int | None = None,
+        weights: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Each run uses `threads` threads; by default, all that the process may use.
+
+        `device_id` overrides the device that the model was compiled for, and `weights` the path of its weights.
+        """
         self._threads = 0 if threads is None else operator.index(threads)
         if not 0 <= self._threads < 2**63:
             raise InvalidArgument(f"threads cannot be {threads}")
-        self._model = Model(os.fsdecode(path))
+        if device_id is not None and not 0 <= operator.index(device_id) < 2**63:
+            raise InvalidArgument(f"device_id cannot be {device_id}")
+        self._model = Model(os.fsdecode(path), device_id, None if weights is None else os.fsencode(weights))
         info = self._model.api.get_info().contents
         self._inputs = [Port(value.contents) for value in info.inputs[: info.input_count]]
         self._outputs = [Port(value.contents) for value in info.outputs[: info.output_count]]
+        state_count = info.state_count if self._model.api.has_version_2 else 0
+        self._states = [Port(info.states[index].contents) for index in range(state_count)]
         self._input_names = {port.name: None for port in self._inputs}.keys()
         self._required_names = {port.name: None for port in self._inputs if not port.optional}.keys()
         self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
         self._idle = [self._new_runner()]
         # Runs overlap only while there are CPUs for all of their threads.
-        self._most_runs = max(1, len(os.sched_getaffinity(0)) // self._idle[0].threads)
+        self._most_runs = 1 if self._states else max(1, len(os.sched_getaffinity(0)) // self._idle[0].threads)
         self._issue_tickets()
 
     def get_inputs(self) -> list[NodeArg]:
@@ -55,6 +74,37 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return _describe(self._outputs)
+
+    def get_states(self) -> list[NodeArg]:
+        """The tensors that the session keeps from run to run."""
+        return _describe(self._states)
+
+    def reset_state(self) -> None:
+        if self._states:
+            self._use_runner(Runner.reset_state)
+
+    def get_state(self) -> dict[str, Any]:
+        """A copy of each state, by name."""
+        return self._use_runner(Runner.get_state) if self._states else {}
+
+    def set_state(self, state: Mapping[str, object]) -> None:
+        """Replaces the states that are named. If it fails, none has changed."""
+        ports = {port.name: port for port in self._states}
+        if unknown := [name for name in state if name not in ports]:
+            raise InvalidArgument(f"the model has no state {_listed(unknown)}; it keeps {_listed(ports)}")
+        if arrays := [(ports[name], ports[name].accept(value)) for name, value in state.items()]:
+            self._use_runner(lambda runner: runner.set_state(arrays))
+
+    def get_state_length(self) -> int:
+        """The positions that the state that grows holds now."""
+        return self._use_runner(Runner.state_length) if self._states else 0
+
+    def rewind_state(self, length: int) -> None:
+        """Keeps the first `length` positions of the state that grows."""
+        if not 0 <= operator.index(length) < 2**63 or (length and not self._states):
+            raise InvalidArgument(f"cannot rewind to {length} positions: the state holds {self.get_state_length()}")
+        if self._states:
+            self._use_runner(lambda runner: runner.rewind_state(length))
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, object]) -> list[Any]:
         """The named outputs in that order, or all of them for None. Later runs leave the arrays as they are."""
@@ -77,12 +127,14 @@ class InferenceSession:
         raise TypeError("an InferenceSession cannot be pickled or copied; open the library again instead")
 
     def _explain_names(self, input_feed: Mapping[str, object]) -> str:
+        if kept := [port.name for port in self._states if port.name in input_feed]:
+            return f"{kept[0]!r} is state that the session keeps; leave it out, or pass it to set_state"
         if unknown := [name for name in input_feed if name not in self._input_names]:
             return f"the model has no input {_listed(unknown)}; it takes {_listed(self._input_names)}"
         return f"no value is given for {_listed(name for name in self._required_names if name not in input_feed)}"
 
     def _new_runner(self) -> Runner:
-        return Runner(self._model, self._inputs, self._outputs, self._threads)
+        return Runner(self._model, self._inputs, self._outputs, self._states, self._threads)
 
     def _issue_tickets(self) -> None:
         tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -91,6 +143,9 @@ class InferenceSession:
         self._tickets, self._process = tickets, os.getpid()
 
     def _run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
+        return self._use_runner(lambda runner: runner.run(arrays, wanted))
+
+    def _use_runner(self, action: Callable[[Runner], _Result]) -> _Result:
         if self._process != os.getpid():
             self._issue_tickets()  # The threads that held some stayed behind in the parent.
         tickets, runner = self._tickets, None
@@ -99,8 +154,10 @@ class InferenceSession:
             try:
                 runner = self._idle.pop()
             except IndexError:
+                if self._states:
+                    raise Error("the state was in use by another thread when the process forked") from None
                 runner = self._new_runner()
-            return runner.run(arrays, wanted)
+            return action(runner)
         finally:
             if runner:
                 self._idle.append(runner)
