@@ -69,6 +69,9 @@ struct CompileOptions {
   Weights weights = Weights::automatic;
   /// If set, machine code is looked for and kept there.
   backends::CodeStore* code_store = nullptr;
+  /// For the artifact to carry, beside those that describe its target and options. A "source_hash" spares hashing the
+  /// model.
+  std::vector<std::pair<std::string, std::string>> properties;
   bool outline = true;
   std::vector<std::string> disabled_passes;
   /// Where to write the IR after each pass, and the report as JSON; nowhere if empty.
@@ -80,8 +83,19 @@ struct CompileOptions {
   std::function<void(const Progress&)> on_progress;
 };
 
-/// Throws UsageError for a target or CPU that does not exist.
+/// `options.output`, or its default.
+std::string output_path(const CompileOptions& options);
+
+/// One for each CPU, those that need the most first. Throws UsageError for a target, a CPU or an option of the back end
+/// that does not exist.
+std::vector<std::unique_ptr<backends::Backend>> make_backends(const CompileOptions& options);
+/// The first of those.
 std::unique_ptr<backends::Backend> make_backend(const CompileOptions& options);
+
+/// The back end's passes, with those that the options add.
+passes::Pipeline make_pipeline(
+    const backends::Backend& backend, const CompileOptions& options,
+    const std::function<void(const std::string&)>& warn = [](const std::string&) {});
 
 /// Throws UsageError for options that are wrong, and UserError for a model or file at fault. Files that were at the
 /// outputs' paths then stay as they were.

@@ -16,6 +16,8 @@ struct Report {
   std::string model;
   /// Of the main graph, as the file has it.
   int64_t nodes = 0;
+  /// The model and its data files.
+  std::vector<std::string> sources;
   /// The files that were written.
   std::vector<std::string> outputs;
   /// The emitted text, if the output is "-".
@@ -27,6 +29,7 @@ struct Report {
   std::optional<backends::ArtifactFacts> artifact;
   std::vector<backends::StageTime> stages;
   std::vector<passes::PassRecord> passes;
+  std::vector<std::string> warnings;
   double seconds = 0;
 };
 

@@ -19,17 +19,6 @@ using Inputs = std::vector<const ValueInfo*>;
 
 bool is_fixed(const Dimension& dimension) { return dimension.size && *dimension.size >= 0; }
 
-/// Whether the name ties this dimension to others of that name. Placeholders do not.
-bool is_named(const Dimension& dimension) {
-  constexpr std::array<std::string_view, 10> placeholders = {"",     "?",   "*",       "-1",      "none",
-                                                             "null", "unk", "unknown", "dynamic", "any"};
-  std::string name;
-  for (const unsigned char letter : dimension.name) {
-    if (std::isspace(letter) == 0) name += static_cast<char>(std::tolower(letter));
-  }
-  return !is_fixed(dimension) && std::ranges::count(placeholders, name) == 0;
-}
-
 /// Gives the model's inputs their types.
 class InputTypes {
  public:
@@ -133,6 +122,16 @@ void set_outputs(ir::Module& module, const Graph& graph, const ops::Items& items
 }
 
 }  // namespace
+
+bool is_named(const Dimension& dimension) {
+  constexpr std::array<std::string_view, 10> placeholders = {"",     "?",   "*",       "-1",      "none",
+                                                             "null", "unk", "unknown", "dynamic", "any"};
+  std::string name;
+  for (const unsigned char letter : dimension.name) {
+    if (std::isspace(letter) == 0) name += static_cast<char>(std::tolower(letter));
+  }
+  return !is_fixed(dimension) && std::ranges::count(placeholders, name) == 0;
+}
 
 std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options) {
   require_supported(model);

@@ -18,6 +18,9 @@ struct ImportOptions {
   std::map<std::string, int64_t> dims;
 };
 
+/// Whether the name ties this dimension to others of that name. Placeholders do not.
+bool is_named(const Dimension& dimension);
+
 /// Translates a model to IR. Throws UserError that names the node at fault, or lists every unsupported operator, or
 /// says which pin does not fit the inputs.
 std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options = {});

@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/import/control_flow.h"
 #include "compiler/frontend/ops/region.h"
+#include "compiler/ir/build.h"
 #include "compiler/ir/module.h"
 #include "compiler/support/text.h"
 
@@ -44,6 +45,20 @@ ops::BoundAttributes with_defaults(ops::BoundAttributes attributes, const Functi
   }
   std::ranges::sort(attributes, {}, &ops::BoundAttribute::name);
   return attributes;
+}
+
+/// QEfficient's cache gathers are given the index INT32_MAX for positions that a mask hides later. Its hardware reads
+/// any value there, though the body of the function says GatherND, which would fail.
+void replace_unused_cache_indices(const Function& callee, ops::Items& inputs) {
+  if (callee.domain != "com.qualcomm.cloud" || !callee.name.starts_with("CtxGather")) return;
+  for (size_t k = 1; k < inputs.size(); ++k) {
+    if (!inputs[k].is_tensor()) continue;
+    const ir::Value indices = inputs[k].tensor();
+    if ((indices.element() != ElementType::i32 && indices.element() != ElementType::i64) || indices.rank() == 0)
+      continue;
+    const ir::Value unused = ir::map(ir::ScalarOp::equal, {indices, ir::scalar_like(indices, INT32_MAX)});
+    inputs[k] = ir::select(unused, ir::scalar_like(indices, 0), indices);
+  }
 }
 
 bool has_bundle(const ops::Items& items) {
@@ -97,7 +112,8 @@ size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) 
 }
 
 ops::Items Importer::import_call(Scope& scope, const Node& node, const Function& callee) {
-  const ops::Items inputs = scope.inputs_of(node);
+  ops::Items inputs = scope.inputs_of(node);
+  replace_unused_cache_indices(callee, inputs);
   Frame frame = {&callee.opsets, with_defaults(scope.attributes_of(node), callee), scope.frame().origins};
   const bool called_once = facts_.is_called_once(callee);
   if (!called_once && !facts_.is_small(callee) && !has_bundle(inputs)) {

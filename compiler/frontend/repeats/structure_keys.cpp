@@ -7,6 +7,7 @@
 
 #include "compiler/frontend/dependency_order.h"
 #include "compiler/frontend/function_index.h"
+#include "compiler/frontend/repeats/set_apart.h"
 
 namespace onnxc::frontend {
 namespace {
@@ -83,6 +84,7 @@ class KeyWriter {
 
   void write_operator(const Node& node) {
     write(node.op_type);
+    if (is_set_apart(node)) write(int64_t{-1});
     write(node.domain);
     write(node.overload);
     // Copies that shared a function would draw the same numbers.

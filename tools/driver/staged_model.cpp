@@ -1,0 +1,200 @@
+#include "tools/driver/staged_model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/frontend/repeats/set_apart.h"
+#include "compiler/frontend/staging/init_ops.h"
+#include "compiler/support/text.h"
+#include "passes/precision/precision.h"
+#include "passes/state/describe_state.h"
+#include "passes/state/keep_in_buffers.h"
+#include "passes/state/update_in_place.h"
+
+namespace onnxc::driver {
+namespace {
+
+/// Positions that stay unused cost no memory on the CPU.
+constexpr int64_t default_state_capacity = 4096;
+
+std::set<std::string> dimension_names(const frontend::Graph& graph) {
+  std::set<std::string> names;
+  for (const frontend::ValueInfo* input : frontend::fed_inputs(graph)) {
+    for (const frontend::Dimension& dimension : input->type.shape.value_or(std::vector<frontend::Dimension>())) {
+      if (frontend::is_named(dimension)) names.insert(dimension.name);
+    }
+  }
+  return names;
+}
+
+std::string name_of(const Specialization& specialization) {
+  if (!specialization.name.empty()) return specialization.name;
+  return join(specialization.dims, ",", [](const auto& dim) { return fmt::format("{}={}", dim.first, dim.second); });
+}
+
+/// Fixes the size of an axis of an input, and of all that have its name.
+void pin_axis(frontend::Graph& graph, frontend::ValueInfo& input, int64_t axis, int64_t size) {
+  frontend::Dimension& pinned = input.type.shape->at(axis);
+  pinned.size = size;
+  for (frontend::ValueInfo& other : graph.inputs) {
+    for (size_t k = 0; other.type.shape && k < other.type.shape->size(); ++k) {
+      frontend::Dimension& dimension = (*other.type.shape)[k];
+      if (frontend::is_named(dimension) && dimension.name == pinned.name) dimension.size = size;
+    }
+  }
+}
+
+}  // namespace
+
+void StagedModule::add_passes(passes::Pipeline& pipeline) const {
+  if (variant.states.empty()) return;
+  pipeline.push_back(
+      {"update-in-place",
+       [states = variant.states](ir::Module& lowered) { return passes::update_in_place(lowered, states); }, true});
+}
+
+std::string StagedModule::describe() const {
+  return kind == Kind::loader ? "the init operations" : "specialization " + quote(variant.name);
+}
+
+StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
+                         const std::function<void(const std::string&)>& warn)
+    : model_(std::move(model)), options_(options) {
+  pairs_ = frontend::find_state_pairs(model_.graph, options.state.by_convention, options.state.pairs, options.init_ops);
+  if (pairs_.empty() && options.state.capacity != 0) {
+    throw UsageError("--state-capacity is given, and no state is retained", "add --retain-state or --state IN=OUT");
+  }
+  if (std::optional<frontend::InitOps> split = frontend::split_init_ops(model_, options.init_ops, pairs_)) {
+    loader_ = std::move(split->model);
+    loaded_inputs_ = split->inputs;
+  }
+  frontend::move_state_last(model_.graph, pairs_);
+  check_specializations(warn);
+}
+
+void StagedModel::check_specializations(const std::function<void(const std::string&)>& warn) const {
+  const std::set<std::string> names = dimension_names(model_.graph);
+  const std::string hint =
+      names.empty() ? "the inputs have no named dimensions" : "the named dimensions are " + join(names, ", ", quote);
+  for (const Specialization& specialization : options_.specializations) {
+    const auto is_known = [&](const auto& dim) { return names.contains(dim.first); };
+    if (std::ranges::none_of(specialization.dims, is_known)) {
+      throw UserError(fmt::format("specialization {} names no dimension of an input", quote(name_of(specialization))),
+                      hint);
+    }
+    // QEfficient writes one set of symbols for models that have only some of them.
+    for (const auto& dim : specialization.dims) {
+      if (!is_known(dim)) warn(fmt::format("a specialization sets {}, which no input has; {}", quote(dim.first), hint));
+    }
+  }
+}
+
+std::vector<frontend::Block> StagedModel::find_repeats() {
+  if (!options_.precision.keep_fp32.empty()) frontend::set_apart(model_, passes::keeps_precision(options_.precision));
+  return frontend::find_repeats(model_);
+}
+
+Pins StagedModel::pins_of(const Specialization& specialization) const {
+  const std::set<std::string> names = dimension_names(model_.graph);
+  Pins pins = options_.pins;
+  for (const auto& [name, size] : specialization.dims) {
+    if (!names.contains(name)) continue;
+    if (const int64_t pinned = pins.dims.emplace(name, size).first->second; pinned != size) {
+      fail("it sets {} to {}, which is pinned to {}", quote(name), size, pinned);
+    }
+  }
+  return pins;
+}
+
+/// For an axis of state that neither grows nor follows an input, such as the length of a cache that is scattered into.
+int64_t StagedModel::size_of_state(const frontend::ValueInfo& input, int64_t axis) const {
+  const std::string& name = input.type.shape->at(axis).name;
+  std::set<int64_t> sizes;
+  for (const Specialization& specialization : options_.specializations) {
+    if (const auto dim = specialization.dims.find(name); dim != specialization.dims.end()) sizes.insert(dim->second);
+  }
+  if (sizes.size() > 1) {
+    fail("the specializations share the state {}, but set its dimension {} to both {} and {}", quote(input.name),
+         quote(name), *sizes.begin(), *sizes.rbegin());
+  }
+  if (!sizes.empty()) return *sizes.begin();
+  if (options_.state.capacity > 0) return options_.state.capacity;
+  throw UserError(fmt::format("state {}: nothing gives the size of its axis {}{}", quote(input.name), axis,
+                              name.empty() ? "" : ", " + quote(name)),
+                  "pin it with --dim or --shapes");
+}
+
+std::optional<ElementType> StagedModel::stored_element(const frontend::StatePair& pair) const {
+  const std::map<std::string, ElementType>& io = options_.precision.io;
+  const auto input = io.find(pair.input);
+  const auto output = io.find(pair.output);
+  if (input != io.end() && output != io.end() && input->second != output->second) {
+    fail("{} and {} are one state, and are given different precisions", quote(pair.input), quote(pair.output));
+  }
+  if (input == io.end() && output == io.end()) return std::nullopt;
+  return (input != io.end() ? input : output)->second;
+}
+
+std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::RetainedTensor>& states) {
+  passes::StateRequest request{
+      .loaded_inputs = loaded_inputs_,
+      .capacity = options_.state.capacity > 0 ? options_.state.capacity : default_state_capacity};
+  for (const frontend::StatePair& pair : pairs_) request.elements.push_back(stored_element(pair));
+  while (true) {
+    std::unique_ptr<ir::Module> module = frontend::import_model(model_, options_.pins);
+    passes::StateDescription description = passes::describe_state(*module, request);
+    for (const auto& [state, axis] : description.unsized_axes) {
+      frontend::ValueInfo& input =
+          *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
+      pin_axis(model_.graph, input, axis, size_of_state(input, axis));
+    }
+    if (!description.unsized_axes.empty()) continue;
+    states = std::move(description.states);
+    for (size_t k = 0; k < states.size(); ++k) states[k].first_value = pairs_[k].first_value;
+    return module;
+  }
+}
+
+void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTensor> states) const {
+  // A buffer has its own type, and the module still computes in the model's.
+  passes::PrecisionOptions precision = options_.precision;
+  for (size_t k = 0; k < states.size(); ++k) {
+    if (!stored_element(pairs_[k])) continue;
+    for (const std::string& name : {pairs_[k].input, pairs_[k].output}) {
+      precision.io[name] = states[k].element;
+      if (states[k].has_buffer) precision.io.erase(name);
+    }
+  }
+  passes::set_io_types(*staged.module, precision);
+  passes::keep_in_buffers(*staged.module, states);
+  staged.variant.module = staged.module.get();
+  staged.variant.loaded_inputs = loaded_inputs_;
+  staged.variant.states = std::move(states);
+}
+
+std::vector<StagedModule> StagedModel::import() {
+  std::vector<passes::RetainedTensor> states;
+  StagedModule general{.module = import_general(states)};
+  finish(general, states);
+  std::vector<StagedModule> modules;
+  for (passes::RetainedTensor& state : states) state.first_shape.clear();
+  for (const Specialization& specialization : options_.specializations) {
+    StagedModule& staged = modules.emplace_back(StagedModule{.kind = StagedModule::Kind::specialization});
+    staged.variant.name = name_of(specialization);
+    staged.in_context([&] {
+      staged.module = frontend::import_model(model_, pins_of(specialization));
+      finish(staged, states);
+    });
+  }
+  modules.push_back(std::move(general));
+  if (loader_) {
+    StagedModule& loader = modules.emplace_back(StagedModule{.kind = StagedModule::Kind::loader});
+    loader.module = loader.in_context([&] { return frontend::import_model(*loader_); });
+    // With an initializer already there, no work moves to compile time.
+    loader.module->initializer = &loader.module->add_function("initializer");
+    loader.variant.module = loader.module.get();
+  }
+  return modules;
+}
+
+}  // namespace onnxc::driver

@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/gpu/gpu_backend.h"
+#include "compiler/support/error.h"
+#include "compiler/support/text.h"
+#include "passes/portable_passes.h"
+#include "passes/precision/precision.h"
+#include "tools/driver/compile.h"
+
+namespace onnxc::driver {
+namespace {
+
+using BackendPointer = std::unique_ptr<backends::Backend>;
+
+std::vector<std::string> cpu_names(const std::string& list) {
+  std::vector<std::string> names;
+  for (size_t start = 0; start <= list.size(); start += names.back().size() + 1) {
+    names.push_back(list.substr(start, list.find(',', start) - start));
+    if (names.back().empty()) throw UsageError(fmt::format("the list of CPUs {} has an empty name", quote(list)));
+  }
+  return names;
+}
+
+std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
+  if (!options.backend_options.empty()) {
+    throw UsageError(fmt::format("the back end cpu has no option {}", quote(options.backend_options.begin()->first)),
+                     "it has none; --mcpu and --mtriple choose the machine");
+  }
+  if (options.device_id != 0) throw UsageError("the back end cpu has only the device 0");
+  if (options.emit == Emit::source) {
+    throw UsageError("--emit source is for the kernels of a GPU", "use --emit llvm or --emit asm for a CPU");
+  }
+  std::vector<BackendPointer> all;
+  for (const std::string& cpu : cpu_names(options.cpu)) {
+    BackendPointer backend = backends::cpu::make_cpu_backend(options.triple, cpu);
+    // An artifact tells CPUs apart by their features alone.
+    const auto same = [&](const BackendPointer& other) {
+      return other->machine().features == backend->machine().features;
+    };
+    if (std::ranges::any_of(all, same)) continue;
+    const auto needs_less = [&](const BackendPointer& other) {
+      return other->machine().features.size() < backend->machine().features.size();
+    };
+    const auto place = std::ranges::find_if(all, needs_less);
+    all.insert(place, std::move(backend));
+  }
+  return all;
+}
+
+}  // namespace
+
+std::vector<BackendPointer> make_backends(const CompileOptions& options) {
+  if (options.target == "cpu") return make_cpu_backends(options);
+  if (options.target != "cuda" && options.target != "opencl") {
+    throw UsageError(fmt::format("there is no target {}", quote(options.target)), "the targets are: cpu, cuda, opencl");
+  }
+  if (cpu_names(options.cpu).size() > 1)
+    throw UsageError("an artifact for a GPU has code for one kind of CPU", "give --mcpu the oldest");
+  std::vector<BackendPointer> one;
+  one.push_back(backends::gpu::make_gpu_backend({options.target, options.device_id, options.backend_options,
+                                                 options.fallback, options.precision, options.triple, options.cpu}));
+  return one;
+}
+
+BackendPointer make_backend(const CompileOptions& options) { return std::move(make_backends(options).front()); }
+
+passes::Pipeline make_pipeline(const backends::Backend& backend, const CompileOptions& options,
+                               const std::function<void(const std::string&)>& warn) {
+  passes::Pipeline pipeline = backend.pipeline();
+  const passes::Pipeline precision = passes::precision_passes(options.precision, warn);
+  pipeline.insert(pipeline.begin() + std::ssize(passes::portable_passes()), precision.begin(), precision.end());
+  return pipeline;
+}
+
+}  // namespace onnxc::driver
