@@ -23,13 +23,6 @@ struct Mutex {
   uint64_t words[6];
 };
 
-struct DlInfo {
-  const char* path;
-  void* base;
-  const char* symbol;
-  void* symbol_address;
-};
-
 using ThreadId = unsigned long;
 
 inline constexpr int clock_monotonic = 1;
@@ -54,7 +47,6 @@ int* __errno_location();
 void* aligned_alloc(size_t alignment, size_t bytes);
 int clock_gettime(int clock, TimeSpec* time);
 int close(int descriptor);
-int dladdr(const void* address, DlInfo* info);
 int dlclose(void* library);
 char* dlerror();
 void* dlopen(const char* name, int flags);
