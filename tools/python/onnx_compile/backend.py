@@ -4,8 +4,6 @@ outputs = onnx_compile.backend.prepare(onnx.load("model.onnx")).run([ids, mask])
 """
 
 import os
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,16 +13,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from ._errors import Error, InvalidArgument
+from ._compile import compile
+from ._errors import InvalidArgument
 from ._session import InferenceSession
-
-
-def _find_compiler() -> str:
-    in_checkout = Path(__file__).resolve().parent / "../../../build/bin/onnx-compile"
-    compiler = os.environ.get("ONNX_COMPILE") or shutil.which("onnx-compile") or shutil.which(in_checkout)
-    if not compiler:
-        raise Error("cannot find the onnx-compile program; put it on PATH, or its path in ONNX_COMPILE")
-    return compiler
 
 
 def _describe(name: str, value: Any) -> onnx.ValueInfoProto:
@@ -74,15 +65,7 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise InvalidArgument(f"the device {device!r} is not supported; use 'CPU'")
         with tempfile.TemporaryDirectory() as folder:
-            source, library = Path(folder, "model.onnx"), Path(folder, "model.so")
-            if isinstance(model, onnx.ModelProto):
-                onnx.save(model, source)
-            else:
-                source = Path(model).absolute()
-            command = [_find_compiler(), "compile", str(source), "-o", str(library), *flags]
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-            if done.returncode != 0:
-                raise Error(done.stderr.strip() or f"onnx-compile ended with status {done.returncode}")
+            library = compile(model, Path(folder, "model.so"), flags=flags)
             return BackendRep(InferenceSession(library, threads=threads))
 
     @classmethod
