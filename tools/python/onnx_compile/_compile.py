@@ -13,7 +13,7 @@ from ._errors import Error, InvalidArgument
 if TYPE_CHECKING:
     import onnx
 
-_EXTENSIONS = {"shared": ".so", "static": ".a", "ir": ".ir", "llvm": ".ll", "asm": ".s", "source": ".cl"}
+_EXTENSIONS = {"shared": ".so", "static": ".a", "ir": ".ir", "llvm": ".ll", "asm": ".s"}
 _WRONG_USAGE = 2
 
 
@@ -21,7 +21,7 @@ def find_program() -> str:
     """The one that ONNX_COMPILE names, or that was installed with this package, or that is on PATH or in a checkout."""
     if named := os.environ.get("ONNX_COMPILE"):
         return named
-    parents = Path(__file__).resolve().parents
+    parents = list(Path(__file__).resolve().parents)
     # As `pip install --target` lays it out, and then an environment, a release archive or `cmake --install`.
     installed = [folder / "bin/onnx-compile" for folder in parents[1:2] + parents[4:5]]
     for candidate in [*installed, "onnx-compile", *(folder / "build/bin/onnx-compile" for folder in parents[3:4])]:
@@ -42,6 +42,12 @@ def _to_flags(name: str, value: Any) -> Iterator[str]:
         yield from (f"{flag}={item}" for item in value)
     elif value is not None and value is not False:
         yield f"{flag}={value}"
+
+
+def _extension(options: Mapping[str, Any]) -> str:
+    if options.get("emit") == "source":
+        return ".cu" if str(options.get("target")).startswith("cuda") else ".cl"
+    return _EXTENSIONS.get(options.get("emit", "shared"), ".so")
 
 
 def _save(model: "onnx.ModelProto", path: Path) -> None:
@@ -78,7 +84,7 @@ def compile(
             _save(model, source)
         else:
             raise InvalidArgument(f"the model must be a path or a ModelProto, not {type(model).__name__}")
-        result = Path(output or source.stem + _EXTENSIONS.get(options.get("emit", ""), ".so")).absolute()
+        result = Path(output or source.stem + _extension(options)).absolute()
         command = [find_program(), "compile", str(source.absolute()), "-o", str(result), *map(str, flags)]
         command += [flag for name, value in options.items() for flag in _to_flags(name, value)]
         try:

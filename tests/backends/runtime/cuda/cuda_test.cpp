@@ -1,0 +1,153 @@
+#include <gmock/gmock.h>
+
+#include "backends/gpu/open_api.h"
+#include "backends/runtime/device/cuda_api.h"
+#include "tests/backends/runtime/device_test.h"
+#include "tests/backends/runtime/mock/libcuda.h"
+
+namespace onnxc::runtime::device {
+
+Code test_code() {
+  static constexpr Image images[] = {{"sm_80", {"nothing", 7}}, {"sm_80", {"kernels", 7}}, {"compute_80", {"ptx", 3}}};
+  static constexpr KernelSymbol kernels[] = {{}, {"add", 4, 64 << 10}};
+  return {{images, 3}, {kernels, 2}};
+}
+
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// How often a function is called from its making on.
+struct Calls {
+  const char* name;
+  int64_t before = mock_cuda_count(name);
+  int64_t operator()() const { return mock_cuda_count(name) - before; }
+};
+
+std::string image_loaded(int64_t device, const std::vector<const char*>& architectures) {
+  std::vector<Image> images;
+  std::vector<Calls> loads;
+  for (const char* name : architectures) {
+    images.push_back({name, {name, 0}});
+    loads.push_back({name});
+  }
+  Context* context = nullptr;
+  onnxc_error error;
+  if (open({{images.data(), images.size()}, {}}, device, &context, &error) != ONNXC_OK) return error.message;
+  close(context);
+  std::string loaded;
+  for (const Calls& load : loads) loaded += load() > 0 ? load.name : "";
+  return loaded;
+}
+
+TEST(Cuda, ChoosesTheBestImage) {
+  EXPECT_EQ(image_loaded(0, {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "compute_75"}), "sm_86");
+  EXPECT_EQ(image_loaded(0, {"sm_80", "sm_90", "compute_80"}), "sm_80");
+  EXPECT_EQ(image_loaded(1, {"sm_80", "sm_100", "compute_80"}), "compute_80");
+  EXPECT_THAT(image_loaded(0, {"sm_90", "compute_90"}), HasSubstr("arch=sm_86"));
+  EXPECT_EQ(mock_cuda_count("live"), 0);
+}
+
+TEST_F(DeviceTest, ReplaysAGraphWhileTheWorkIsTheSame) {
+  char* in = memory(32);
+  char* out = memory(32);
+  const auto run = [&](int32_t input, int64_t addend) {
+    const Numbers numbers(4, input);
+    upload(queue, in, reinterpret_cast<const char*>(numbers.data()), 16, &error);
+    add(in, out, 1, addend);
+    copy(queue, out + 16, out, 16, &error);
+    clear(queue, out, 16, &error);
+    return get(out + 12, 2);
+  };
+  ASSERT_OK(finish(queue, &error));
+  const Calls launches{"cuLaunchKernel"};
+  const Calls graphs{"cuGraphInstantiateWithFlags"};
+  const Calls replays{"cuGraphLaunch"};
+  for (int32_t k = 0; k < 10; ++k) EXPECT_THAT(run(k, 100 + k % 2), ElementsAre(0, k + 100 + k % 2));
+  EXPECT_EQ(launches(), 2);
+  EXPECT_EQ(graphs(), 2);
+  EXPECT_EQ(replays(), 8);
+
+  for (int32_t k = 0; k < 200; ++k) EXPECT_THAT(run(k, k / 2), ElementsAre(0, k + k / 2));
+  EXPECT_LE(mock_cuda_count("live"), 32);
+  EXPECT_EQ(mock_cuda_count("depth"), 0);
+}
+
+TEST_F(DeviceTest, SubmitsALongLoopInParts) {
+  char* sums = put({0, 0, 0, 0});
+  const Calls launches{"cuLaunchKernel"};
+  for (int k = 0; k < 20'000; ++k) ASSERT_OK(add(sums, sums, 1, 1));
+  EXPECT_GT(launches(), 0);
+  EXPECT_THAT(get(sums, 1), ElementsAre(20'000));
+}
+
+TEST_F(DeviceTest, RefusesTooManyBlocks) { EXPECT_EQ(add(failure, failure, int64_t{1} << 31, 0), ONNXC_UNSUPPORTED); }
+
+TEST_F(DeviceTest, BorrowsOnlyMemoryAndStreamsOfItsDevice) {
+  const cuda::Api api = backends::gpu::open_api<cuda::Api>(cuda::library_name).value();
+  Context* other = nullptr;
+  char* foreign = nullptr;
+  char* address = nullptr;
+  ASSERT_OK(open(test_code(), 1, &other, &error));
+  ASSERT_OK(allocate(other, 16, &foreign, &error));
+  EXPECT_EQ(borrow(queue, foreign, 16, &address, &error), ONNXC_INVALID_ARGUMENT);
+  EXPECT_EQ(borrow(queue, &error, 16, &address, &error), ONNXC_INVALID_ARGUMENT);
+  EXPECT_EQ(borrow(queue, failure, 5, &address, &error), ONNXC_INVALID_ARGUMENT);
+  ASSERT_OK(borrow(queue, failure, 4, &address, &error));
+
+  cuda::Stream stream = nullptr;
+  cuda::Context popped = nullptr;
+  Queue* made = nullptr;
+  api.cuCtxPushCurrent_v2(static_cast<cuda::Context>(native_context(other)));
+  api.cuStreamCreate(&stream, 0);
+  EXPECT_EQ(create_queue(context, stream, &made, &error), ONNXC_INVALID_ARGUMENT);
+  ASSERT_OK(create_queue(other, stream, &made, &error));
+  ASSERT_OK(clear(made, foreign, 16, &error));
+  free_queue(made);
+  api.cuStreamDestroy_v2(stream);
+  api.cuCtxPopCurrent_v2(&popped);
+  EXPECT_EQ(popped, native_context(other));
+  release(other, foreign);
+  close(other);
+}
+
+/// Three runs, of which the last two are graphs. Returns the last result, or -1 after an error.
+int32_t load_run_and_free() {
+  Context* context = nullptr;
+  Queue* queue = nullptr;
+  char* address = nullptr;
+  int32_t numbers[4] = {};
+  auto* host = reinterpret_cast<char*>(numbers);
+  const int64_t addend = 1;
+  bool ok = open(test_code(), 0, &context, nullptr) == ONNXC_OK &&
+            create_queue(context, nullptr, &queue, nullptr) == ONNXC_OK &&
+            allocate(context, 16, &address, nullptr) == ONNXC_OK;
+  void* const buffers[] = {address, address};
+  for (int run = 0; run < 3 && ok; ++run) {
+    ok = upload(queue, address, host, 16, nullptr) == ONNXC_OK &&
+         launch(queue, {1, 1, {1, 1, 1}, {buffers, 2}, {&addend, 1}}, nullptr) == ONNXC_OK &&
+         download(queue, host, address, 16, nullptr) == ONNXC_OK;
+  }
+  if (queue != nullptr) free_queue(queue);
+  if (address != nullptr) release(context, address);
+  if (context != nullptr) close(context);
+  return ok ? numbers[0] : -1;
+}
+
+TEST(Cuda, LeaksNothingWhicheverCallFails) {
+  int errors = 0;
+  for (int nth = 1; nth <= 40; ++nth) {
+    mock_cuda_fail(nth);
+    const int32_t result = load_run_and_free();
+    EXPECT_THAT(result, testing::AnyOf(-1, 3)) << nth;
+    errors += result == -1 ? 1 : 0;
+    ASSERT_EQ(mock_cuda_count("live") + mock_cuda_count("depth"), 0) << nth;
+  }
+  mock_cuda_fail(0);
+  EXPECT_GE(errors, 15);
+  EXPECT_EQ(load_run_and_free(), 3);
+}
+
+}  // namespace
+}  // namespace onnxc::runtime::device

@@ -1,0 +1,1 @@
+onnxc_device_tests(opencl)
