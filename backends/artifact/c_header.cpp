@@ -87,7 +87,8 @@ std::string c_header(const Variant& variant, const std::string& prefix) {
   // The types come from the first model's header that a program includes, which may be an older one.
   int version = 1;
   for (const auto& [result, name, parameters, since] : declarations) {
-    if (since > version) text += fmt::format("#if ONNXC_INTERFACE_VERSION >= {}\n", ++version);
+    if (since > version)
+      text += fmt::format("#if defined(ONNXC_LATEST_VERSION) && ONNXC_LATEST_VERSION >= {}\n", ++version);
     text += fmt::format("{} {}_{}({});\n", result, prefix, name, parameters);
   }
   for (; version > 1; --version) text += "#endif\n";

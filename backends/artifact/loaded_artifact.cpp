@@ -44,7 +44,7 @@ LoadedArtifact::LoadedArtifact(const std::string& path) {
   if (handle == nullptr) fail("cannot load the library: {}", ::dlerror());
   library_ = {handle, ::dlclose};
   const auto get_api = reinterpret_cast<onnxc_get_api_function>(::dlsym(handle, "onnxc_get_api"));
-  if (get_api != nullptr) api_ = get_api(1);
+  if (get_api != nullptr) api_ = get_api(ONNXC_INTERFACE_VERSION);
   if (api_ == nullptr) fail("the library does not have the interface of a compiled model");
 }
 

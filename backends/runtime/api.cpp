@@ -201,7 +201,7 @@ const onnxc_api* onnxc_get_api(uint32_t version) {
       model_set_profiling,    model_get_profile,        model_get_threads, model_load_with,
       model_reset_state,      model_get_state,          model_set_state,   model_rewind_state,
       model_get_state_length, model_get_device_context, model_set_stream,  model_set_trace};
-  return version >= 1 && version <= ONNXC_INTERFACE_VERSION ? &api : nullptr;
+  return version >= 1 && version <= ONNXC_LATEST_VERSION ? &api : nullptr;
 }
 
 }  // extern "C"

@@ -4,7 +4,9 @@
  * can grow starts with its size. In one that you fill, set struct_size to sizeof the struct and zero what you do not
  * use. In an array of them, the first struct_size is the distance between the elements. */
 #ifndef ONNXC_INTERFACE_VERSION
-#define ONNXC_INTERFACE_VERSION 2
+/* The version that every library has, and the latest one that this header declares. */
+#define ONNXC_INTERFACE_VERSION 1
+#define ONNXC_LATEST_VERSION 2
 
 #include <stddef.h>
 #include <stdint.h>
@@ -220,8 +222,8 @@ typedef struct onnxc_api {
   onnxc_status (*set_trace)(onnxc_session* session, onnxc_trace_function function, void* context, onnxc_error* error);
 } onnxc_api;
 
-/* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass ONNXC_INTERFACE_VERSION. It gives
- * NULL if the library is older than that version. */
+/* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass the version that you need. It gives
+ * NULL if the library is older than that. */
 typedef const onnxc_api* (*onnxc_get_api_function)(uint32_t version);
 
 static inline onnxc_value onnxc_input(const char* name, onnxc_type type, size_t rank, const int64_t* shape,
