@@ -21,8 +21,9 @@ float widen_f16(ushort bits) { return vload_half(0, (const half*)&bits); }
 )";
 
 // The names are OpenCL's where it has one. The instructions for tensor cores are only compiled if a kernel uses them.
+// Unless it is told that one block on a multiprocessor is enough, ptxas spills registers to fit more.
 constexpr std::string_view cuda_prelude =
-    R"(#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+    R"(#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1) void
 #define GLOBAL
 #define SHARED
 #define SHARED_ARRAY __shared__
