@@ -24,7 +24,8 @@ def find_program() -> str:
     parents = list(Path(__file__).resolve().parents)
     # As `pip install --target` lays it out, and then an environment, a release archive or `cmake --install`.
     installed = [folder / "bin/onnx-compile" for folder in parents[1:2] + parents[4:5]]
-    for candidate in [*installed, "onnx-compile", *(folder / "build/bin/onnx-compile" for folder in parents[3:4])]:
+    built = [folder / "build/bin/onnx-compile" for folder in parents[3:4]]
+    for candidate in map(str, [*installed, "onnx-compile", *built]):
         if found := shutil.which(candidate):
             return found
     raise Error("cannot find the onnx-compile program; put it on PATH, or its path in ONNX_COMPILE")
