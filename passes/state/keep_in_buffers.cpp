@@ -67,6 +67,15 @@ Value written(Value buffer, const Layout& layout, const Dim& start, Value part) 
   return function.make(Scatter{.distinct = true}, {buffer, positions.finish(position), updates});
 }
 
+/// Row-major positions in a tensor of `shape`, as positions in its buffer.
+Value in_buffer(Value positions, const Layout& layout, const Shape& shape) {
+  if (layout.axis < 0) return positions;
+  const Dim row = product(std::span(shape).subspan(layout.axis));
+  const Dim pitch = product(std::span(shape).subspan(layout.axis + 1)) * layout.capacity;
+  const auto as_value = [&](const Dim& size) { return dims(positions.function(), {size}, {}); };
+  return positions + positions / as_value(max(row, 1)) * as_value(pitch - row);
+}
+
 /// An If binds the sizes of its results, so a result that has moved into a buffer leaves an empty one behind.
 Shape empty_with_sizes(Shape shape) {
   shape.emplace_back(0);
@@ -142,7 +151,8 @@ class Copier {
     const Layout& layout = lineage_.at(node.result());
     Value buffer = buffers_.at(node.operand(0));
     if (node.as<Scatter>() != nullptr) {
-      buffer = target_.make(node.operation(), {buffer, operands[1], cast(operands[2], layout.element)});
+      const Value positions = in_buffer(operands[1], layout, node.result().shape());
+      buffer = target_.make(node.operation(), {buffer, positions, cast(operands[2], layout.element)});
     } else if (node.as<Concat>() != nullptr) {
       const Value added = concat({operands.begin() + 1, operands.end()}, layout.axis);
       buffer = written(buffer, layout, operands[0].dim(layout.axis), added);

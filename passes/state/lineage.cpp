@@ -7,7 +7,7 @@ namespace onnxc::passes {
 std::optional<size_t> continued_operand(ir::Value value, int64_t axis) {
   const auto first_if = [](bool continues) { return continues ? std::optional<size_t>(0) : std::nullopt; };
   if (const auto* concat = value.as<ir::Concat>()) return first_if(concat->axis == axis);
-  if (const auto* scatter = value.as<ir::Scatter>()) return first_if(axis < 0 && !scatter->combine);
+  if (const auto* scatter = value.as<ir::Scatter>()) return first_if(!scatter->combine);
   if (value.as<ir::Reshape>() != nullptr) {
     const Shape& before = value.operand(0).shape();
     return first_if(axis < 0 || (std::ssize(before) == value.rank() &&

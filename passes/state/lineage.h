@@ -3,7 +3,7 @@
 #include "compiler/ir/function.h"
 
 // A state's lineage is the chain of values from its input to its next value, each of which could be made in the memory
-// of the one before: by appending along `axis`, or if that is -1, by scattering.
+// of the one before: by scattering, or by appending along `axis` unless that is -1.
 
 namespace onnxc::passes {
 

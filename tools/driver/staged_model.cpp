@@ -68,6 +68,7 @@ StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
     loader_ = std::move(split->model);
     loaded_inputs_ = split->inputs;
   }
+  if (!pairs_.empty()) frontend::share_cache_buffers(model_.graph, pairs_);
   frontend::move_state_last(model_.graph, pairs_);
   check_specializations(warn);
 }

@@ -111,6 +111,24 @@ Value updated_cache(Value past, Value fresh, Value starts, const Dim& length) {
   return formula.finish(select(less(index[2], start), earlier, later));
 }
 
+/// As updated_cache(), but what `past` holds after the new positions stays, so that this can be done in its memory.
+Value extended_cache(Value past, Value fresh, Value starts, const Dim& length) {
+  ir::Function& function = fresh.function();
+  const Value cache =
+      with_shape(past, replacing(fresh.shape(), 2, past.dim(2)), "the past does not fit the keys and values");
+  const Value longer =
+      concat({cache, zeros(function, cache.element(), replacing(cache.shape(), 2, length - cache.dim(2)))}, 2);
+  Formula formula(function, fresh.shape());
+  const std::vector<Dim>& index = formula.index();
+  const Expr start = formula.read(starts, {index[0]});
+  const Expr fits = less_equal(start, cache.dim(2)) && less_equal(start + fresh.dim(2), length);
+  const Expr position =
+      start * fresh.dim(3) + (((index[0] * fresh.dim(1) + index[1]) * length + index[2]) * fresh.dim(3) + index[3]);
+  const Value positions =
+      formula.finish(Expr::checked(fits, position, "seqlens_k does not fit the past and the total length"));
+  return function.make(ir::Scatter{.distinct = true}, {longer, positions, fresh});
+}
+
 Heads grouped_heads(Op& op) {
   const Dim queries = op.required<int64_t>("num_heads");
   const Dim keys = op.required<int64_t>("kv_num_heads");
@@ -159,8 +177,11 @@ Values group_query_attention(Op& op) {
     for (Value* part : {&given.query, &given.key}) *part = rotate(*part, cosines, sines, op.flag("rotary_interleaved"));
   }
   const Dim length = op.optional_input(3) ? max(total, op.input(3, 4).dim(2)) : total;
-  given.key = updated_cache(op.optional_input(3), given.key, starts, length);
-  given.value = updated_cache(op.optional_input(4), given.value, starts, length);
+  const auto update = op.flag("past_present_share_buffer") && op.optional_input(3) && op.optional_input(4)
+                          ? extended_cache
+                          : updated_cache;
+  given.key = update(op.optional_input(3), given.key, starts, length);
+  given.value = update(op.optional_input(4), given.value, starts, length);
   const Heads heads = given.matched();
   const Value bias = grouped_bias(op, heads, positions, totals);
   Value sink = along_axis(widened(op.optional_input(11)), heads.query, 1);

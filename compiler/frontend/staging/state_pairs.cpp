@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "compiler/frontend/function_index.h"
 #include "compiler/frontend/staging/init_ops.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -91,6 +92,18 @@ std::vector<StatePair> find_state_pairs(const Graph& graph, bool by_convention,
                     "pair them with --state IN=OUT; " + hint);
   }
   return pairs;
+}
+
+void share_cache_buffers(Graph& graph, const std::vector<StatePair>& pairs) {
+  constexpr size_t past_key = 3;
+  for (Node& node : graph.nodes) {
+    edit_subgraphs(node, [&](Graph& branch) { share_cache_buffers(branch, pairs); });
+    if (node.domain != "com.microsoft" || node.op_type != "GroupQueryAttention" || node.inputs.size() <= past_key)
+      continue;
+    if (std::ranges::count(pairs, node.inputs[past_key], &StatePair::input) == 0) continue;
+    if (node.attribute("past_present_share_buffer") == nullptr)
+      node.attributes.push_back({"past_present_share_buffer", int64_t{1}});
+  }
 }
 
 void move_state_last(Graph& graph, const std::vector<StatePair>& pairs) {

@@ -22,6 +22,10 @@ std::vector<StatePair> find_state_pairs(const Graph& graph, bool by_convention,
                                         const std::vector<std::pair<std::string, std::string>>& named,
                                         const std::vector<std::string>& init_ops);
 
+/// Has attention operators whose cache is state treat it as ONNX Runtime does when past and present are one buffer:
+/// what lies beyond the valid positions is not cleared.
+void share_cache_buffers(Graph& graph, const std::vector<StatePair>& pairs);
+
 /// Puts the inputs and outputs of `pairs` after all others, in the order of the pairs.
 void move_state_last(Graph& graph, const std::vector<StatePair>& pairs);
 
