@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/kernel/elements.h"
+#include "backends/kernel/vector_maths.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::kernel {
@@ -86,6 +87,13 @@ void FormulaEmitter::with_vector(int64_t index, const Value& first, int64_t lane
   State state{state_.indices, lanes == 1 ? -1 : index, lanes, mask};
   state.indices[index] = first;
   scoped(std::move(state), body);
+}
+
+void FormulaEmitter::as_scalars(const Body& body) {
+  // What has been computed so far may be a vector.
+  auto hidden = std::exchange(computed_, {});
+  scoped({state_.indices}, body);
+  computed_ = std::move(hidden);
 }
 
 void FormulaEmitter::for_each_vector(int64_t index, const Value& start, const Value& count, const Dim& extent,
@@ -183,6 +191,9 @@ Value FormulaEmitter::emit_new(const Expr& expr) {
   if (is_select(expr) && !(is_harmless(expr.argument(1)) && is_harmless(expr.argument(2)))) return emit_select(expr);
   Values arguments;
   for (const Expr& argument : expr.arguments()) arguments.push_back(emit(argument));
+  if (register_lanes_ > 1 && expr.type() == ElementType::f32) {
+    if (const Value value = vector_function(expr.op(), arguments)) return value;
+  }
   return apply(expr.op(), expr.arguments().back().type(), arguments, expr.type());
 }
 

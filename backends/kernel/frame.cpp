@@ -51,6 +51,11 @@ Value Frame::scratch(const Dim& count, Base element) {
   return builder_.at_entry([&] { return offset(builder_.parameter(scratch_space), start, Base::i8); });
 }
 
+Value Frame::common(const Dim& count) {
+  launch_.common_bytes = count * bytes_of(Base::f32);
+  return operand(std::ssize(node_.operands()) + 1);
+}
+
 void Frame::for_each_task(const std::function<void(Value)>& body) {
   builder_.loop(builder_.parameter(first_task), builder_.parameter(end_task), 1, body);
 }

@@ -25,6 +25,8 @@ class Frame {
   Values unflatten(Value position, std::span<const Dim> shape);
   /// Sets aside `count` elements of this thread's scratch space.
   Value scratch(const Dim& count, Base element = Base::f32);
+  /// Sets aside `count` f32 elements that all tasks have in common. A kernel can ask once.
+  Value common(const Dim& count);
 
   void for_each_task(const std::function<void(Value)>& body);
   /// Ends the run with `message`.

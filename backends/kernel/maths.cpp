@@ -5,7 +5,6 @@
 #include <bit>
 #include <limits>
 #include <numbers>
-#include <span>
 
 namespace onnxc::kernel {
 namespace {
@@ -28,17 +27,12 @@ constexpr double exp_smallest = -87.3365;
 constexpr double exp_largest = 88.72283;
 /// Adding this rounds an f32 to an integer, and leaves that integer in the low bits.
 constexpr double rounding_shift = 0x1.8p23;
+constexpr double exponent_bias = 127;
 /// ln(2) in two parts; multiples of the first are exact.
 constexpr double ln2_high = 0x1.62e4p-1;
 constexpr double ln2_low = std::numbers::ln2 - ln2_high;
 
 bool is_double(const Value& x) { return x.base() == Base::f64; }
-
-Value polynomial(const Value& x, std::span<const double> coefficients) {
-  Value sum = coefficients.back();
-  for (size_t k = coefficients.size() - 1; k-- > 0;) sum = mul_add(sum, x, coefficients[k]);
-  return sum;
-}
 
 /// Right only between exp_smallest and exp_largest.
 Value exp_in_range(const Value& x) {
@@ -60,6 +54,12 @@ Value odd_ratio(const Value& x, std::span<const double> numerator, std::span<con
 }
 
 }  // namespace
+
+Value polynomial(const Value& x, std::span<const double> coefficients) {
+  Value sum = coefficients.back();
+  for (size_t k = coefficients.size() - 1; k-- > 0;) sum = mul_add(sum, x, coefficients[k]);
+  return sum;
+}
 
 Value exp(const Value& x) {
   if (is_double(x)) return library_function("exp", {x});
@@ -83,7 +83,16 @@ Value tanh(const Value& x) {
   return is_double(x) ? library_function("tanh", {x}) : odd_ratio(x, tanh_numerator, tanh_denominator, tanh_limit);
 }
 
-Value sigmoid(const Value& x) { return 1 / (1 + exp(-x)); }
+Value sigmoid(const Value& x) {
+  if (is_double(x)) return 1 / (1 + exp(-x));
+  // At the first bound the power of two is infinite, and at the second it no longer counts beside 1.
+  const Value bounded = lesser(30, greater(-89, x));
+  const Value shifted = mul_add(bounded, -std::numbers::log2e, rounding_shift + exponent_bias);
+  const Value power = shifted - (rounding_shift + exponent_bias);
+  const Value r = mul_add(power, -ln2_low, mul_add(power, -ln2_high, -bounded));
+  const Value scale = bitcast(bitcast(shifted, Base::i32) << 23, Base::f32);
+  return 1 / mul_add(mul_add(polynomial(r, exp_series), r, 1), scale, 1);
+}
 
 Value gelu(const Value& x) {
   const Value half = x * 0.5;

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <span>
+
 #include "backends/kernel/builder.h"
 
 // Elementary functions on scalars and vectors. On f32 they are inline and branch-free, and within a few units in the
 // last place; on f64 they call the C library. All keep NaN and treat infinities as the C library does.
 
 namespace onnxc::kernel {
+
+/// The coefficients run from the lowest power up.
+Value polynomial(const Value& x, std::span<const double> coefficients);
 
 /// An f32 result below the smallest normal number is 0.
 Value exp(const Value& x);

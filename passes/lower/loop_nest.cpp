@@ -91,6 +91,9 @@ double operation_cost(const Expr& part) {
     case ScalarOp::gelu_tanh:
       return polynomial_cost;
     case ScalarOp::log:
+    case ScalarOp::sin:
+    case ScalarOp::cos:
+      return 2 * polynomial_cost;
     case ScalarOp::pow:
     case ScalarOp::rem:
     case ScalarOp::mod:

@@ -96,13 +96,26 @@ Values each_of(std::initializer_list<ScalarOp> ops, const Values& operands) {
 TEST_P(Formulas, ElementaryFunctionsOverTheWholeRange) {
   using enum ScalarOp;
   const auto accurate = [](const Values& x) {
-    return each_of({exp, erf, tanh, sigmoid, log, sin, sqrt, abs, sign, round, floor, ceil, is_nan}, x);
+    return each_of({exp, erf, tanh, sigmoid, log, sin, cos, sqrt, abs, sign, round, floor, ceil, is_nan}, x);
   };
   expect_agreement_on({numbers(f32, sweep())}, accurate, {5e-7, 1.2e-38});
   expect_agreement_on({numbers(f64, sweep())}, accurate, {1e-14, 0});
   // In the negative tail, 1 + erf(x) cancels.
   expect_agreement_on({numbers(f32, sweep())}, [](const Values& x) { return each_of({gelu, gelu_tanh}, x); },
                       {5e-7, 1e-6});
+}
+
+TEST_P(Formulas, PowersOfEverySize) {
+  std::vector<double> bases;
+  std::vector<double> exponents;
+  const std::vector<double> all = sweep();
+  // Those of one sign come together, since one negative base sends its whole vector to the library.
+  for (const double exponent : {0.0, 1e-3, 0.5, -0.7, 1.0, 3.0, -19.25, 127.5, 9e3, -1e30, all[1], all[2]}) {
+    bases.insert(bases.end(), all.begin(), all.end());
+    exponents.resize(bases.size(), exponent);
+  }
+  expect_agreement_on({numbers(f32, bases), numbers(f32, exponents)},
+                      [](const Values& x) { return each_of({ScalarOp::pow}, x); }, {2e-7, 3e-45});
 }
 
 TEST_P(Formulas, ArithmeticOnEveryPairOfEdgeValues) {
