@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/generators.h"
+#include "backends/cpu/windows.h"
 #include "backends/kernel/formula_emitter.h"
 #include "passes/lower/loop_nest.h"
 
@@ -74,10 +75,11 @@ class ComputeGenerator {
   ComputeGenerator(Frame& frame, const CpuTarget& target, Compute loops, const Schedule& schedule)
       : frame_(frame), emitter_(frame, target.lanes), loops_(std::move(loops)), schedule_(schedule) {}
 
-  void generate() {
+  void generate(const Dim& used) {
     const Dim chunks = schedule_.chunk == 0 ? 1 : ceil_div(extent(), schedule_.chunk);
     const auto outer = std::span(loops_.shape).first(schedule_.task_axes);
-    frame_.launch().tasks = product(outer) * chunks * min(product(std::span(loops_.shape).subspan(outer.size())), 1);
+    frame_.launch().tasks = frame_.launch().tasks + used * product(outer) * chunks *
+                                                        min(product(std::span(loops_.shape).subspan(outer.size())), 1);
     frame_.for_each_task([&](const Value& task) {
       chunk_ = remainder(task, frame_.size(chunks));
       const Value position = quotient(task, frame_.size(chunks));
@@ -118,7 +120,11 @@ void generate_compute(Frame& frame, const CpuTarget& target) {
   if (count == 0) return;
   const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::typical(count);
   const Schedule schedule = choose_schedule(loops, target, element_cost);
-  ComputeGenerator(frame, target, loops, schedule).generate();
+  const std::optional<Neighbours> neighbours = find_neighbours(loops, target);
+  const Dim together = neighbours ? 1 - is_less(loops.shape.end()[-2], std::ssize(neighbours->elements)) : 0;
+  frame.builder().when(
+      equal(frame.size(together), 1), [&] { generate_neighbours(frame, target, loops, *neighbours, together); },
+      [&] { ComputeGenerator(frame, target, loops, schedule).generate(1 - together); });
   frame.launch().cycles = ceil_div(count * static_cast<int64_t>(std::min(element_cost, 1e9)), target.lanes);
 }
 
