@@ -1,8 +1,10 @@
 #include "passes/portable_passes.h"
 
+#include "passes/lower/merge_products.h"
 #include "passes/raise/attention.h"
 #include "passes/raise/gelu.h"
 #include "passes/raise/normalize.h"
+#include "passes/raise/padding.h"
 #include "passes/raise/softmax.h"
 #include "passes/simplify/fold_batch_norm.h"
 #include "passes/simplify/hoist_shared_work.h"
@@ -29,11 +31,13 @@ Pipeline portable_passes() {
       {"raise-normalize", on_each_function(raise_normalize)},
       {"raise-softmax", on_each_function(raise_softmax)},
       {"raise-attention", on_each_function(raise_attention)},
+      {"raise-padding", on_each_function(raise_padding)},
       {"fold-batch-norm", on_each_function(fold_batch_norm)},
       {"hoist-shared-work", hoist_shared_work},
       clean_up,
       prune,
       mark,
+      {"merge-products", on_each_function(merge_products)},
   };
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/formula.h"
+#include "passes/lower/load_indices.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::passes {
@@ -74,8 +75,8 @@ bool is_too_large(const Operation& operation) {
   return too_large;
 }
 
-/// Gives what stands for a load of an operand at a position, or an empty formula if nothing can.
-using LoadReplacement = std::function<Expr(const Expr& position)>;
+/// Gives what stands for a load, or an empty formula if nothing can.
+using LoadReplacement = std::function<Expr(const Expr& load)>;
 
 /// `element` of `node`, reading through `formula`, with each load of `source` replaced. Empty if one cannot be.
 Expr replace_loads(const Expr& element, const Node& node, Value source, Formula& formula,
@@ -85,7 +86,7 @@ Expr replace_loads(const Expr& element, const Node& node, Value source, Formula&
     if (part.kind() != Kind::load) return std::nullopt;
     const Value operand = node.operand(part.operand());
     if (source_of(operand) != source) return formula.read_flat(operand, part.argument(0));
-    const Expr replaced = replacement(part.argument(0));
+    const Expr replaced = replacement(part);
     complete = complete && !replaced.empty();
     return replaced.empty() ? part : replaced;
   });
@@ -104,8 +105,8 @@ Value finish(Function& function, Draft draft) {
   return function.make(std::move(draft.operation), std::move(draft.operands));
 }
 
-/// Moves `node` into the epilogue of the contraction that makes `operand`.
-std::optional<Value> join_epilogue(const Node& node, const Compute& compute, Value operand) {
+/// The contraction that makes `operand`, with `node` in its epilogue.
+std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute, Value operand) {
   const Value sums = source_of(operand);
   if (!is_contraction(sums.node().operation()) || !is_sole_use(operand) || compute.element.reduction_depth() > 0 ||
       sums.type().element_count() != node.result().type().element_count()) {
@@ -120,14 +121,21 @@ std::optional<Value> join_epilogue(const Node& node, const Compute& compute, Val
   Expr& epilogue = *formulas_of(draft.operation).front();
   const Expr earlier = formula.adopt(epilogue, sums.node().operands());
   epilogue = replace_loads(element, node, sums, formula,
-                           [&](const Expr& at) { return at == Expr(position) ? earlier : Expr(); });
+                           [&](const Expr& load) { return load.argument(0) == Expr(position) ? earlier : Expr(); });
   // Elements narrower than a byte cannot be stored tile by tile.
   if (epilogue.empty() || bit_width(epilogue.type()) < 8 || is_too_large(draft.operation)) return std::nullopt;
   if (cost_of(draft.operation, sums.shape()) > cost_of(node) + cost_of(sums.node()) + saved_by_removing(sums)) {
     return std::nullopt;
   }
   draft.operands = formula.operands();
-  return reshape(finish(node.function(), std::move(draft)), compute.shape);
+  return draft;
+}
+
+std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute) {
+  for (const Value operand : node.operands()) {
+    if (std::optional<Draft> draft = joined_epilogue(node, compute, operand)) return draft;
+  }
+  return std::nullopt;
 }
 
 /// Computes `operand` inside the formulas of `node`.
@@ -138,12 +146,15 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
   // What others still need is repeated here only if it is a single load.
   if (producer == nullptr || (!dies && producer->element.kind() == Kind::apply)) return std::nullopt;
   if (producer->element.reduction_depth() > 0 && (node.as<Compute>() == nullptr || !dies)) return std::nullopt;
+  // An epilogue is the better place, and the next round will take it.
+  if (joined_epilogue(source.node(), *producer)) return std::nullopt;
   Formula formula = formula_for(node);
   const Expr element = formula.adopt(producer->element, source.node().operands());
   Draft draft{node.operation()};
   for (Expr* place : formulas_of(draft.operation)) {
-    *place = replace_loads(*place, node, source, formula, [&](const Expr& at) {
-      return at.kind() == Kind::dim ? at_index(element, unflatten_index(at.dim(), producer->shape)) : Expr();
+    const LoadIndices loads(*place);
+    *place = replace_loads(*place, node, source, formula, [&](const Expr& load) {
+      return load.argument(0).kind() == Kind::dim ? at_index(element, loads.of(load, producer->shape)) : Expr();
     });
     if (place->empty()) return std::nullopt;
   }
@@ -183,9 +194,8 @@ std::optional<Value> fuse_once(const Node& node) {
   const auto optional = std::span(node.operands()).subspan(fixed_operands(node.operation()));
   if (const auto* compute = node.as<Compute>()) {
     if (const std::optional<Value> alias = as_alias(node, *compute)) return alias;
-    for (const Value operand : optional) {
-      if (const std::optional<Value> fused = join_epilogue(node, *compute, operand)) return fused;
-    }
+    if (std::optional<Draft> draft = joined_epilogue(node, *compute))
+      return reshape(finish(node.function(), std::move(*draft)), compute->shape);
   }
   for (const Value operand : optional) {
     if (const std::optional<Value> fused = absorb_producer(node, operand)) return fused;

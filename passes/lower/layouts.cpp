@@ -8,6 +8,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/ir/formula.h"
+#include "passes/lower/load_indices.h"
 
 namespace onnxc::passes {
 namespace {
@@ -50,6 +51,7 @@ Value compute_channels_last(const Node& node) {
   const Ints order = to_channels_last(original.rank());
   Formula formula(node.function(), permuted(original.shape(), order));
   const Expr element = at_index(compute->element, permuted(formula.index(), inverse_permutation(order)));
+  const LoadIndices loads(element);
   // Reading through the transposes here, rather than leaving that to fusion, lets them die.
   return channels_first(formula.finish(transform(element, [&](const Expr& part) -> std::optional<Expr> {
     if (part.kind() != Expr::Kind::load) return std::nullopt;
@@ -58,8 +60,8 @@ Value compute_channels_last(const Node& node) {
     if (!is_transpose(operand, to_channels_first) || position.kind() != Expr::Kind::dim) {
       return formula.read_flat(operand, position);
     }
-    const std::vector<Dim> index = unflatten_index(position.dim(), operand.shape());
-    return formula.read(operand.operand(0), permuted(index, to_channels_last(operand.rank())));
+    return formula.read(operand.operand(0),
+                        permuted(loads.of(part, operand.shape()), to_channels_last(operand.rank())));
   })));
 }
 

@@ -26,6 +26,8 @@ constexpr double cycles_per_weight_byte = 0.25;
 constexpr double input_transform_cycles = 500;
 constexpr double output_transform_cycles = 300;
 constexpr double required_share = 0.85;
+/// What an open height or width of the model's input counts as. The gain grows with the image, so this is a small one.
+constexpr int64_t typical_side = 224;
 
 /// The coefficients of the product of `x - point` over all points but `skipped`, lowest power first.
 std::array<double, span> vanishing_polynomial(int64_t skipped) {
@@ -131,7 +133,10 @@ bool is_dequantized(Value weights, int depth = 5) {
 }
 
 /// `shape` is that of the result, channels last. A batch of any size counts as one image, where the gain is least.
-bool pays(const Shape& shape, int64_t input_channels, const TargetFacts& target) {
+bool pays(Shape shape, int64_t input_channels, const TargetFacts& target) {
+  for (Dim& side : std::span(shape).subspan(1, 2)) {
+    side = evaluate(side, [](const Atom& atom) { return std::clamp(typical_side, atom.range.min, atom.range.max); });
+  }
   const auto images = static_cast<double>(std::max<int64_t>(shape[0].range().min, 1));
   const auto lanes = static_cast<double>(target.lanes);
   const auto [inputs, outputs] = std::array{static_cast<double>(input_channels), static_cast<double>(shape[3].value())};
@@ -160,8 +165,7 @@ bool use_winograd(Function& function, const TargetFacts& target) {
     const Ints order = to_channels_last(4);
     const Shape shape = permuted(node.result().shape(), order);
     if (!fixed.contains(weights) || is_dequantized(weights) || !static_sizes(weights.shape()) ||
-        weights.dim(2) != taps || weights.dim(3) != taps || !static_sizes(std::span(shape).subspan(1)) ||
-        !pays(shape, weights.dim(1).value(), target)) {
+        weights.dim(2) != taps || weights.dim(3) != taps || !pays(shape, weights.dim(1).value(), target)) {
       return std::nullopt;
     }
     const Value sums = winograd_conv(*op, transpose(node.operand(0), order), transpose(weights, {2, 3, 1, 0}), shape);

@@ -2,6 +2,7 @@
 #include <limits>
 #include <regex>
 
+#include "passes/lower/winograd.h"
 #include "tests/backends/cpu/kernel_test.h"
 
 namespace onnxc::test {
@@ -109,6 +110,15 @@ TEST_P(Contractions, WinogradOnABatchOfAnySize) {
         return Values{relu(convolve(x, weight(f, {70, 61, 3, 3}), 1, 1) + weight(f, {70, 1, 1}))};
       },
       {{{"n", 2}}}, {1e-4, 3e-4});
+}
+
+TEST_P(Contractions, WinogradOnImagesOfAnySize) {
+  const Graph graph = [](Function& f) {
+    const Value x = input(f, {1, 64, Dim::symbol("h", {1, 999}), Dim::symbol("w", {1, 999})});
+    return Values{f.make(Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, {x, weight(f, {64, 64, 3, 3})})};
+  };
+  EXPECT_TRUE(passes::use_winograd(*build_module(graph)->entry, {}));
+  expect_agreement(graph, draw_sizes(5, {{"h", {1, 9}}, {"w", {1, 14}}}), {1e-3, 1e-3});
 }
 
 TEST_P(Contractions, ANetworkOnImagesOfAnySize) {
