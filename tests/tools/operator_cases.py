@@ -130,6 +130,9 @@ def windows():
         settings = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 2, 1], "ceil_mode": ceil_mode}
         yield Case("AveragePool", IMAGE, count_include_pad=counted, **settings)
         yield Case("MaxPool", IMAGE, outputs=2, storage_order=counted, **settings)
+    for length, pads in [(17, [8, 0, 16, 0]), (1000, [999, 0, 999, 0])]:
+        yield Case("AveragePool", IMAGE, kernel_shape=[length, 2], strides=[3, 1], pads=pads)
+        yield Case("MaxPool", IMAGE, outputs=2, kernel_shape=[length, 2], strides=[3, 1], pads=pads)
     yield Case("GlobalLpPool", IMAGE, p=3)
     yield Case("LRN", IMAGE, size=3)
 

@@ -4,8 +4,6 @@
 #include <cmath>
 
 #include "compiler/frontend/dependency_order.h"
-#include "compiler/frontend/ops/indexing.h"
-#include "compiler/frontend/ops/reduction.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/interpreter/scalar_math.h"
 
@@ -45,60 +43,109 @@ Tensor table_of(const std::vector<TreeNode>& nodes, int64_t width, Scalar fill) 
   return table;
 }
 
-/// Takes every row one step down every tree. Leaves stay where they are.
+/// The formula that takes every row one step down every tree. A leaf leads to itself. All that the tables hold has been
+/// checked, so no index is checked again.
 class Descent {
  public:
-  Descent(const std::vector<TreeNode>& nodes, Value features, Value places) : nodes_(nodes), places_(places) {
-    x_ = gather_elements(features, field(ElementType::i64, [](const TreeNode& node) { return node.feature; }), 1);
+  Descent(const std::vector<TreeNode>& nodes, Value features, Value places)
+      : nodes_(nodes),
+        function_(places.function()),
+        formula_(function_, places.shape()),
+        place_(cast(formula_.read(places, formula_.index()), ElementType::i64)) {
+    const Dim& width = features.dim(1);
+    const Expr feature =
+        cast(field(ElementType::i32, [](const TreeNode& node) { return node.feature; }), ElementType::i64);
+    x_ = formula_.read_flat(features, Expr(formula_.index(0) * width) + feature);
   }
 
-  [[nodiscard]] Value next() const {
-    Value passes = both(unary(ScalarOp::is_nan, x_),
-                        field(ElementType::boolean, [](const TreeNode& node) { return node.true_if_missing; }));
+  Value next() {
+    Expr passes = apply(ScalarOp::is_nan, x_) &&
+                  field(ElementType::boolean, [](const TreeNode& node) { return node.true_if_missing; });
     for (const Test test :
          {Test::at_most, Test::below, Test::at_least, Test::above, Test::equal, Test::unequal, Test::member}) {
       const auto uses = [test](const TreeNode& node) { return node.test == test; };
-      if (std::ranges::any_of(nodes_, uses))
-        passes = either(passes, both(field(ElementType::boolean, uses), outcome(test)));
+      if (std::ranges::any_of(nodes_, uses)) passes = passes || (field(ElementType::boolean, uses) && outcome(test));
     }
-    const Value child = select(passes, field(ElementType::i64, [](const TreeNode& node) { return node.if_true; }),
-                               field(ElementType::i64, [](const TreeNode& node) { return node.if_false; }));
-    return select(field(ElementType::boolean, [](const TreeNode& node) { return node.test == Test::leaf; }), places_,
-                  child);
+    Tensor children = table_of(nodes_, 2, Scalar::from_int(ElementType::i32, 0));
+    for (int64_t k = 0; k < children.size(); ++k) {
+      const TreeNode& node = nodes_[k / 2];
+      const int64_t child = node.test == Test::leaf ? k / 2 : k % 2 == 1 ? node.if_true : node.if_false;
+      children.set(k, Scalar::from_int(ElementType::i32, child));
+    }
+    return formula_.finish(formula_.read_at(constant(function_, children), {place_, cast(passes, ElementType::i64)}));
   }
 
  private:
-  [[nodiscard]] Value field(ElementType type, const std::function<double(const TreeNode&)>& read) const {
+  /// What leaves have in a field does not matter, so it is that of some branch. One that never differs is a constant.
+  Expr field(ElementType type, const std::function<double(const TreeNode&)>& read) {
+    const auto branch = std::ranges::find_if(nodes_, [](const TreeNode& node) { return node.test != Test::leaf; });
+    const double usual = read(*branch);
     Tensor column = Tensor::uninitialized(type, {std::ssize(nodes_)});
-    for (int64_t k = 0; k < column.size(); ++k) column.set(k, Scalar::from_double(type, read(nodes_[k])));
-    return gather(constant(places_.function(), column), places_, 0);
+    bool differs = false;
+    for (int64_t k = 0; k < column.size(); ++k) {
+      const double value = nodes_[k].test == Test::leaf ? usual : read(nodes_[k]);
+      differs = differs || value != usual;
+      column.set(k, Scalar::from_double(type, value));
+    }
+    return differs ? formula_.read_flat(constant(function_, column), place_) : Expr::constant(type, usual);
   }
 
-  [[nodiscard]] Value is_member() const {
+  Expr is_member() {
     int64_t width = 1;
     for (const TreeNode& node : nodes_) width = std::max(width, std::ssize(node.members));
-    Tensor sets = table_of(nodes_, width, Scalar::from_double(x_.element(), std::nan("")));
+    Tensor sets = table_of(nodes_, width, Scalar::from_double(x_.type(), std::nan("")));
     for (int64_t k = 0; k < std::ssize(nodes_); ++k) {
       int64_t place = k * width;
-      for (const double member : nodes_[k].members) sets.set(place++, Scalar::from_double(x_.element(), member));
+      for (const double member : nodes_[k].members) sets.set(place++, Scalar::from_double(x_.type(), member));
     }
-    return squeeze(any_along(is_same(unsqueeze(x_, 2), gather(constant(x_.function(), sets), places_, 0)), {2}), 2);
+    const Value table = constant(function_, sets);
+    const Expr found = Expr::reduce(ReduceKind::max, width, [&](const Dim& k) {
+      return cast(equal(x_, formula_.read_at(table, {place_, k})), ElementType::u8);
+    });
+    return cast(found, ElementType::boolean);
   }
 
-  [[nodiscard]] Value outcome(Test test) const {
+  Expr outcome(Test test) {
     if (test == Test::member) return is_member();
-    const Value threshold = field(x_.element(), [](const TreeNode& node) { return node.threshold; });
-    if (test == Test::at_most) return is_at_most(x_, threshold);
-    if (test == Test::below) return is_below(x_, threshold);
-    if (test == Test::at_least) return is_at_most(threshold, x_);
-    if (test == Test::above) return is_below(threshold, x_);
-    return test == Test::equal ? is_same(x_, threshold) : unary(ScalarOp::bit_not, is_same(x_, threshold));
+    const Expr threshold = field(x_.type(), [](const TreeNode& node) { return node.threshold; });
+    if (test == Test::at_most) return less_equal(x_, threshold);
+    if (test == Test::below) return less(x_, threshold);
+    if (test == Test::at_least) return less_equal(threshold, x_);
+    if (test == Test::above) return less(threshold, x_);
+    return test == Test::equal ? equal(x_, threshold) : !equal(x_, threshold);
   }
 
   const std::vector<TreeNode>& nodes_;
-  Value places_;
-  Value x_;
+  ir::Function& function_;
+  Formula formula_;
+  Expr place_;
+  Expr x_;
 };
+
+/// [batch, trees]: the leaf that each row reaches in each tree.
+Value leaves_reached(const Forest& forest, Value features) {
+  ir::Function& function = features.function();
+  int64_t last_feature = -1;
+  for (const TreeNode& node : forest.nodes) {
+    if (node.test == Test::leaf) continue;
+    if (node.feature < 0 || node.feature > largest_table)
+      fail("a branch tests feature {}, which is out of range", node.feature);
+    last_feature = std::max(last_feature, node.feature);
+  }
+  require_at_most(function, last_feature + 1, features.dim(1), "the trees test more features than there are");
+  for (const int64_t root : forest.roots) {
+    if (root < 0 || root >= std::ssize(forest.nodes)) fail("a tree starts at a node that does not exist");
+  }
+  const Value start = broadcast_to(cast(int_list(function, forest.roots), ElementType::i32),
+                                   {features.dim(0), std::ssize(forest.roots)});
+  const int64_t depth = depth_of(forest.nodes);
+  if (depth == 0) return start;
+  return make_loop(int_scalar(function, depth), {}, {start},
+                   [&](const LoopBody& loop) {
+                     return LoopStep{{Descent(forest.nodes, loop.capture(features), loop.carried.front()).next()}};
+                   })
+      .front();
+}
 
 }  // namespace
 
@@ -113,11 +160,13 @@ Value Forest::evaluate(Value features, int64_t targets, ReduceKind combine) cons
     const std::vector<Scalar> pair = {table.at(place), Scalar::from_double(none.type(), vote.weight)};
     table.set(place, interpreter::apply_op(combiner_of(combine), pair));
   }
-  const Value start = broadcast_to(int_list(function, roots), {features.dim(0), std::ssize(roots)});
-  const Value leaves = make_loop(int_scalar(function, depth_of(nodes)), {}, {start}, [&](const LoopBody& loop) {
-                         return LoopStep{{Descent(nodes, loop.capture(features), loop.carried.front()).next()}};
-                       }).front();
-  const Value totals = squeeze(reduce(combine, gather(constant(function, table), leaves, 0), {1}), 1);
+  const Value leaves = leaves_reached(*this, features);
+  const Value leaf_votes = constant(function, table);
+  Formula formula(function, {features.dim(0), targets});
+  const Value totals = formula.finish(Expr::reduce(combine, std::ssize(roots), [&](const Dim& tree) {
+    const Expr leaf = cast(formula.read(leaves, {formula.index(0), tree}), ElementType::i64);
+    return formula.read_at(leaf_votes, {leaf, formula.index(1)});
+  }));
   return select(is_same(totals, scalar(function, none)), scalar_like(totals, 0), totals);
 }
 

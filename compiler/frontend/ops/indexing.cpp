@@ -15,8 +15,12 @@ std::vector<Expr> element_index(Formula& formula, Value data, Value indices, int
     if (k != axis)
       require_at_most(data.function(), indices.dim(k), data.dim(k), "indices must not be larger than data");
   }
-  return replacing(as_exprs(formula.index()), axis,
-                   checked_index(formula.read(indices, formula.index()), data.dim(axis)));
+  // In a node of its own, the checking of fixed indices happens at compile time.
+  Formula checking(data.function(), indices.shape());
+  const bool narrow = data.dim(axis).range().max <= std::numeric_limits<int32_t>::max();
+  const Expr index = checked_index(checking.read(indices, checking.index()), data.dim(axis));
+  const Value checked = checking.finish(narrow ? cast(index, ElementType::i32) : index);
+  return replacing(as_exprs(formula.index()), axis, cast(formula.read(checked, formula.index()), ElementType::i64));
 }
 
 /// The shape of what GatherND gives and ScatterND takes.

@@ -8,6 +8,9 @@
 namespace onnxc::frontend::ops {
 namespace {
 
+/// A longer window takes no more steps than the input is long. Exporters write global pooling with huge ones.
+constexpr int64_t longest_whole_window = 16;
+
 Shape spatial(Value x) {
   require_rank_at_least(x, 3);
   return axes_of(x.shape(), 2);
@@ -20,10 +23,23 @@ Window pool_window(const Op& op, Value x) { return {op, to_shape(op.required<Int
 /// Combines `tap(formula, index)` over each window, for the indices into `x` that are not padding.
 Value pool(ReduceKind kind, Value x, const Window& window, const std::function<Expr(Formula&, const Index&)>& tap) {
   Formula formula(x.function(), joined(axes_of(x.shape(), 0, 2), window.places));
-  return formula.finish(reduce_over(kind, window.kernel, [&](const Index& offset) {
-    const Index source = window.source(axes_of(formula.index(), 2), offset);
+  const Index start = window.source(axes_of(formula.index(), 2), Index(window.rank(), 0));
+  Shape steps = window.kernel;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    if (window.dilations[axis] == 1 && steps[axis].range().min > longest_whole_window)
+      steps[axis] = min(steps[axis], x.dim(axis + 2));
+  }
+  return formula.finish(reduce_over(kind, steps, [&](const Index& offset) {
+    Index source = window.source(axes_of(formula.index(), 2), offset);
+    Expr inside = truth(true);
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      if (steps[axis] == window.kernel[axis]) continue;
+      source[axis] = max(start[axis], 0) + offset[axis];
+      inside = inside && less(source[axis], start[axis] + window.kernel[axis]);
+    }
     const Expr value = tap(formula, joined(axes_of(formula.index(), 0, 2), source));
-    return select(all_in_bounds(as_exprs(source), spatial(x)), value, Expr::constant(identity_of(kind, value.type())));
+    inside = inside && all_in_bounds(as_exprs(source), spatial(x));
+    return select(inside, value, Expr::constant(identity_of(kind, value.type())));
   }));
 }
 
