@@ -4,11 +4,15 @@
 #include <mutex>
 
 #include "backends/artifact/library_file.h"
+#include "backends/artifact/weight_pieces.h"
 #include "compiler/interpreter/evaluate_weights.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
 namespace {
+
+/// Each thread holds a few pieces of a weight at a time. A piece spans several huge pages.
+constexpr int64_t piece_bytes = 8 << 20;
 
 /// Writes so that the first write to each huge page covers all of it. Linux then caches the file in huge pages, and the
 /// artifact is as fast straight after compiling as when it has been read from disk.
@@ -52,8 +56,11 @@ WeightLayout::WeightLayout(std::span<const ir::Module* const> modules) {
       while (weight.as<ir::Reshape>() != nullptr) weight = weight.operand(0);
       const auto [entry, is_new] = offsets.try_emplace(weight);
       if (is_new) {
-        entry->second = merged_offsets_.emplace_back(reserve(weight.type().bytes().value()));
-        weights.push_back(weight);
+        int64_t offset = entry->second = reserve(weight.type().bytes().value());
+        for (const ir::Value piece : pieces_of(weight, piece_bytes)) {
+          weights.push_back(piece);
+          merged_offsets_.push_back(std::exchange(offset, offset + piece.type().bytes().value()));
+        }
       }
       offsets_[module].push_back(entry->second);
     }

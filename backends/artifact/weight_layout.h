@@ -38,7 +38,7 @@ class WeightLayout {
 
   int64_t reserve(int64_t bytes);
 
-  /// Has the work of all the initializers, with each distinct weight as one result.
+  /// Has the work of all the initializers, with the pieces of each distinct weight as its results.
   ir::Module merged_;
   std::vector<int64_t> merged_offsets_;
   std::unordered_map<const ir::Module*, std::vector<int64_t>> offsets_;
