@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringMap.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
@@ -41,6 +42,10 @@ const llvm::Target& registered_target(const std::string& triple) {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    // On AArch64, LLVM would pair up the loads of a microkernel's steps, and spill its sums to make room for them.
+    // This sets the default, as each link resets all options to theirs.
+    if (llvm::cl::Option* clustering = llvm::cl::getRegisteredOptions().lookup("misched-cluster"))
+      static_cast<llvm::cl::opt<bool>*>(clustering)->setInitialValue(false);
   });
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
