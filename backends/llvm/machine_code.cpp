@@ -20,7 +20,9 @@ namespace onnxc::backends {
 namespace {
 
 void set_attributes(llvm::Function& function, const Machine& machine) {
-  function.addFnAttr("tune-cpu", machine.cpu);
+  // LLVM's generic Arm core runs in order, and scheduling for it takes more registers than a microkernel has to spare.
+  const bool any_arm = machine.cpu == "generic" && machine.triple.starts_with("aarch64");
+  function.addFnAttr("tune-cpu", any_arm ? "neoverse-n1" : machine.cpu);
   // Without these, LLVM splits 512-bit vectors on CPUs that it thinks prefer narrower ones.
   function.addFnAttr("prefer-vector-width", "512");
   function.addFnAttr("min-legal-vector-width", "512");
