@@ -4,6 +4,8 @@ import pytest
 
 pytest.register_assert_rewrite("helpers")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for variable in ("ONNX_COMPILE_CACHE_DIR", "ONNX_COMPILE_CACHE_SIZE"):
+    os.environ.pop(variable, None)
 
 from helpers import AFFINE, build  # noqa: E402
 

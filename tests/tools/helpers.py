@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+
+import onnx_compile
 
 ROOT = Path(__file__).parents[2]
 COMPILER = str(Path(os.environ.get("ONNX_COMPILE", ROOT / "build/bin/onnx-compile")).absolute())
@@ -42,6 +45,7 @@ def save(model, path="model.onnx"):
     """`model` is a ModelProto, or a graph in ONNX's textual syntax."""
     if isinstance(model, str):
         model = onnx.parser.parse_model(f'<ir_version: 11, opset_import: ["" : 23, "custom" : 1]> {model}')
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     return Path(path)
 
@@ -55,6 +59,25 @@ def identity(element_type, shape, input_name="x", output_name="y"):
     values = [[onnx.helper.make_tensor_value_info(name, element_type, shape)] for name in (input_name, output_name)]
     graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", [input_name], [output_name])], "same", *values)
     return onnx.helper.make_model(graph)
+
+
+def scaling(factor):
+    """A model with real weights, which gives `factor` times its input."""
+    weights = onnx.numpy_helper.from_array(factor * np.eye(48, dtype=np.float32), "w")
+    values = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", 48])] for name in "xy"]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("MatMul", ["x", "w"], ["y"])], "scaling", *values, [weights])
+    return onnx.helper.make_model(graph)
+
+
+def factor_of(artifact):
+    """What a compiled `scaling` model multiplies by."""
+    (y,) = onnx_compile.InferenceSession(artifact, threads=1).run(None, {"x": np.ones((2, 48), np.float32)})
+    (factor,) = set(y.flat)
+    return factor
+
+
+def describe(artifact):
+    return json.loads(cli("inspect", artifact, "--json").stdout)
 
 
 def files_here():

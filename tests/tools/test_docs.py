@@ -24,7 +24,7 @@ def test_python_examples_run(page):
 
 
 def test_every_option_is_in_the_reference():
-    reference = (ROOT / "docs/commands.md").read_text() + (ROOT / "docs/subfunctions.md").read_text()
+    reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("commands", "subfunctions", "batch"))
     commands = re.findall(r"^  (\w+)  ", cli("--help").stdout, re.MULTILINE)
     assert "compile" in commands
     for command in commands:

@@ -25,6 +25,11 @@ struct Option {
   std::optional<double> at_least;
 };
 
+inline Option at_least(double least, Option option) {
+  option.at_least = least;
+  return option;
+}
+
 struct Command {
   std::string name;
   /// One line.
@@ -42,5 +47,11 @@ Command run_command();
 Command bench_command();
 Command verify_command();
 Command inspect_command();
+Command batch_command();
+Command cache_command();
+Command completion_command();
+
+/// The first is the default.
+std::vector<Command> all_commands();
 
 }  // namespace onnxc::cli

@@ -6,11 +6,13 @@
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/progress.h"
+#include "tools/driver/build.h"
 
 namespace onnxc::cli {
 namespace {
 
 constexpr int64_t blocks_shown = 6;
+constexpr size_t names_shown = 3;
 
 struct Arguments {
   std::string model;
@@ -29,23 +31,62 @@ void add_blocks(const std::vector<frontend::Block>& blocks, const driver::Job& j
   if (shown < std::ssize(blocks)) rows.push_back({"", fmt::format("and {} more", std::ssize(blocks) - shown)});
 }
 
-void add_artifact(const backends::ArtifactFacts& artifact, const backends::Machine& machine, Table& rows) {
-  rows.push_back(
-      {"kernels", fmt::format("{}, launched {} a run", artifact.kernels.size(), counted(artifact.launches, "time"))});
-  rows.push_back({"size", fmt::format("{}: {} of weights, {} of code", human_bytes(artifact.file_bytes),
-                                      human_bytes(artifact.weight_bytes), human_bytes(artifact.code_bytes))});
-  rows.push_back({"memory", artifact.arena_bytes ? human_bytes(*artifact.arena_bytes) + " for each session"
-                                                 : "depends on the shapes of the inputs"});
-  const std::string features = join(machine.features, " ", std::identity());
-  rows.push_back({"needs", fmt::format("{}{}{} (tuned for {})", machine.triple.substr(0, machine.triple.find('-')),
-                                       features.empty() ? "" : " with ", features, machine.cpu)});
+/// With `verbose`, a row for each node.
+void add_placement(const driver::Report& report, bool verbose, Table& rows) {
+  const std::vector<backends::Placement>& placements = report.artifact->placements;
+  if (report.machine.device.empty()) return;
+  const std::string device = fmt::format("{}:{}", report.machine.device, report.machine.device_id);
+  std::map<std::string, int64_t> reasons;
+  for (const backends::Placement& node : placements) {
+    if (!node.on_device) ++reasons[node.reason];
+  }
+  const int64_t placed = std::ranges::count(placements, true, &backends::Placement::on_device);
+  rows.push_back({"placement", fmt::format("{} of {} on {}", placed, counted(std::ssize(placements), "node"), device)});
+  for (const auto& [reason, count] : reasons) rows.push_back({"", fmt::format("{} on the CPU: {}", count, reason)});
+  if (!verbose) return;
+  for (const backends::Placement& node : placements) {
+    rows.push_back({"  " + (node.on_device ? device : "cpu"),
+                    fmt::format("{} in {}{}{}{}", node.kind, printable(node.function),
+                                node.nodes.empty() ? "" : " for " + first_names(node.nodes, SIZE_MAX),
+                                node.reason.empty() ? "" : ": ", node.reason)});
+  }
 }
 
-void print_summary(const driver::Report& report, const driver::Job& job) {
+void add_needs(const std::vector<backends::Machine>& cpus, Table& rows) {
+  for (const backends::Machine& machine : cpus) {
+    const std::string features = join(machine.features, " ", std::identity());
+    rows.push_back({&machine == &cpus.front() ? "needs" : "or",
+                    fmt::format("{}{}{} (tuned for {})", machine.triple.substr(0, machine.triple.find('-')),
+                                features.empty() ? "" : " with ", features, machine.cpu)});
+  }
+}
+
+void add_artifact(const backends::ArtifactFacts& artifact, Table& rows) {
+  rows.push_back(
+      {"kernels", fmt::format("{}, launched {} a run", artifact.kernels.size(), counted(artifact.launches, "time"))});
+  if (!artifact.specializations.empty())
+    rows.push_back({"variants", first_names(artifact.specializations, blocks_shown) + ", and any other shape"});
+  if (!artifact.states.empty()) rows.push_back({"state", first_names(artifact.states, names_shown)});
+  rows.push_back({"size", fmt::format("{}: {} of weights{}, {} of code", human_bytes(artifact.file_bytes),
+                                      human_bytes(artifact.weight_bytes), artifact.weights_path.empty() ? "" : " apart",
+                                      human_bytes(artifact.code_bytes))});
+  rows.push_back({"memory", artifact.arena_bytes ? human_bytes(*artifact.arena_bytes) + " for each session"
+                                                 : "depends on the shapes of the inputs"});
+  add_needs(artifact.cpus, rows);
+}
+
+void print_summary(const driver::Build& build, const driver::Job& job) {
+  const driver::Report& report = build.report;
   fmt::print("{} -> {}\n", report.model, join(report.outputs, ", ", std::identity()));
+  if (build.cache == driver::CacheUse::up_to_date)
+    return print_table({{"cache", "up to date; nothing was rebuilt"}}, "ll");
   Table rows;
   add_blocks(report.blocks, job, rows);
-  if (report.artifact) add_artifact(*report.artifact, report.machine, rows);
+  if (report.artifact) {
+    add_artifact(*report.artifact, rows);
+    add_placement(report, job.verbose, rows);
+  }
+  if (build.cache == driver::CacheUse::code) rows.push_back({"cache", "had the code; only the weights were packed"});
   rows.push_back({"time", human_seconds(report.seconds)});
   if (job.verbose) {
     for (const auto& stage : report.stages) rows.push_back({"  " + stage.name, human_seconds(stage.seconds)});
@@ -53,20 +94,21 @@ void print_summary(const driver::Report& report, const driver::Job& job) {
   print_table(rows, "ll");
 }
 
-driver::Report compile_with_progress(driver::Job job) {
+driver::Build compile_with_progress(driver::Job job) {
   ProgressDisplay display(job.verbose);
   if (!job.quiet) job.compile.on_progress = [&](const driver::Progress& progress) { display.show(progress); };
-  return driver::compile(job.compile);
+  return driver::build(job);
 }
 
 void compile(const Arguments& arguments) {
   const driver::Job job = arguments.flags.job(arguments.model);
   if (job.quiet && job.verbose) throw UsageError("-q and -v exclude each other");
-  const driver::Report report = compile_with_progress(job);
+  const driver::Build build = compile_with_progress(job);
+  for (const std::string& warning : build.report.warnings) fmt::print(stderr, "warning: {}\n", warning);
   if (job.compile.output == "-") {
-    fmt::print("{}", report.text);
+    fmt::print("{}", build.report.text);
   } else if (!job.quiet) {
-    print_summary(report, job);
+    print_summary(build, job);
   }
 }
 

@@ -37,4 +37,9 @@ std::string printable(std::string_view name) {
   return !name.empty() && quoted.size() == name.size() + 2 ? std::string(name) : quoted;
 }
 
+std::string first_names(std::span<const std::string> names, size_t most) {
+  if (names.size() <= most) return join(names, ", ", printable);
+  return fmt::format("{} and {} more", join(names.first(most), ", ", printable), names.size() - most);
+}
+
 }  // namespace onnxc::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,5 +17,8 @@ std::string human_seconds(double seconds);
 
 /// A name from a model: as it is where that is harmless, and otherwise in quotes, with escapes.
 std::string printable(std::string_view name);
+
+/// "a, b, c and 4 more".
+std::string first_names(std::span<const std::string> names, size_t most);
 
 }  // namespace onnxc::cli

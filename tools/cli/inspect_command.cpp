@@ -11,6 +11,8 @@
 #include "compiler/support/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/display.h"
+#include "tools/driver/artifact_description.h"
+#include "tools/driver/devices.h"
 
 namespace onnxc::cli {
 namespace {
@@ -24,6 +26,7 @@ struct Arguments {
   std::string path;
   bool json = false;
   bool dot = false;
+  bool devices = false;
 };
 
 template <class Item, class ToRow>
@@ -105,23 +108,69 @@ void inspect_model(const Arguments& arguments) {
   print_summary(arguments.path, summary);
 }
 
+void print_values(std::string_view title, const std::vector<driver::ValueDescription>& values) {
+  const auto size_text = [](const std::variant<int64_t, std::string>& size) {
+    return size.index() == 0 ? std::to_string(std::get<0>(size)) : printable(std::get<1>(size));
+  };
+  fmt::print("\n{}\n", title);
+  Table rows;
+  add_rows(rows, values, values_shown, [&](const driver::ValueDescription& value) {
+    const std::string type = value.kind == "tensor"
+                                 ? fmt::format("{}[{}]", value.type, join(value.shape, ",", size_text))
+                                 : fmt::format("{} of {}", value.kind, value.type);
+    return std::vector{printable(value.name), (value.optional ? "optional " : "") + type};
+  });
+  print_table(rows.empty() ? Table{{"none"}} : rows, "ll");
+}
+
+void inspect_artifact(const Arguments& arguments) {
+  if (arguments.dot) throw UsageError("--dot draws a model, not an artifact");
+  const driver::ArtifactDescription artifact = driver::describe_artifact(arguments.path);
+  if (arguments.json) return fmt::print("{}", to_json(artifact));
+  fmt::print("{}\n", arguments.path);
+  Table rows{{"library", fmt::format("{}, {}", artifact.kind, human_bytes(artifact.file_bytes))},
+             {"prefix", printable(artifact.name)}};
+  for (const auto& [key, value] : artifact.properties)
+    rows.push_back({printable(key), value.empty() ? "none" : printable(value)});
+  print_table(rows, "ll");
+  print_values("inputs", artifact.inputs);
+  print_values("outputs", artifact.outputs);
+  if (!artifact.states.empty()) print_values("retained state", artifact.states);
+}
+
+void inspect_devices(const Arguments& arguments) {
+  const std::vector<driver::DeviceInfo> devices = driver::list_devices();
+  if (arguments.json) return fmt::print("{}", driver::to_json(devices));
+  Table rows{{"target", "name", "architecture", "memory"}};
+  for (const auto& [backend, id, name, architecture, bytes] : devices) {
+    rows.push_back({backend == "cpu" ? backend : fmt::format("{}:{}", backend, id), printable(name),
+                    printable(architecture), human_bytes(bytes)});
+  }
+  print_table(rows, "lllr", "");
+}
+
 void inspect(const Arguments& arguments) {
   if (arguments.json && arguments.dot) throw UsageError("--json and --dot cannot be given together");
-  with_context([&] { return arguments.path; }, [&] { inspect_model(arguments); });
+  if (arguments.devices != arguments.path.empty()) throw UsageError("give a MODEL, an ARTIFACT or --devices");
+  if (arguments.devices) return inspect_devices(arguments);
+  with_context([&] { return arguments.path; },
+               [&] { driver::is_library(arguments.path) ? inspect_artifact(arguments) : inspect_model(arguments); });
 }
 
 }  // namespace
 
 Command inspect_command() {
   const auto arguments = std::make_shared<Arguments>();
-  return {.name = "inspect",
-          .summary = "Show a model's interface, operators and repeated blocks",
-          .examples = {"onnx-compile inspect model.onnx", "onnx-compile inspect model.onnx --json",
-                       "onnx-compile inspect model.onnx --dot | dot -Tsvg > model.svg"},
-          .options = {{"MODEL", &arguments->path, "", "The ONNX model", true},
-                      {"--json", &arguments->json, "", "Print the same as JSON"},
-                      {"--dot", &arguments->dot, "", "Print the graph for Graphviz, with each block as one box"}},
-          .run = [arguments] { inspect(*arguments); }};
+  return {
+      .name = "inspect",
+      .summary = "Show a model's operators and blocks, how an artifact was compiled, or the devices",
+      .examples = {"onnx-compile inspect model.onnx", "onnx-compile inspect model.so --json",
+                   "onnx-compile inspect --devices", "onnx-compile inspect model.onnx --dot | dot -Tsvg > model.svg"},
+      .options = {{"FILE", &arguments->path, "", "An ONNX model, or a library that `onnx-compile` wrote"},
+                  {"--devices", &arguments->devices, "", "List this machine's targets instead"},
+                  {"--json", &arguments->json, "", "Print the same as JSON"},
+                  {"--dot", &arguments->dot, "", "Print the graph for Graphviz, with each block as one box"}},
+      .run = [arguments] { inspect(*arguments); }};
 }
 
 }  // namespace onnxc::cli

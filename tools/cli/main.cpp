@@ -11,11 +11,6 @@
 namespace onnxc::cli {
 namespace {
 
-/// The first is the default.
-std::vector<Command> all_commands() {
-  return {compile_command(), outline_command(), run_command(), bench_command(), verify_command(), inspect_command()};
-}
-
 std::string examples_section(const std::vector<std::string>& examples) {
   return "Examples:\n" + join(examples, "\n", [](const std::string& line) { return "  " + line; });
 }
@@ -98,6 +93,12 @@ void dispatch(std::vector<std::string> arguments) {
 }
 
 }  // namespace
+
+std::vector<Command> all_commands() {
+  return {compile_command(), outline_command(), run_command(), bench_command(), verify_command(), inspect_command(),
+          batch_command(), cache_command(), completion_command()};
+}
+
 }  // namespace onnxc::cli
 
 int main(int argc, char** argv) {

@@ -6,7 +6,7 @@
 #include "tools/cli/display.h"
 #include "tools/cli/shared_options.h"
 #include "tools/driver/paths.h"
-#include "tools/driver/value_files.h"
+#include "tools/driver/state_files.h"
 
 namespace onnxc::cli {
 namespace {
@@ -17,7 +17,10 @@ struct Arguments {
   std::string artifact;
   driver::InputFiles inputs;
   std::string outputs;
+  std::string load_state;
+  std::string save_state;
   int64_t threads = 0;
+  int64_t device = -1;
   bool quiet = false;
 };
 
@@ -34,10 +37,18 @@ std::string first_elements(const Tensor& tensor) {
   return tensor.size() > elements_shown ? text + "..." : text;
 }
 
-void refuse_overwriting_inputs(const std::vector<std::string>& outputs, std::vector<std::string> inputs,
-                               const std::string& artifact) {
-  inputs.push_back(artifact);
-  for (const std::string& output : outputs) driver::refuse_overwriting(output, inputs);
+/// The state that was loaded may be saved over, so that one file carries it from run to run.
+void refuse_overwriting_inputs(const Arguments& arguments, const onnxc_model_info& model,
+                               std::vector<std::string> taken) {
+  taken.push_back(arguments.artifact);
+  if (!arguments.save_state.empty()) {
+    driver::refuse_overwriting(arguments.save_state, taken);
+    taken.push_back(arguments.save_state);
+  }
+  if (!arguments.load_state.empty()) taken.push_back(arguments.load_state);
+  if (arguments.outputs.empty()) return;
+  for (const std::string& output : driver::output_paths(model, arguments.outputs))
+    driver::refuse_overwriting(output, taken);
 }
 
 void run(const Arguments& arguments) {
@@ -45,14 +56,20 @@ void run(const Arguments& arguments) {
   const auto artifact = with_context(path, [&] { return backends::LoadedArtifact(arguments.artifact); });
   const onnxc_model_info& model = artifact.info();
   const driver::GivenInputs given = driver::read_inputs(model, arguments.inputs);
-  if (!arguments.outputs.empty()) {
-    refuse_overwriting_inputs(driver::output_paths(model, arguments.outputs), given.paths, arguments.artifact);
+  refuse_overwriting_inputs(arguments, model, given.paths);
+  driver::GivenInputs state;
+  if (!arguments.load_state.empty() || !arguments.save_state.empty()) {
+    state = driver::read_inputs(with_context(path, [&] { return driver::state_interface(artifact); }),
+                                {arguments.load_state});
   }
+  backends::ArtifactSession session = with_context(
+      path, [&] { return backends::ArtifactSession(artifact, arguments.threads, chosen_device(arguments.device)); });
   const std::vector<driver::StoredValue> outputs = with_context(path, [&] {
-    backends::ArtifactSession session(artifact, arguments.threads);
+    if (!arguments.load_state.empty()) driver::set_state(session, state.values);
     return driver::run_once(session, driver::require_all(model, given));
   });
   if (!arguments.outputs.empty()) driver::write_outputs(model, outputs, arguments.outputs);
+  if (!arguments.save_state.empty()) driver::save_state(session, arguments.save_state);
   if (arguments.quiet) return;
   Table rows;
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -76,7 +93,10 @@ Command run_command() {
                       inputs_option(arguments->inputs.bundle),
                       input_option(arguments->inputs.assignments),
                       {"--outputs", &arguments->outputs, "OUT", "A .npz file, or a folder for output_K.pb files"},
+                      load_state_option(arguments->load_state),
+                      {"--save-state", &arguments->save_state, "FILE.npz", "Write the retained state after the run"},
                       threads_option(arguments->threads),
+                      device_option(arguments->device),
                       {"-q,--quiet", &arguments->quiet, "", "Do not list the outputs"}},
           .run = [arguments] { run(*arguments); }};
 }

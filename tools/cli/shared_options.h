@@ -25,6 +25,17 @@ inline Option threads_option(int64_t& threads) {
           .at_least = 1};
 }
 
+/// `id` stays negative if it is not given.
+inline Option device_option(int64_t& id) {
+  return at_least(0, {"--device", &id, "ID", "The device to run on; by default the one it was compiled for"});
+}
+
+inline std::optional<int64_t> chosen_device(int64_t id) { return id < 0 ? std::nullopt : std::optional(id); }
+
+inline Option load_state_option(std::string& path) {
+  return {"--load-state", &path, "FILE.npz", "Start from this retained state, keyed by name"};
+}
+
 inline Option shapes_option(std::vector<std::string>& shapes) {
   return {"--shapes", &shapes, "NAME:1x3x224x224", "Pin the shapes of inputs; a list with commas"};
 }

@@ -32,6 +32,8 @@ void print_values(const driver::Verification& verification) {
 }
 
 [[noreturn]] void report(const driver::Mismatch& mismatch, const driver::VerifyOptions& options) {
+  const passes::PrecisionOptions& precision = options.compile.precision;
+  const bool lowered = precision.compute != ElementType::f32 || precision.weight_bits != 0;
   Table rows;
   if (!mismatch.stage.empty()) rows.push_back({"first pass", mismatch.stage});
   if (!mismatch.node.empty()) rows.push_back({"first node", mismatch.node});
@@ -45,6 +47,8 @@ void print_values(const driver::Verification& verification) {
       mismatch.stage.empty()
           ? "the reference interpreter agrees with the compiled model, so check the expected outputs and the "
             "tolerances; if they are right, an operator is imported wrongly"
+      : lowered
+          ? "a lower precision does not suit every model; exempt sensitive nodes with --keep-fp32"
           : "if this is more than rounding, it is a bug in onnx-compile; please report it with the reduced model");
 }
 
@@ -57,11 +61,6 @@ void verify(const Arguments& arguments) {
   const driver::Verification verification = driver::verify(options);
   if (!arguments.quiet || verification.mismatch) print_values(verification);
   if (verification.mismatch) report(*verification.mismatch, options);
-}
-
-Option at_least_zero(Option option) {
-  option.at_least = 0;
-  return option;
 }
 
 }  // namespace
@@ -77,10 +76,10 @@ Command verify_command() {
               {{"MODEL", &options.compile.model, "", "An ONNX file", true},
                inputs_option(options.inputs.bundle),
                input_option(options.inputs.assignments),
-               at_least_zero({"--seed", &arguments->seed, "N", "For the inputs that are not given; by default 0"}),
+               at_least(0, {"--seed", &arguments->seed, "N", "For the inputs that are not given; by default 0"}),
                {"--expected", &options.expected, "OUT", "Compare with a .npz file or a folder of output_K.pb files"},
-               at_least_zero({"--rtol", &arguments->rtol, "X", "The relative tolerance; 1e-3 for float32"}),
-               at_least_zero({"--atol", &arguments->atol, "X", "The absolute one; by default it follows the output"}),
+               at_least(0, {"--rtol", &arguments->rtol, "X", "The relative tolerance; 1e-3 for float32"}),
+               at_least(0, {"--atol", &arguments->atol, "X", "The absolute one; by default it follows the output"}),
                {"--reduced", &options.reduced, "DIR", "Where a mismatch goes; by default MODEL-mismatch"},
                {"--dynamic", &options.dynamic, "", "Let --shapes and --dim size the inputs, but pin nothing"},
                threads_option(options.threads)},

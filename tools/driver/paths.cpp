@@ -5,23 +5,19 @@
 #include "compiler/support/error.h"
 
 namespace onnxc::driver {
-namespace {
-
 namespace fs = std::filesystem;
 
-fs::path resolved(const std::string& path) {
+std::string resolved_path(const std::string& path) {
   std::error_code error;
   const fs::path canonical = fs::weakly_canonical(fs::absolute(path, error), error);
   return error ? fs::path(path) : canonical;
 }
 
-}  // namespace
-
 void refuse_overwriting(const std::string& output, const std::vector<std::string>& others) {
-  const fs::path target = resolved(output);
+  const std::string target = resolved_path(output);
   for (const std::string& other : others) {
     std::error_code absent;
-    if (target == resolved(other) || fs::equivalent(output, other, absent)) {
+    if (target == resolved_path(other) || fs::equivalent(output, other, absent)) {
       throw UsageError(fmt::format("writing {} would overwrite {}", output, other), "choose another name for it");
     }
   }

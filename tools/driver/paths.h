@@ -6,6 +6,9 @@
 
 namespace onnxc::driver {
 
+/// Absolute and without links, as far as the path exists.
+std::string resolved_path(const std::string& path);
+
 /// Throws UsageError if `output` is one of the files in `others` under any name, or would be once both exist.
 void refuse_overwriting(const std::string& output, const std::vector<std::string>& others);
 

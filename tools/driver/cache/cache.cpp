@@ -125,7 +125,7 @@ void Cache::clear() const {
 }
 
 CacheStatistics Cache::statistics() const {
-  CacheStatistics statistics;
+  CacheStatistics statistics{.most_bytes = most_bytes_};
   for (const Entry& entry : list_entries(folder_)) {
     if (entry.kind) ++(entry.kind == Kind::code ? statistics.code_entries : statistics.output_entries);
     statistics.bytes += entry.bytes;

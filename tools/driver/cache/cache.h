@@ -15,7 +15,10 @@ struct CacheStatistics {
   int64_t code_entries = 0;
   int64_t output_entries = 0;
   int64_t bytes = 0;
+  int64_t most_bytes = 0;
 };
+
+std::string to_json(const CacheStatistics& statistics);
 
 /// A folder of entries that any number of processes may share. It needs no lock: an entry appears in one step, and is
 /// checked when read. One that cannot be written costs only time, so that is no error.
@@ -40,7 +43,6 @@ class Cache final : public backends::CodeStore {
   /// Removes all entries, and nothing else. Throws UserError.
   void clear() const;
   [[nodiscard]] CacheStatistics statistics() const;
-  [[nodiscard]] int64_t most_bytes() const { return most_bytes_; }
 
   /// Whether code was asked for, and all of it was there.
   [[nodiscard]] bool had_all_code() const { return hits_ > 0 && misses_ == 0; }

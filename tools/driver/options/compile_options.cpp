@@ -68,7 +68,7 @@ Layer to_layer(const Document& map) {
   Layer layer;
   if (map.kind == Document::Kind::null) return layer;
   for (const Document& member : map.as_map()) {
-    if (member.key.starts_with('_') || member.key.starts_with('$')) continue;
+    if (is_comment(member)) continue;
     const CompileOption& option = option_for(member);
     if (member.kind == Document::Kind::null) continue;
     if (!layer.emplace(option.key, member).second) member.refuse(quote(option.key) + " is given twice");

@@ -37,7 +37,7 @@ struct CompileOption {
     keyed,
   };
   /// The commands that take it besides `compile`.
-  enum Use : uint8_t { for_batch = 1, for_verify = 2 };
+  enum Use : uint8_t { for_batch = 1, for_verify = 2, for_cache = 4 };
 
   /// The flag without its dashes, and the key in a file.
   std::string_view key;

@@ -122,6 +122,10 @@ bool same_key(std::string_view left, std::string_view right) {
   return std::ranges::equal(trimmed(left), trimmed(right), {}, plain, plain);
 }
 
+bool is_comment(const Document& member) {
+  return member.key.starts_with('_') || member.key.starts_with('$') || member.key.starts_with("x-");
+}
+
 Document argument(std::string_view key, std::string text) {
   return {.kind = Document::Kind::scalar, .text = std::move(text), .key = std::string(key)};
 }

@@ -49,6 +49,9 @@ struct Document {
 /// Case does not matter, and "-" is "_".
 bool same_key(std::string_view left, std::string_view right);
 
+/// Whether a member's key starts with "_", "$" or "x-", as those of notes, of "$schema" and of YAML's anchors do.
+bool is_comment(const Document& member);
+
 /// The value of the flag `--key`.
 Document argument(std::string_view key, std::string text);
 

@@ -15,6 +15,7 @@ using Options = CompileOptions;
 using enum CompileOption::Form;
 
 constexpr int batch = CompileOption::for_batch;
+constexpr int cache = CompileOption::for_cache;
 constexpr int everywhere = CompileOption::for_batch | CompileOption::for_verify;
 constexpr int64_t most_jobs = 1024;
 
@@ -162,7 +163,7 @@ constexpr std::array table = std::to_array<CompileOption>({
      .help = "By default named after MODEL, in the current folder",
      .apply = [](const Document& value, Job& job) { job.compile.output = value.as_path(); },
      .letter = 'o'},
-    {"config", single, "FILE", "Read options from a JSON or YAML file; flags win over it", everywhere},
+    {"config", single, "FILE", "Read options from a JSON or YAML file; flags win over it", everywhere | cache},
     {"shapes", keyed, "NAME:1x3x224x224", "Pin the shapes of inputs; a list with commas", everywhere, apply_shapes,
      [](const Options& options) { return assignments(options.pins.shapes, shape_text, ':'); }},
     {"dim", keyed, "NAME=SIZE", "Pin a named dimension in every input", everywhere, apply_dims,
@@ -228,9 +229,9 @@ constexpr std::array table = std::to_array<CompileOption>({
     {"disable-pass", list, "NAME", "Skip a pass; -v lists them", everywhere,
      [](const Document& value, Job& job) { job.compile.disabled_passes = texts_of(value); },
      [](const Options& options) { return options.disabled_passes; }},
-    {"cache-dir", single, "DIR", "Reuse earlier work; also ONNX_COMPILE_CACHE_DIR", batch,
+    {"cache-dir", single, "DIR", "Reuse earlier work; also ONNX_COMPILE_CACHE_DIR", batch | cache,
      [](const Document& value, Job& job) { job.cache_folder = value.as_path(); }},
-    {"cache-size", single, "SIZE", "The most that the cache keeps, by default 1GB; also ONNX_COMPILE_CACHE_SIZE", batch,
+    {"cache-size", single, "SIZE", "The most that the cache keeps, by default 1GB; also ONNX_COMPILE_CACHE_SIZE", batch | cache,
      [](const Document& value, Job& job) { job.cache_bytes = value.as_bytes(); }},
     {"depfile", single, "FILE", "List the files that were read, for Make or Ninja", 0,
      [](const Document& value, Job& job) { job.depfile = value.as_path(); }},

@@ -19,11 +19,11 @@ double default_relative(ElementType type) {
   return type == ElementType::bf16 ? 5e-2 : 0.25;
 }
 
-double median_magnitude(const Tensor& tensor) {
+double magnitude_at(double quantile, const Tensor& tensor) {
   std::vector<double> magnitudes = tensor.to_doubles();
   std::erase_if(magnitudes, [](double value) { return value == 0 || !std::isfinite(value); });
   if (magnitudes.empty()) return 0;
-  const auto middle = magnitudes.begin() + (std::ssize(magnitudes) - 1) / 2;
+  const auto middle = magnitudes.begin() + static_cast<int64_t>(quantile * static_cast<double>(magnitudes.size() - 1));
   std::ranges::nth_element(magnitudes, middle, {}, [](double value) { return std::abs(value); });
   return std::abs(*middle);
 }
@@ -62,6 +62,16 @@ std::string describe_differences(const Tensor& got, const Tensor& expected, cons
 
 }  // namespace
 
+Tolerance suited_to(const passes::PrecisionOptions& precision, Tolerance given) {
+  double relative = default_relative(precision.compute);
+  for (const auto& [name, type] : precision.io) relative = std::max(relative, default_relative(type));
+  // A weight is off by about 0.5% of its group's spread in 8 bits and by 10% in 4, and that adds up over the layers.
+  if (precision.weight_bits != 0) relative = precision.weight_bits == 8 ? 0.1 : 0.5;
+  if (relative == default_relative(ElementType::f32)) return given;
+  // Rounded operands disturb all elements alike, by an amount that goes with the large ones.
+  return {given.relative.value_or(relative), given.absolute, 0.99};
+}
+
 Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& tolerance) {
   const ElementType type = expected.type();
   if (got.type() != type || got.shape() != expected.shape()) {
@@ -73,7 +83,7 @@ Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& t
   const double relative = is_float(type) ? tolerance.relative.value_or(default_relative(type)) : 0;
   double absolute = tolerance.absolute.value_or(0);
   if (is_float(type) && !tolerance.absolute) {
-    absolute = std::max(least_default_absolute, relative * median_magnitude(expected));
+    absolute = std::max(least_default_absolute, relative * magnitude_at(tolerance.quantile, expected));
   }
   Comparison comparison;
   comparison.difference = describe_differences(got, expected, [&](int64_t index) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compiler/frontend/read/value_file.h"
+#include "passes/precision/precision_options.h"
 
 namespace onnxc::driver {
 
@@ -15,7 +16,12 @@ struct Tolerance {
   /// By default, for floats, `relative` times the median magnitude of the expected elements that are not zero, and at
   /// least 1e-6: the rounding error of a sum goes with the size of its terms, however small the sum is.
   std::optional<double> absolute;
+  /// Which of those magnitudes stands for the median, from 0 for the least to 1 for the largest.
+  double quantile = 0.5;
 };
+
+/// `given`, with defaults that allow for the precision that a model was compiled with.
+Tolerance suited_to(const passes::PrecisionOptions& precision, Tolerance given);
 
 struct Comparison {
   /// How the tensors differ; empty if they agree.

@@ -125,6 +125,10 @@ std::vector<Port> input_ports(const ir::Module& module) {
   return ports_of(module.entry->parameters(), module.input_names, module.input_bundles);
 }
 
+std::vector<Port> output_ports(const ir::Module& module) {
+  return ports_of(module.entry->results(), module.output_names, module.output_bundles);
+}
+
 std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs) {
   std::vector<Tensor> parts;
   auto input = inputs.begin();
@@ -135,7 +139,7 @@ std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<S
   }
   parts = interpreter::run(module, std::move(parts));
   std::vector<StoredValue> outputs;
-  for (const Port& port : ports_of(module.entry->results(), module.output_names, module.output_bundles)) {
+  for (const Port& port : output_ports(module)) {
     outputs.push_back(
         from_parts(std::span(parts).subspan(port.bundle.first_part, port.bundle.part_count), port.bundle.type));
   }

@@ -17,6 +17,7 @@ struct Port {
 };
 
 std::vector<Port> input_ports(const ir::Module& module);
+std::vector<Port> output_ports(const ir::Module& module);
 
 /// Runs the reference interpreter, on values in the forms that run_once() has.
 std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs);

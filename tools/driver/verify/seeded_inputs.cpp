@@ -17,10 +17,16 @@ struct Guess {
   int64_t other;
   /// Integers that are neither indices nor masks lie between 1 and this.
   int64_t largest_integer;
+  /// For an open dimension that a mask has first, if it differs from `other`.
+  int64_t mask = 0;
 };
 
-/// 19 fills whole vectors and leaves a rest. Networks that halve an image several times need the larger sizes.
-constexpr std::array<Guess, 6> guesses{{{2, 19, 4}, {2, 19, 1}, {1, 19, 1}, {1, 64, 1}, {1, 224, 1}, {1, 1, 1}}};
+/// 19 fills whole vectors and leaves a rest. Networks that halve an image several times need the larger sizes. A
+/// decoder's mask covers the past and the new tokens.
+constexpr std::array<Guess, 7> guesses{
+    {{2, 19, 4}, {2, 19, 1}, {2, 19, 4, 38}, {1, 19, 1}, {1, 64, 1}, {1, 224, 1}, {1, 1, 1}}};
+
+bool is_named_as_mask(const std::string& name) { return name.find("mask") != std::string::npos; }
 
 bool keeps_elements(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
@@ -47,7 +53,7 @@ Tensor generate(ir::Value input, const std::string& name, std::vector<int64_t> s
                 const Guess& guess) {
   const ElementType type = input.element();
   const std::optional<int64_t> limit = index_limit(input);
-  const bool mask = type == ElementType::boolean || (is_integer(type) && name.find("mask") != std::string::npos);
+  const bool mask = type == ElementType::boolean || (is_integer(type) && is_named_as_mask(name));
   const int64_t row = shape.empty() ? 1 : shape.back();
   Tensor tensor = Tensor::zeros(type, std::move(shape));
   for (int64_t index = 0; index < tensor.size(); ++index) {
@@ -86,9 +92,10 @@ std::vector<Tensor> generate_rest(const ir::Module& module, const std::vector<st
                       "give it with --inputs or --input");
     }
     const ir::Value parameter = module.entry->parameters()[ports[k].bundle.first_part];
+    const int64_t other = guess.mask > 0 && is_named_as_mask(ports[k].name) ? guess.mask : guess.other;
     std::vector<int64_t> shape;
     for (const Dim& dim : parameter.shape()) {
-      const int64_t open = shape.empty() && parameter.rank() > 1 ? guess.batch : guess.other;
+      const int64_t open = shape.empty() && parameter.rank() > 1 ? guess.batch : other;
       shape.push_back(dim.is_constant() ? dim.value() : sizes.emplace(dim.to_string(), open).first->second);
     }
     inputs.push_back(generate(parameter, ports[k].name, shape, seed, guess));

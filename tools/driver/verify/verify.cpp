@@ -7,6 +7,7 @@
 #include "compiler/support/parallel.h"
 #include "compiler/support/temporary_folder.h"
 #include "tools/driver/paths.h"
+#include "tools/driver/verify/model_adapter.h"
 #include "tools/driver/verify/reduce.h"
 #include "tools/driver/verify/seeded_inputs.h"
 
@@ -38,26 +39,36 @@ bool differs(const VerifiedValue& output) { return !output.comparison.difference
 
 class Verifier {
  public:
-  explicit Verifier(const VerifyOptions& options) : options_(options) {}
+  explicit Verifier(const VerifyOptions& options)
+      : options_(options),
+        tolerance_(suited_to(options.compile.precision, options.tolerance)),
+        plain_(options.compile) {
+    plain_.precision.io.clear();
+  }
 
   Verification run() && {
     const auto pinned = in_model([&] { return read(); });
-    const backends::LoadedArtifact artifact = in_model([&] { return compile(example_.model); });
-    const GivenInputs given = read_inputs(artifact.info(), options_.inputs);
+    const backends::LoadedArtifact artifact = whole_artifact();
+    ModelAdapter model = in_model([&] { return ModelAdapter(artifact, *pinned, state_pairs(), options_.threads); });
+    GivenInputs given = read_inputs(model.info(), options_.inputs);
+    model.adapt_inputs(given.values);
     sources_.insert(sources_.end(), given.paths.begin(), given.paths.end());
     if (options_.expected.empty()) {
       in_model([&] { choose_inputs(*pinned, given); });
     } else {
-      example_.inputs = require_all(artifact.info(), given);
-      read_expected(artifact.info());
+      example_.inputs = require_all(model.info(), given);
+      read_expected(model.info());
+      model.adapt_outputs(expected_);
     }
     Verification verification;
     for (size_t k = 0; k < example_.inputs.size(); ++k) {
-      verification.inputs.push_back({artifact.info().inputs[k]->name, describe_type(example_.inputs[k])});
+      verification.inputs.push_back({model.info().inputs[k]->name, describe_type(example_.inputs[k])});
     }
-    verification.outputs = check(example_, expected_, runner(artifact, example_));
+    verification.outputs = check(example_, expected_, [&] { return model.run(example_.inputs); });
     const auto wrong = std::ranges::find_if(verification.outputs, differs);
-    if (wrong != verification.outputs.end()) verification.mismatch = in_model([&] { return explain(wrong->name); });
+    if (wrong != verification.outputs.end() && options_.artifact.empty()) {
+      verification.mismatch = in_model([&] { return explain(wrong->name); });
+    }
     return verification;
   }
 
@@ -74,6 +85,12 @@ class Verifier {
     auto pinned = frontend::import_model(example_.model, options_.compile.pins);
     if (!options_.dynamic) declare_pins(example_.model.graph, *pinned);
     return pinned;
+  }
+
+  [[nodiscard]] std::vector<frontend::StatePair> state_pairs() const {
+    const StateOptions& state = options_.compile.state;
+    return frontend::find_state_pairs(example_.model.graph, state.by_convention, state.pairs,
+                                      options_.compile.init_ops);
   }
 
   void choose_inputs(const ir::Module& pinned, const GivenInputs& given) {
@@ -109,7 +126,7 @@ class Verifier {
   }
 
   [[nodiscard]] passes::Pipeline pipeline_of(const backends::Backend& backend) const {
-    passes::Pipeline pipeline = backend.pipeline();
+    passes::Pipeline pipeline = make_pipeline(backend, plain_);
     if (options_.edit_pipeline) options_.edit_pipeline(pipeline);
     const std::vector<std::string>& disabled = options_.compile.disabled_passes;
     passes::check_disabled_passes(pipeline, disabled);
@@ -117,13 +134,29 @@ class Verifier {
     return pipeline;
   }
 
-  [[nodiscard]] backends::LoadedArtifact compile(const frontend::Model& model) const {
-    const auto backend = make_backend(options_.compile);
+  /// What `compile` makes of the model, with all of the options.
+  [[nodiscard]] backends::LoadedArtifact whole_artifact() const {
+    if (options_.edit_pipeline) return in_model([&] { return compile_part(example_.model); });
+    std::string path = options_.artifact;
+    if (path.empty()) {
+      CompileOptions options = options_.compile;
+      path = options.output = folder_ / "model.so";
+      options.emit = Emit::shared;
+      options.report = options.dump_folder = "";
+      if (options_.dynamic) options.pins = {};
+      compile(options);
+    }
+    return in_model([&] { return backends::LoadedArtifact(path); });
+  }
+
+  /// Leaves out the options that name inputs, outputs or nodes, which a part of the model may lack.
+  [[nodiscard]] backends::LoadedArtifact compile_part(const frontend::Model& model) const {
+    const auto backend = make_backend(plain_);
     const auto module = import(model);
     passes::run_pipeline(pipeline_of(*backend), *module);
     const TemporaryFolder folder;
     const int jobs = options_.compile.jobs > 0 ? options_.compile.jobs : available_cpus();
-    backends::write_artifact(*module, *backend, {.path = folder / "model.so", .jobs = jobs});
+    backends::write_artifact(*module, *backend, {.path = folder / "model.so", .external_weights = false, .jobs = jobs});
     return backends::LoadedArtifact(folder / "model.so");
   }
 
@@ -148,7 +181,7 @@ class Verifier {
     for (size_t k = 0; k < expected.size(); ++k) {
       if (!expected[k]) continue;
       outputs.push_back({example.model.graph.outputs[k].name, describe_type(*expected[k]),
-                         failure.empty() ? compare(got.at(k), *expected[k], options_.tolerance) : Comparison{failure}});
+                         failure.empty() ? compare(got.at(k), *expected[k], tolerance_) : Comparison{failure}});
     }
     return outputs;
   }
@@ -161,12 +194,12 @@ class Verifier {
   }
 
   [[nodiscard]] std::optional<std::string> fault(const Example& example) const {
-    return wrong_output(example, interpret(example), runner(compile(example.model), example));
+    return wrong_output(example, interpret(example), runner(compile_part(example.model), example));
   }
 
   [[nodiscard]] std::string first_wrong_stage() const {
     const Values reference = interpret(example_);
-    const auto backend = make_backend(options_.compile);
+    const auto backend = make_backend(plain_);
     const auto module = import(example_.model);
     const Run run = [&] { return interpret(*module, example_.inputs); };
     if (options_.compile.outline && wrong_output(example_, reference, run)) return "find-repeats";
@@ -181,11 +214,12 @@ class Verifier {
     if (options_.reduced.empty()) mismatch.reduced_folder = named_after(options_.compile.model, "-mismatch");
     Reduction reduction;
     Values outputs;
-    if (options_.expected.empty() || fault(example_)) {
+    if (fault(example_)) {
       mismatch.stage = first_wrong_stage();
       reduction = reduce(example_, [&](const Example& part) { return fault(part); });
       outputs = interpret(reduction.example);
     } else {
+      if (options_.expected.empty()) mismatch.stage = "state, specializations, init operations or --io-precision";
       // Nothing tells what the inner values should be, so all that the output depends on has to stay.
       const auto& declared = example_.model.graph.outputs;
       reduction.example = with_outputs(example_, {output});
@@ -200,6 +234,10 @@ class Verifier {
   }
 
   const VerifyOptions& options_;
+  const Tolerance tolerance_;
+  CompileOptions plain_;
+  /// Outlives the session, which may map a file of weights in it.
+  const TemporaryFolder folder_;
   Example example_;
   Expected expected_;
   /// The files that were read.

@@ -13,6 +13,8 @@ namespace onnxc::driver {
 struct VerifyOptions {
   /// Nothing is written to the paths in here.
   CompileOptions compile;
+  /// If set, this library is checked in place of a new one. A mismatch then shows only in the outputs.
+  std::string artifact;
   /// Whether the pins only size the seeded inputs, and leave the compiled shapes open.
   bool dynamic = false;
   /// Inputs that are not among these are made from the seed.
@@ -38,8 +40,8 @@ struct VerifiedValue {
 };
 
 struct Mismatch {
-  /// "find-repeats", the name of a pass, or "code generation". Empty if the compiled model agrees with the interpreter,
-  /// and only the expected outputs differ.
+  /// "find-repeats", the name of a pass, "code generation", or the options that it takes. Empty if the compiled model
+  /// agrees with the interpreter, and only the expected outputs differ.
   std::string stage;
   /// The first ONNX node whose results differ, described; empty if that is not known.
   std::string node;
