@@ -245,5 +245,5 @@ def test_bench_profile():
     assert sum(row["flops"] for row in matmuls) == layers * 2 * tokens * 8 * width * width
     assert all(row["calls"] % layers == 0 and row["nodes"] for row in matmuls)
     table = cli("bench", artifact, "--profile", "--runs", 1).stdout
-    assert re.search(r"kernel +time +share +calls +GFLOP/s +GB/s +nodes", table)
+    assert re.search(r"kernel +time +share +calls +GFLOP/s +of peak +GB/s +of peak +nodes", table)
     assert re.search(r"all +\S+ \S+ +100\.0%", table)
