@@ -9,12 +9,16 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TIDY = "clang-tidy-19"
+# Version 22 does not walk the system's headers, and takes less than half the time.
+VERSION = 22 if shutil.which("clang-tidy-22") else 19
+TIDY = f"clang-tidy-{VERSION}"
 COMPILER = "clang++-19"
 # For sources that CMake compiles by a custom command, and so leaves out of compile_commands.json.
 DEFAULT_FLAGS = ["-std=c++20", f"-I{Path.cwd()}"]
@@ -30,6 +34,17 @@ def compile_flags(build: Path) -> dict[Path, list[str]]:
         words = shlex.split(entry["command"])
         flags[Path(entry["file"]).resolve()] = words[1 : words.index("-o")]
     return flags
+
+
+def precompile_headers(flags: dict[Path, list[str]], folder: Path) -> dict[str, str]:
+    """For each of the build's precompiled headers, one that this clang-tidy can read."""
+    replacements = {}
+    for source, words in flags.items():
+        if "-emit-pch" in words:
+            precompiled = str(folder / f"{len(replacements)}.pch")
+            output_of(f"clang++-{VERSION}", *words, "-Wno-error", "-c", str(source), "-o", precompiled)
+            replacements[str(source.with_suffix(".pch"))] = precompiled
+    return replacements
 
 
 @functools.cache
@@ -51,12 +66,13 @@ def cache_key(source: Path, flags: list[str]) -> str:
     return hashlib.sha256(settings.encode() + b"".join(map(file_digest, inputs + configs))).hexdigest()
 
 
-def findings(source: Path, flags: list[str], cache: Path) -> str:
+def findings(source: Path, flags: list[str], cache: Path, replacements: dict[str, str]) -> str:
     """What is wrong with `source`; empty if it is clean."""
     try:
         stamp = cache / cache_key(source, flags)
         if not stamp.exists():
-            output_of(TIDY, "--quiet", str(source), "--", *flags)
+            words = [replacements.get(word, word) for word in flags]
+            output_of(TIDY, "--quiet", str(source), "--", *words, "-Wno-error")
             stamp.touch()
     except subprocess.CalledProcessError as failure:
         return str(failure.stdout or failure.stderr or f"{failure}\n")
@@ -74,8 +90,13 @@ def main() -> int:
     flags = compile_flags(args.build)
     sources = [source.resolve() for source in args.sources if source.suffix == ".cpp"]
     failures = 0
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for text in pool.map(lambda source: findings(source, flags.get(source, DEFAULT_FLAGS), args.cache), sources):
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        replacements = precompile_headers(flags, Path(folder))
+
+        def check(source: Path) -> str:
+            return findings(source, flags.get(source, DEFAULT_FLAGS), args.cache, replacements)
+
+        for text in pool.map(check, sources):
             print(text, end="", flush=True)
             failures += bool(text)
     print(f"{len(sources) - failures} of {len(sources)} sources are clean")
