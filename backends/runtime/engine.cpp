@@ -57,10 +57,13 @@ onnxc_status Engine::start(int64_t threads, device::Context* context, onnxc_erro
 
 onnxc_status Engine::set_stream(void* stream, onnxc_error* error) {
   if (context_ == nullptr) return fail(error, ONNXC_INVALID_ARGUMENT, "a model that runs on the CPU takes no stream");
+  // A queue keeps what it has learned about the runs, such as CUDA graphs.
+  if (queue_ != nullptr && stream == stream_) return ONNXC_OK;
   device::Queue* queue = nullptr;
   if (const onnxc_status status = device::create_queue(context_, stream, &queue, error)) return status;
   if (queue_ != nullptr) device::free_queue(queue_);
   queue_ = queue;
+  stream_ = stream;
   return ONNXC_OK;
 }
 

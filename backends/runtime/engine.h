@@ -99,6 +99,7 @@ class Engine {
   ThreadPool pool_;
   device::Context* context_ = nullptr;
   device::Queue* queue_ = nullptr;
+  void* stream_ = nullptr;
   Mirror arena_;
   Mirror scratch_;
   Storage common_;
