@@ -1,0 +1,251 @@
+/* The interface of the model dense, written by onnx-compile.
+ *
+ * Inputs:
+ *   0  "x"  float32 [batch, 2]
+ *
+ * Outputs:
+ *   0  "y"  float32 [batch, 3]
+ */
+#ifndef ONNXC_MODEL_dense_H
+#define ONNXC_MODEL_dense_H
+
+/* Types shared by every model that onnx-compile writes. Valid as C99 and as C++.
+ *
+ * Later versions only append: constants to the lists, fields to the structs, functions to onnxc_api. Each struct that
+ * can grow starts with its size. In one that you fill, set struct_size to sizeof the struct and zero what you do not
+ * use. In an array of them, the first struct_size is the distance between the elements. */
+#ifndef ONNXC_INTERFACE_VERSION
+#define ONNXC_INTERFACE_VERSION 1
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t onnxc_status;
+enum {
+  ONNXC_OK = 0,
+  ONNXC_INVALID_ARGUMENT = 1, /* The call is wrong: a name, a type, a shape, a buffer or an option. */
+  ONNXC_RUN_FAILED = 2,       /* A node refused its operands, such as an index that is out of range. */
+  ONNXC_OUT_OF_MEMORY = 3,    /* Memory or threads could not be had. */
+  ONNXC_UNSUPPORTED = 4       /* The machine lacks what the model needs, or the call asks for a later version. */
+};
+
+/* A call that fails writes its reason here, as terminated UTF-8. Any call accepts NULL in place of one. */
+typedef struct onnxc_error {
+  char message[1024];
+} onnxc_error;
+
+/* The numbers are those of ONNX's TensorProto.DataType. A boolean is a byte that holds 0 or 1. Elements narrower than
+ * a byte are packed, lowest bits first. */
+typedef int32_t onnxc_type;
+enum {
+  ONNXC_FLOAT32 = 1,
+  ONNXC_UINT8 = 2,
+  ONNXC_INT8 = 3,
+  ONNXC_UINT16 = 4,
+  ONNXC_INT16 = 5,
+  ONNXC_INT32 = 6,
+  ONNXC_INT64 = 7,
+  ONNXC_STRING = 8, /* Each element is an onnxc_string. */
+  ONNXC_BOOL = 9,
+  ONNXC_FLOAT16 = 10,
+  ONNXC_FLOAT64 = 11,
+  ONNXC_UINT32 = 12,
+  ONNXC_UINT64 = 13,
+  ONNXC_BFLOAT16 = 16,
+  ONNXC_FLOAT8E4M3FN = 17,
+  ONNXC_FLOAT8E4M3FNUZ = 18,
+  ONNXC_FLOAT8E5M2 = 19,
+  ONNXC_FLOAT8E5M2FNUZ = 20,
+  ONNXC_UINT4 = 21,
+  ONNXC_INT4 = 22,
+  ONNXC_FLOAT4E2M1 = 23,
+  ONNXC_FLOAT8E8M0 = 24,
+  ONNXC_UINT2 = 25,
+  ONNXC_INT2 = 26
+};
+
+/* What an input or an output holds. */
+typedef int32_t onnxc_kind;
+enum {
+  ONNXC_TENSOR = 0,
+  ONNXC_SEQUENCE = 1, /* Tensors of one type, in `items`. Each has at most ONNXC_LARGEST_ITEM_RANK axes. */
+  ONNXC_MAPS = 2,     /* A sequence of maps, as two `items`: the keys, and float32 values with a row for each map. */
+  ONNXC_ABSENT = 3    /* An optional that holds nothing. One that holds something is of that kind. */
+};
+enum { ONNXC_LARGEST_ITEM_RANK = 8 };
+
+/* Bytes, usually UTF-8, with no terminator. Zero bytes at the end are dropped. */
+typedef struct onnxc_string {
+  const char* data;
+  size_t size;
+} onnxc_string;
+
+/* Stands for a size that is not known yet. */
+enum { ONNXC_UNKNOWN = -1 };
+
+/* An input or an output as the model declares it. */
+typedef struct onnxc_value_info {
+  size_t struct_size;
+  const char* name;
+  onnxc_kind kind;
+  onnxc_type type;
+  size_t rank;
+  const int64_t* shape;               /* ONNXC_UNKNOWN where the size varies. */
+  const char* const* dimension_names; /* For each size that varies, its name or formula. NULL for the others. */
+  int64_t optional;                   /* 1 if it may be ONNXC_ABSENT. */
+} onnxc_value_info;
+
+typedef struct onnxc_property {
+  const char* key;
+  const char* value;
+} onnxc_property;
+
+/* All that it points to lives as long as the library. */
+typedef struct onnxc_model_info {
+  size_t struct_size;
+  const char* name; /* The prefix of the model's functions. */
+  size_t input_count;
+  const onnxc_value_info* const* inputs;
+  size_t output_count;
+  const onnxc_value_info* const* outputs;
+  size_t property_count;
+  const onnxc_property* properties; /* How it was compiled: "format", "triple", "cpu", "features" and others. */
+  size_t launch_count;              /* The places where a kernel is launched. See onnxc_launch_profile. */
+} onnxc_model_info;
+
+/* An input or an output of one run: dense, row-major, and aligned to the size of an element. */
+typedef struct onnxc_value {
+  size_t struct_size;
+  const char* name; /* If NULL, the value's place in its array says which one it is. */
+  /* You set these for an input, and the session sets them for an output. */
+  onnxc_kind kind;
+  onnxc_type type;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+  /* For an output only. */
+  int64_t bytes;   /* Set by the session: the size of the data. */
+  void* buffer;    /* Your memory to write the output to, or NULL for memory of the session. */
+  size_t capacity; /* The bytes that `buffer` holds. */
+  /* Of a sequence or maps, in place of the type, rank, shape and data. */
+  size_t item_count;
+  const struct onnxc_value* items;
+} onnxc_value;
+
+typedef struct onnxc_model_options {
+  size_t struct_size;
+} onnxc_model_options;
+
+typedef struct onnxc_session_options {
+  size_t struct_size;
+  int64_t threads; /* The caller's included. 0: the CPUs that affinity and cgroup quotas allow. */
+} onnxc_session_options;
+
+/* Totals for one launch since profiling began. All calls of a repeated block add to the same launches. */
+typedef struct onnxc_launch_profile {
+  size_t struct_size;
+  const char* kernel;   /* Such as "matmul_3". */
+  const char* kind;     /* Such as "matmul". */
+  const char* function; /* The block that holds the launch. */
+  size_t node_count;
+  const char* const* nodes; /* The ONNX nodes that it computes. */
+  int64_t count;
+  int64_t nanoseconds;
+  double flops; /* Of contractions and attention; else 0. */
+  double bytes; /* The sizes of operands and results. */
+} onnxc_launch_profile;
+
+/* A model never changes, and any number of threads may share it. A session serves one thread at a time. */
+typedef struct onnxc_model onnxc_model;
+typedef struct onnxc_session onnxc_session;
+
+/* The functions of one model. The library also exports each by name, after the model's prefix and an underscore. */
+typedef struct onnxc_api {
+  size_t struct_size;
+  /* Needs no loaded model, and works on any CPU. */
+  const onnxc_model_info* (*get_info)(void);
+  /* `options` may be NULL, here and in create_session. */
+  onnxc_status (*load)(const onnxc_model_options* options, onnxc_model** model, onnxc_error* error);
+  /* Models and sessions may be freed in any order, but all before the library is closed. NULL is ignored. */
+  void (*free_model)(onnxc_model* model);
+  onnxc_status (*create_session)(const onnxc_model* model, const onnxc_session_options* options,
+                                 onnxc_session** session, onnxc_error* error);
+  void (*free_session)(onnxc_session* session);
+  /* Takes every input, and any of the outputs. An output whose size depends on data cannot have a buffer, and no output
+   * may overlap an input or another output. Shapes and data that the session gave last until its next run or
+   * infer_outputs. */
+  onnxc_status (*run)(onnxc_session* session, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                      size_t output_count, onnxc_error* error);
+  /* Sets the type, rank, shape and bytes that a run would give each output, and runs nothing. What depends on data is
+   * ONNXC_UNKNOWN. Of the inputs, only strings and the items of sequences need their data. */
+  onnxc_status (*infer_outputs)(onnxc_session* session, const onnxc_value* inputs, size_t input_count,
+                                onnxc_value* outputs, size_t output_count, onnxc_error* error);
+  /* Starts timing each launch, from zero, or stops. */
+  onnxc_status (*set_profiling)(onnxc_session* session, int enabled, onnxc_error* error);
+  /* `launch` is below the model's launch_count. Set profile->struct_size first. */
+  onnxc_status (*get_profile)(const onnxc_session* session, size_t launch, onnxc_launch_profile* profile,
+                              onnxc_error* error);
+  /* The threads that the session uses, the caller's included. */
+  int64_t (*get_threads)(const onnxc_session* session);
+} onnxc_api;
+
+/* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass ONNXC_INTERFACE_VERSION. It gives
+ * NULL if the library is older than that version. */
+typedef const onnxc_api* (*onnxc_get_api_function)(uint32_t version);
+
+static inline onnxc_value onnxc_input(const char* name, onnxc_type type, size_t rank, const int64_t* shape,
+                                      const void* data) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, type, rank, shape, data, 0, NULL, 0, 0, NULL};
+  return value;
+}
+
+static inline onnxc_value onnxc_output(const char* name, void* buffer, size_t capacity) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_TENSOR, 0, 0, NULL, NULL, 0, buffer, capacity, 0, NULL};
+  return value;
+}
+
+static inline onnxc_value onnxc_sequence(const char* name, const onnxc_value* items, size_t item_count) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_SEQUENCE, 0, 0, NULL, NULL, 0, NULL, 0, item_count, items};
+  return value;
+}
+
+static inline onnxc_value onnxc_absent(const char* name) {
+  onnxc_value value = {sizeof(onnxc_value), name, ONNXC_ABSENT, 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL};
+  return value;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* onnxc_api describes each of these. */
+const onnxc_model_info* dense_get_info(void);
+onnxc_status dense_load(const onnxc_model_options* options, onnxc_model** model, onnxc_error* error);
+void dense_free_model(onnxc_model* model);
+onnxc_status dense_create_session(const onnxc_model* model, const onnxc_session_options* options,
+                                  onnxc_session** session, onnxc_error* error);
+void dense_free_session(onnxc_session* session);
+onnxc_status dense_run(onnxc_session* session, const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                       size_t output_count, onnxc_error* error);
+onnxc_status dense_infer_outputs(onnxc_session* session, const onnxc_value* inputs, size_t input_count,
+                                 onnxc_value* outputs, size_t output_count, onnxc_error* error);
+onnxc_status dense_set_profiling(onnxc_session* session, int enabled, onnxc_error* error);
+onnxc_status dense_get_profile(const onnxc_session* session, size_t launch, onnxc_launch_profile* profile,
+                               onnxc_error* error);
+int64_t dense_get_threads(const onnxc_session* session);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
