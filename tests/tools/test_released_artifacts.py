@@ -66,8 +66,7 @@ def test_a_program_of_version_1_uses_an_old_and_a_new_library(headers):
             if (api->get_threads(session) != 3) return 3;
           }
           return 0;
-        }
-        """
+        }\n"""
     )
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wundef", "-Werror"]
     subprocess.run(["clang-19", *flags, "main.c", "-ldl"], check=True)
