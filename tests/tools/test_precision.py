@@ -1,0 +1,172 @@
+"""--precision, --quantize-weights and --keep-fp32 against NumPy, and quantized models against ONNX Runtime."""
+
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import onnx_compile
+from helpers import cli, save
+
+WIDTH = 96
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def model_of(nodes, weights, feeds):
+    inputs = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()]
+    stored = [numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()]
+    graph = helper.make_graph(nodes, "test", inputs, [onnx.ValueInfoProto(name=nodes[-1].output[0])], stored)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def run(model, feeds, *flags):
+    """The output, and what the compiler said."""
+    path = f"model{len(list(Path().glob('*.so')))}.so"
+    said = cli(save(model), "-o", path, "--report", "report.json", *flags).stderr
+    return onnx_compile.InferenceSession(path).run(None, feeds)[0], said
+
+
+def weight_bytes():
+    return json.loads(Path("report.json").read_text())["bytes"]["weights"]
+
+
+def product(weights, x):
+    return model_of([helper.make_node("MatMul", ["x", "w"], ["y"], "fc")], {"w": weights}, {"x": x})
+
+
+def layers(weights, x):
+    """Blocks that the compiler turns into calls of one function."""
+    nodes, value = [], "x"
+    for k in range(len(weights) // 2):
+        for part, name in enumerate(("up", "down")):
+            out = f"/layers.{k}/{name}"
+            nodes.append(helper.make_node("MatMul", [value, f"w{2 * k + part}"], [out], out))
+            for step, operator in enumerate(("Tanh", "Neg", "Sin", "Neg")):
+                value = f"{out}/{step}"
+                nodes.append(helper.make_node(operator, [nodes[-1].output[0]], [value], value))
+    return model_of(nodes, {f"w{k}": w for k, w in enumerate(weights)}, {"x": x})
+
+
+def through_layers(weights, x):
+    for w in weights:
+        x = np.sin(np.tanh(x.astype(np.float64) @ w.astype(np.float64)))
+    return x
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_weights_are_rounded_and_sums_are_not(precision, dtype):
+    weights, x = [random(WIDTH, WIDTH, seed=k) / 8 for k in range(8)], random(9, WIDTH)
+    y, said = run(layers(weights, x), {"x": x}, "--precision", precision)
+    np.testing.assert_allclose(y, through_layers([w.astype(dtype) for w in weights], x), atol=2e-6)
+    assert weight_bytes() < 0.51 * sum(w.nbytes for w in weights)
+    assert "warning" not in said
+
+
+@pytest.mark.parametrize(("pattern", "kept"), [(r"layers\.0/", {0, 1}), (r"s\.2/down", {5}), ("up$", {0, 2, 4, 6})])
+def test_nodes_of_a_repeated_block_keep_their_precision(pattern, kept):
+    weights, x = [random(WIDTH, WIDTH, seed=k) / 8 for k in range(8)], random(2, WIDTH)
+    y, _ = run(layers(weights, x), {"x": x}, "--precision", "bf16", "--keep-fp32", pattern)
+    rounded = [w if k in kept else w.astype(ml_dtypes.bfloat16) for k, w in enumerate(weights)]
+    np.testing.assert_allclose(y, through_layers(rounded, x), atol=2e-6)
+
+
+def test_options_that_do_nothing_or_are_wrong_say_so():
+    x = random(1, 4)
+    _, said = run(product(random(4, 4), x), {"x": x}, "--quantize-weights", "int8", "--keep-fp32", "absent")
+    assert '"absent" matches no node' in said
+    assert "no weights to quantize" in said
+    assert "regular expression" in cli("model.onnx", "--precision", "fp16", "--keep-fp32", "(", status=2).stderr
+
+
+def test_large_weights_are_clipped_and_infinities_kept():
+    x = np.ones((1, 1), np.float32)
+    y, said = run(product(np.float32([[1e6, -7e4, -np.inf, 65504, 0.5]]), x), {"x": x}, "--precision", "fp16")
+    np.testing.assert_array_equal(y, [[65504, -65504, -np.inf, 65504, 0.5]])
+    assert "2 weights beyond the range of float16" in said
+    assert '"fc"' in said
+
+
+@pytest.mark.parametrize(("kind", "block", "bits"), [("int8", 64, 8.25), ("int4", 32, 5)])
+def test_quantized_weights_are_within_half_a_step(kind, block, bits):
+    depth = 4 * block - 7
+    weights = random(depth, WIDTH) * np.float32(10) ** np.linspace(-12, 12, WIDTH, dtype=np.float32)
+    weights[:block, 3] = 0
+    x = np.eye(depth, dtype=np.float32)
+    y, _ = run(product(weights, x), {"x": x}, "--quantize-weights", kind)
+    for first in range(0, depth, block):
+        part = weights[first : first + block]
+        spread = part.max(0, initial=0) - part.min(0, initial=0)
+        step = np.abs(part).max(0) / 127 if kind == "int8" else spread / 15
+        # Scale and zero point have 8 significant bits.
+        assert (np.abs(y[first : first + block] - part) <= 0.57 * step).all()
+    assert weight_bytes() <= 4 * block * WIDTH * bits / 8 + 64
+
+
+@pytest.mark.parametrize(
+    ("flags", "share", "error"),
+    [([], 1, 1e-6), (["--precision", "fp16"], 0.5, 1e-3), (["--quantize-weights", "int8"], 0.26, 2e-2)],
+)
+def test_a_tied_embedding_is_stored_once(flags, share, error):
+    table, ids = random(480, 64), np.int64([0, 479, -2])
+    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"]), helper.make_node("MatMul", ["rows", "head"], ["y"])]
+    y, _ = run(model_of(nodes, {"table": table, "head": table.T}, {"ids": ids}), {"ids": ids}, *flags)
+    expected = table[ids] @ table.T
+    assert np.linalg.norm(y - expected) < error * np.linalg.norm(expected)
+    assert weight_bytes() <= share * table.nbytes + 64
+
+
+def test_an_embedding_that_differs_in_one_element_is_not_tied():
+    table, ids = random(100, 20), np.int64([99])
+    head = table.T.copy()
+    head[19, 99] += 1
+    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"]), helper.make_node("MatMul", ["rows", "head"], ["y"])]
+    y, _ = run(model_of(nodes, {"table": table, "head": head}, {"ids": ids}), {"ids": ids})
+    np.testing.assert_allclose(y, table[ids] @ head, atol=1e-5)
+
+
+def as_written(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
+
+
+@pytest.mark.parametrize(("rows", "bits", "zero_points"), [(1, 4, True), (11, 4, False), (2, 8, True)])
+def test_matmul_n_bits_stays_packed(rows, bits, zero_points):
+    generator, depth, x = np.random.default_rng(0), 250, random(rows, 250)
+    weights = {"b": generator.integers(0, 256, (WIDTH, 8, 4 * bits), np.uint8), "scales": random(WIDTH * 8) / 2**bits}
+    if zero_points:
+        weights["zeros"] = generator.integers(0, 256, WIDTH * bits, np.uint8)
+    sizes = {"K": depth, "N": WIDTH, "bits": bits, "block_size": 32}
+    model = model_of([helper.make_node("MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **sizes)], weights, {"x": x})
+    np.testing.assert_allclose(run(model, {"x": x})[0], as_written(model, {"x": x}), atol=1e-4)
+    assert weight_bytes() < 1.05 * sum(w.nbytes for w in weights.values())
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_dequantized_convolutions_are_integer_products(dtype):
+    generator, limits, x = np.random.default_rng(0), np.iinfo(dtype), random(1, 18, 7, 6)
+    weights = {
+        "x_scale": np.float32(0.02),
+        "x_zero": dtype(100),
+        "w": generator.integers(limits.min, limits.max + 1, (20, 18, 3, 3), dtype),
+        "w_scale": np.abs(random(20)) / 100,
+        "w_zero": generator.integers(limits.min, limits.max + 1, 20, dtype),
+    }
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "x_scale", "x_zero"], ["q"]),
+        helper.make_node("DequantizeLinear", ["q", "x_scale", "x_zero"], ["input"]),
+        helper.make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["kernel"], axis=0),
+        helper.make_node("Conv", ["input", "kernel"], ["y"], pads=[1, 0, 1, 2]),
+    ]
+    model = model_of(nodes, weights, {"x": x})
+    np.testing.assert_allclose(run(model, {"x": x})[0], as_written(model, {"x": x}), atol=1e-4)
+    assert "accumulator.i32" in cli("model.onnx", "--emit", "ir", "-o", "-").stdout
