@@ -1,5 +1,6 @@
 #include "backends/cpu/right_operand.h"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 
@@ -18,7 +19,7 @@ constexpr int64_t word_bytes = 4;
 constexpr size_t busy_sums = 6;
 /// Rows are prepared so many elements at a time, which divides every block.
 constexpr int64_t stretch = 16;
-/// After the elements of a prepared block come the size of their unit and their sum.
+/// After the elements of a prepared block come the size of their unit, and minus their sum in that unit.
 constexpr int64_t block_totals = 2;
 
 /// A vector of columns in one of the panels that a row goes through together.
@@ -110,7 +111,7 @@ struct PlainPanel {
 
 /// Routines on a panel from PackBlocks.
 ///
-/// A single row takes each word of values in several passes. Pass p keeps the fields whose number is p modulo the
+/// A row takes each word of values in several passes. Pass p keeps the fields whose number is p modulo the
 /// number of passes, which then lie as far apart as the elements in a word of the prepared row. For floats that is one
 /// field, which stays in its place, since the row was scaled to make up for that. Zero points go with the sum of the
 /// block.
@@ -181,7 +182,7 @@ struct BlockPanel {
     const auto place = [&](size_t k) { return offset(to, static_cast<int64_t>(k) * stretch * left_bits / word_bits); };
     if (left_bits == word_bits) {
       for (size_t k = 0; k < stretches.size(); ++k) builder.store(place(k), stretches[k] * place_factors());
-      return builder.store(offset(to, prepared_words + 1), combined(stretches, std::plus()));
+      return builder.store(offset(to, prepared_words + 1), -combined(stretches, std::plus()));
     }
     // As integers, the bits of a NaN are the largest, and it reaches the result through the unit.
     Values parts;
@@ -194,9 +195,8 @@ struct BlockPanel {
       parts[k] = convert(unary(Op::round, stretches[k] * inverse), Base::i32);
       store_rounded(parts[k], place(k));
     }
-    const Value unit = largest * (1 / limit);
-    builder.store(offset(to, prepared_words), unit);
-    builder.store(offset(to, prepared_words + 1), convert(combined(parts, std::plus()), Base::f32) * unit);
+    builder.store(offset(to, prepared_words), largest * (1 / limit));
+    builder.store(offset(to, prepared_words + 1), convert(-combined(parts, std::plus()), Base::f32));
   }
 
   void prepare(const Value& row, const Value& depth, const Value& to) const {
@@ -213,57 +213,89 @@ struct BlockPanel {
     builder.when(whole < depth, [&] { prepare_from(whole, false); });
   }
 
-  [[nodiscard]] Value add_pass(const Value& sum, const Value& word, int64_t pass, const Value& left) const {
+  /// The fields of `word` that a pass takes.
+  [[nodiscard]] Value fields_for(int64_t pass, const Value& word) const {
     const int64_t mask = (1 << format.bits) - 1;
     const int64_t shift = pass * format.bits;
-    if (left_bits == word_bits) {
-      const Value field = pass + 1 == passes ? word >> shift : word & (mask << shift);
-      return mul_add(convert(field, Base::f32), left, sum);
-    }
-    const Value kept = (word >> shift) & (mask * (left_bits == 8 ? 0x01010101 : 0x00010001));
-    return dot(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16, sum, kept, left);
+    if (left_bits == word_bits) return convert(pass + 1 == passes ? word >> shift : word & (mask << shift), Base::f32);
+    return (word >> shift) & (mask * (left_bits == 8 ? 0x01010101 : 0x00010001));
   }
 
-  /// For each strip, the sum over a block of its values times the prepared row.
-  [[nodiscard]] Values block_sums(const Values& records, const std::vector<Strip>& strips, const Value& row) const {
+  /// Adds `count` words of each column to `sums`, which has an entry for each row and strip.
+  void add_words(Values& sums, const Values& rows, const Values& records, const std::vector<Strip>& strips,
+                 int64_t count) const {
     const bool floats = left_bits == word_bits;
-    const int64_t unroll = floats ? 1 : std::gcd(format.block / fields, 2);
-    const std::vector<Variable> sums = zeroed(builder, {floats ? Base::f32 : Base::i32, target.lanes}, strips.size());
-    builder.loop(0, format.block / fields, unroll, [&](const Value& first) {
-      const Values starts = moved(records, first * format.panel);
-      for (int64_t step = 0; step < unroll * passes; ++step) {
-        const Value left = builder.load({floats ? Base::f32 : Base::i32}, offset(offset(row, first * passes), step));
-        for (size_t k = 0; k < strips.size(); ++k) {
-          const Value word = words(starts[strips[k].panel], step / passes, strips[k].column);
-          sums[k].set(add_pass(sums[k].get(), word, step % passes, left));
+    const std::optional<Dot> kind =
+        floats ? std::nullopt : std::optional(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16);
+    for (int64_t step = 0; step < count * passes; ++step) {
+      Values values;
+      for (const Strip& strip : strips)
+        values.push_back(fields_for(step % passes, words(records[strip.panel], step / passes, strip.column)));
+      auto sum = sums.begin();
+      for (const Value& row : rows) {
+        const Value left = builder.as(builder.load({values[0].base()}, offset(row, step)), values[0].type());
+        for (const Value& value : values) {
+          *sum = multiply_words(kind, *sum, value, left);
+          ++sum;
         }
+      }
+    }
+  }
+
+  /// For each row and strip, the sum over a block of the values times the prepared row.
+  [[nodiscard]] Values block_sums(const Values& rows, const Values& records, const std::vector<Strip>& strips) const {
+    const bool floats = left_bits == word_bits;
+    // Without a dot product of bytes, 32 products first go into sums of 16 bits, which they cannot overflow.
+    const bool in_halves =
+        left_bits == 8 && !target.has("avx512vnni") && !target.has("avxvnni") && !target.has("dotprod");
+    const int64_t unroll = floats ? 1 : std::gcd(format.block, left_bits == 8 ? 32 : 8) / fields;
+    const std::vector<Variable> sums =
+        zeroed(builder, {floats ? Base::f32 : Base::i32, target.lanes}, rows.size() * strips.size());
+    builder.loop(0, format.block / fields, unroll, [&](const Value& first) {
+      Values parts;
+      for (const Variable& sum : sums)
+        parts.push_back(in_halves ? builder.as(0, {Base::i16, 2 * target.lanes}) : sum.get());
+      add_words(parts, moved(rows, first * passes), moved(records, first * format.panel), strips, unroll);
+      for (size_t k = 0; k < sums.size(); ++k) {
+        sums[k].set(in_halves ? dot(Dot::i16_by_i16, sums[k].get(), builder.emit(Op::bitcast, integers, {parts[k]}),
+                                    builder.as(0x00010001, integers))
+                              : parts[k]);
       }
     });
     Values totals;
-    for (const Variable& sum : sums) {
-      totals.push_back(floats ? sum.get()
-                              : convert(sum.get(), Base::f32) * builder.load({Base::f32}, offset(row, prepared_words)));
-    }
+    std::ranges::transform(sums, std::back_inserter(totals), &Variable::get);
     return totals;
   }
 
-  void multiply(const Value& prepared, const Value& blocks, const Value& out, const Values& panels) const {
+  void multiply(const Values& prepared, const Value& blocks, const Value& out, const Values& panels) const {
     const Type floats{Base::f32, target.lanes};
     const std::vector<Strip> strips = strips_of(panels, format.panel, target.lanes);
+    const auto for_each_total = [&](const std::function<void(size_t row, size_t strip, const Value& place)>& body) {
+      for (size_t strip = 0; strip < strips.size(); ++strip) {
+        for (size_t row = 0; row < prepared.size(); ++row) {
+          body(row, strip, offset(out, row * RightOperand::streams * format.panel + strip * target.lanes));
+        }
+      }
+    };
     // The totals stay in memory, which leaves the registers to the block.
-    for (int64_t k = 0; k < std::ssize(strips); ++k)
-      builder.store(offset(out, k * target.lanes), builder.as(0, floats));
+    for_each_total([&](size_t, size_t, const Value& place) { builder.store(place, builder.as(0, floats)); });
     builder.loop(blocks, [&](const Value& block) {
       const Values records = moved(panels, block * layout.words);
-      const Value row = offset(prepared, block * (prepared_words + block_totals));
-      const Values sums = block_sums(records, strips, row);
-      const Value row_sum = builder.load({Base::f32}, offset(row, prepared_words + 1));
-      for (int64_t k = 0; k < std::ssize(strips); ++k) {
-        const Value& record = records[strips[k].panel];
-        const Value centered = mul_add(-row_sum, builder.as(zero_points(record, strips[k].column), floats), sums[k]);
-        const Value total = offset(out, k * target.lanes);
-        builder.store(total, mul_add(centered, scales(record, strips[k].column), builder.load(floats, total)));
-      }
+      const Values rows = moved(prepared, block * (prepared_words + block_totals));
+      const Values sums = block_sums(rows, records, strips);
+      Value scale;
+      Value zero_point;
+      for_each_total([&](size_t row, size_t strip, const Value& place) {
+        if (row == 0) {
+          scale = scales(records[strips[strip].panel], strips[strip].column);
+          zero_point = zero_points(records[strips[strip].panel], strips[strip].column);
+        }
+        const auto total = [&](int64_t k) { return builder.load({Base::f32}, offset(rows[row], prepared_words + k)); };
+        const Value centered =
+            mul_add(total(1), builder.as(zero_point, floats), convert(sums[row * strips.size() + strip], Base::f32));
+        builder.store(place, mul_add(left_bits == word_bits ? centered : centered * total(0), scale,
+                                     builder.load(floats, place)));
+      });
     });
   }
 };
@@ -307,11 +339,22 @@ void RightOperand::expand(const Value& from, const Value& steps, const Value& to
        });
 }
 
-int64_t RightOperand::most_single_rows() const {
+Dim RightOperand::streams_rows() const {
   if (frame_.node().as<ir::PackedMatMul>() == nullptr) return 0;
-  // A tile of up to four rows waits on the latency of its sums, and expanding costs about as much again.
-  const int64_t rows = format_ ? (left_bits_ == word_bits ? 3 : 6) : is_compact() ? 3 : 1;
-  return std::min(rows, target_.tile_rows(form_.panel));
+  return left_bits_ != word_bits ? 1 : min(max(block_rows() + 1 - form_.rows, 0), 1);
+}
+
+int64_t RightOperand::block_rows() const {
+  // Rounded rows stay in the first-level cache. Otherwise, a tile of few rows waits on the latency of its sums, and
+  // expanding costs about as much again.
+  return left_bits_ != word_bits ? 8 * rows_together() : is_compact() ? 3 : 1;
+}
+
+int64_t RightOperand::rows_together() const {
+  if (left_bits_ == word_bits) return 1;
+  // Besides the sums and the values, registers hold words, a mask, an element of a row and a product.
+  const int64_t vectors = form_.panel / target_.lanes;
+  return std::clamp<int64_t>((target_.registers - 3) / vectors - 2, 1, 6);
 }
 
 Dim RightOperand::prepared_words() const {
@@ -328,13 +371,16 @@ void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
   });
 }
 
-void RightOperand::multiply_row(const Value& row, const Values& panels, const Value& sums) const {
-  Values arguments{row, frame_.size(ceil_div(form_.depth, block_steps())), sums};
+void RightOperand::multiply_rows(const Values& rows, const Values& panels, const Value& sums) const {
+  Values arguments{frame_.size(ceil_div(form_.depth, block_steps())), sums};
+  arguments.insert(arguments.end(), rows.begin(), rows.end());
   arguments.insert(arguments.end(), panels.begin(), panels.end());
-  call(fmt::format("row_by_{}", panels.size()), arguments, [&](Builder& builder, const Values& p) {
-    const Values starts(p.begin() + 3, p.end());
-    if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.multiply(p[0], p[1], p[2], starts);
-    PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[0], p[1], p[2], starts);
+  call(fmt::format("rows_{}x{}", rows.size(), panels.size()), arguments, [&](Builder& builder, const Values& p) {
+    const auto middle = p.end() - std::ssize(panels);
+    if (format_)
+      return BlockPanel{builder, target_, *format_, left_bits_}.multiply({p.begin() + 2, middle}, p[0], p[1],
+                                                                         {middle, p.end()});
+    PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[2], p[0], p[1], {middle, p.end()});
   });
 }
 

@@ -9,6 +9,9 @@ namespace onnxc::backends::cpu {
 /// A step is one word of the left operand: a row of the matrix, or for integers two or four.
 class RightOperand {
  public:
+  /// On Zen 3, two streams draw a third more from memory than one, and prefetch instructions a fifth less.
+  static constexpr int64_t streams = 2;
+
   RightOperand(kernel::Frame& frame, const kernel::ContractionForm& form, const CpuTarget& target,
                Microkernels& microkernels);
 
@@ -24,13 +27,17 @@ class RightOperand {
   /// Writes `steps` of one panel, rounded up to whole blocks, as the words that a tile reads.
   void expand(const kernel::Value& from, const kernel::Value& steps, const kernel::Value& to) const;
 
-  /// Up to this many rows, taking each through multiply_row() is faster than a tile.
-  [[nodiscard]] int64_t most_single_rows() const;
-  /// The words of scratch space that prepare_row() fills; 0 if multiply_row() takes a row as it is.
+  /// 1 if the rows are better taken through multiply_rows() than through tiles, else 0.
+  [[nodiscard]] Dim streams_rows() const;
+  /// How many such rows go through a panel while it is in the cache, and how many in one call.
+  [[nodiscard]] int64_t block_rows() const;
+  [[nodiscard]] int64_t rows_together() const;
+  /// The words of scratch space that prepare_row() fills; 0 if multiply_rows() takes a row as it is.
   [[nodiscard]] Dim prepared_words() const;
   void prepare_row(const kernel::Value& row, const kernel::Value& prepared) const;
-  /// Stores the sums of one row with each of some whole panels, which it unpacks in registers.
-  void multiply_row(const kernel::Value& row, const kernel::Values& panels, const kernel::Value& sums) const;
+  /// Stores the sums of rows with whole panels, which it unpacks in registers. A row of `sums` is `streams` panels
+  /// wide.
+  void multiply_rows(const kernel::Values& rows, const kernel::Values& panels, const kernel::Value& sums) const;
 
  private:
   /// Calls the routine for `purpose` and this form, which is made from `body` the first time.

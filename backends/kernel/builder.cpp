@@ -236,7 +236,8 @@ Value mul_add(const Value& a, const Value& b, const Value& c) {
 
 Value dot(Dot kind, const Value& sums, const Value& left, const Value& right) {
   Builder& builder = *sums.builder();
-  return builder.emit(Op::dot, sums.type(), {sums, builder.as(left, sums.type()), builder.as(right, sums.type())},
+  const Type words{Base::i32, sums.lanes() * bytes_of(sums.base()) / bytes_of(Base::i32)};
+  return builder.emit(Op::dot, sums.type(), {sums, builder.as(left, words), builder.as(right, words)},
                       static_cast<int64_t>(kind));
 }
 

@@ -59,7 +59,7 @@ enum class Dot : uint8_t {
   i16_by_i16,
   u8_by_i8,
   i8_by_i8,
-  u7_by_i8,  ///< The left bytes are below 128.
+  u7_by_i8,  ///< The left bytes are below 128. The sums may also be i16: one for each pair of bytes.
 };
 
 struct Instruction;

@@ -181,7 +181,7 @@ class Emitter {
         return builder_.CreateFPExt(builder_.CreateBitCast(operands[0], type->getWithNewType(builder_.getHalfTy())),
                                     type);
       case Op::dot:
-        return emit_dot(static_cast<Dot>(instruction.immediate), lanes, operands[0], operands[1], operands[2]);
+        return emit_dot(static_cast<Dot>(instruction.immediate), operands[0], operands[1], operands[2]);
       case Op::extract: {
         if (lanes == 1) return builder_.CreateExtractElement(operands[0], instruction.immediate);
         std::vector<int> picked(lanes);
@@ -221,43 +221,49 @@ class Emitter {
     return builder_.CreateCall(declare(name, vector_of(result), types), arguments);
   }
 
-  llvm::Value* emit_dot(Dot kind, int64_t lanes, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
+  llvm::Value* emit_dot(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
     using enum Base;
-    if (lanes == 4 && has("dotprod") && (kind == Dot::i8_by_i8 || kind == Dot::u7_by_i8)) {
+    const uint64_t bits = sums->getType()->getPrimitiveSizeInBits();
+    if (bits == 128 && has("dotprod") && (kind == Dot::i8_by_i8 || kind == Dot::u7_by_i8)) {
       return call_on_fields("llvm.aarch64.neon.sdot.v4i32.v16i8", i32, {{sums, i32}, {left, i8}, {right, i8}});
     }
-    const bool x86 = (lanes == 4 && machine_.triple.starts_with("x86")) || (lanes == 8 && has("avx2")) ||
-                     (lanes == 16 && has("avx512bw"));
-    if (!x86 || kind == Dot::i8_by_i8) return emit_dot_by_fields(kind, sums, left, right);
+    const bool x86 = bits == 128 ? machine_.triple.starts_with("x86") : has(bits == 256 ? "avx2" : "avx512bw");
     const auto by_width = [&](const char* sse, const char* avx, const char* widest) {
-      return std::string("llvm.x86.") + (lanes == 4 ? sse : lanes == 8 ? avx : widest);
+      return std::string("llvm.x86.") + (bits == 128 ? sse : bits == 256 ? avx : widest);
     };
-    if (kind != Dot::i16_by_i16) {
-      if (has("avx512vnni") || (has("avxvnni") && lanes <= 8)) {
-        return call_on_fields("llvm.x86.avx512.vpdpbusd." + std::to_string(32 * lanes), i32,
-                              {{sums, i32}, {left, i32}, {right, i32}});
-      }
-      // Two products of whole bytes could saturate the 16 bits that this instruction sums them in.
-      if (kind == Dot::u8_by_i8 || !has("ssse3")) return emit_dot_by_fields(kind, sums, left, right);
-      left = call_on_fields(by_width("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"), i16,
-                            {{left, i8}, {right, i8}});
-      right = llvm::ConstantInt::get(left->getType(), 1);
+    if (x86 && kind == Dot::i16_by_i16) {
+      const std::string name = by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512");
+      return add_in_order(sums, call_on_fields(name, i32, {{left, i16}, {right, i16}}));
     }
-    const std::string name = by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512");
-    llvm::Value* total = builder_.CreateAdd(sums, call_on_fields(name, i32, {{left, i16}, {right, i16}}));
-    // LLVM would turn a chain of these additions into a tree, which spills a tile. An empty statement hides the chain.
-    auto* type = llvm::FunctionType::get(total->getType(), {total->getType()}, false);
-    llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {total});
+    // This instruction saturates, so it is not for whole bytes.
+    if (x86 && sums->getType()->getScalarSizeInBits() == 16) {
+      const std::string name = by_width("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512");
+      return add_in_order(sums, call_on_fields(name, i16, {{left, i8}, {right, i8}}));
+    }
+    if (x86 && kind != Dot::i8_by_i8 && (has("avx512vnni") || (has("avxvnni") && bits <= 256))) {
+      return call_on_fields("llvm.x86.avx512.vpdpbusd." + std::to_string(bits), i32,
+                            {{sums, i32}, {left, i32}, {right, i32}});
+    }
+    return emit_dot_by_fields(kind, sums, builder_.CreateBitCast(left, sums->getType()),
+                              builder_.CreateBitCast(right, sums->getType()));
+  }
+
+  /// LLVM would turn a chain of integer additions into a tree, which spills a tile. An empty statement hides the chain.
+  llvm::Value* add_in_order(llvm::Value* sums, llvm::Value* terms) {
+    auto* type = llvm::FunctionType::get(sums->getType(), {sums->getType()}, false);
+    llvm::CallInst* hidden =
+        builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {builder_.CreateAdd(sums, terms)});
     hidden->setDoesNotAccessMemory();
     return hidden;
   }
 
   llvm::Value* emit_dot_by_fields(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
     const int width = kind == Dot::i16_by_i16 ? 16 : 8;
-    for (int above = 0; above < 32; above += width) {
+    const auto whole = static_cast<int>(sums->getType()->getScalarSizeInBits());
+    for (int above = 0; above < whole; above += width) {
       const auto field = [&](llvm::Value* words, bool is_signed) {
         llvm::Value* top = builder_.CreateShl(words, above);
-        return is_signed ? builder_.CreateAShr(top, 32 - width) : builder_.CreateLShr(top, 32 - width);
+        return is_signed ? builder_.CreateAShr(top, whole - width) : builder_.CreateLShr(top, whole - width);
       };
       llvm::Value* factor = field(left, kind != Dot::u8_by_i8);
       sums = builder_.CreateAdd(sums, builder_.CreateMul(factor, field(right, true)));

@@ -96,20 +96,24 @@ TEST_P(NarrowWeights, QuantizedForAnyRows) {
       few_and_many_rows());
 }
 
-// Integers with a largest size of 127 in each block lose nothing when they are rounded to 8 bits, and 2^-15 to 16.
+// Integers with a largest size of 127 in each block lose nothing when they are rounded to 8 bits, and 2^-16 to 16.
 TEST_P(NarrowWeights, QuantizedWithRoundedRows) {
   expect_agreement(
       [&](Function& f) {
+        const Dim m = Dim::symbol("m");
+        const Value rest = map(ScalarOp::round, {input(f, {m, 7, 15}) * 127.0});
+        const Value x = reshape(concat({filled(f, Scalar::from_int(f32, -127), {m, 7, 1}), rest}, 2), {m, 112}) / 128.0;
         Values results;
-        for (const Form& form : {Form{u4, 32, f32, u4}, {u2, 32, f32, {}}, {i8, 64, bf16, {}}}) {
-          const Value rest = map(ScalarOp::round, {input(f, {2, 6, 15}) * 127.0});
-          const Value x =
-              reshape(concat({filled(f, Scalar::from_int(f32, -127), {2, 6, 1}), rest}, 2), {2, 96}) / 128.0;
-          results.push_back(matmul(x, quantized_matrix(f, form, 96, 40, true)));
+        for (const Form& form : {Form{u4, 64, f32, u4}, {u2, 16, f32, {}}, {i8, 64, bf16, {}}}) {
+          results.push_back(matmul(x, quantized_matrix(f, form, 112, 150, true)));
         }
+        // The largest sums that a block can have.
+        const Value highest =
+            f.make(Dequantize{0, 64, true}, {filled(f, Scalar::highest(u4), {128, 8}), weight(f, {2, 8})});
+        results.push_back(matmul(broadcast_to(input(f, {m, 1}), {m, 128}), highest));
         return results;
       },
-      {{}}, {1e-4, 2e-4});
+      {{{"m", 1}}, {{"m", 7}}, {{"m", 53}}}, {1e-4, 3e-4});
 }
 
 TEST_P(NarrowWeights, TiedToAnEmbedding) {
