@@ -1,5 +1,6 @@
 #include "compiler/interpreter/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/interpreter/copy.h"
@@ -84,6 +85,31 @@ RowKernel on_small_integers(const ir::Map& map, std::span<const View> operands, 
   return x.type() == ElementType::u8 ? widened_integers<uint8_t>(x, result) : widened_integers<int8_t>(x, result);
 }
 
+/// `element` gets the position in each operand.
+template <class To, class Element>
+RowKernel strided(Tensor& result, Element element) {
+  return [&result, element](const Positions& start, const JointAxis& row) {
+    To* out = place_in<To>(result) + start[0];
+    for (int64_t i = 0; i < row.size; ++i) {
+      out[i] = element(start[1] + i * row.strides[1], start[2] + i * row.strides[2], start[3] + i * row.strides[3]);
+    }
+  };
+}
+
+/// The comparison and the choice of f32 elements. Empty for anything else.
+RowKernel on_choices(const ir::Map& map, std::span<const View> operands, Tensor& result) {
+  if (operands.back().type() != ElementType::f32) return nullptr;
+  std::array<const std::byte*, 3> in{};
+  std::ranges::transform(operands, in.begin(), [](const View& x) { return x.base.bytes().data(); });
+  if (map.op == ScalarOp::less) {
+    return strided<bool>(result, [in](int64_t a, int64_t b, int64_t) { return read<float>(in[0], a) < read<float>(in[1], b); });
+  }
+  if (map.op != ScalarOp::select) return nullptr;
+  return strided<uint32_t>(result, [in](int64_t test, int64_t a, int64_t b) {
+    return read<uint8_t>(in[0], test) != 0 ? read<uint32_t>(in[1], a) : read<uint32_t>(in[2], b);
+  });
+}
+
 RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   return [map, operands, &result](const Positions& start, const JointAxis& row) {
     std::array<Scalar, 3> arguments;
@@ -99,6 +125,7 @@ RowKernel one_by_one(const ir::Map& map, std::span<const View> operands, Tensor&
 RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   const int width = bit_width(operands[0].type());
   if (RowKernel kernel = on_small_integers(map, operands, result)) return kernel;
+  if (RowKernel kernel = on_choices(map, operands, result)) return kernel;
   if (result.type() != ElementType::f32) return one_by_one(map, operands, result);
   if (map.op == ScalarOp::add) return arithmetic<std::plus<>>(operands, result);
   if (map.op == ScalarOp::sub) return arithmetic<std::minus<>>(operands, result);

@@ -22,7 +22,7 @@ using namespace ir;
 using Warn = std::function<void(const std::string&)>;
 using NameTest = std::function<bool(const std::string&)>;
 
-/// With their scales and zero points, these blocks take 8.25 and 5 bits for a weight.
+/// With their scales, these blocks take 8.25 and 4.5 bits for a weight.
 constexpr int64_t int8_block = 64;
 constexpr int64_t int4_block = 32;
 /// Smaller matrices are not worth the error.
@@ -60,14 +60,14 @@ Value quantized(Value matrix, int64_t axis, int64_t bits) {
   const auto extreme = [&](ReduceKind kind) {
     return reshaped(reduce(kind, reshaped(padded_to_multiple(wide, axis, block), split), {axis + 1}), blocks);
   };
-  const auto at_least = [](Value x, double least) { return map(ScalarOp::max, {x, scalar_like(x, least)}); };
-  const auto stored = [&](Value x) { return function.make(Narrow{ElementType::bf16}, {x}); };
-  const Value below = at_least(extreme(ReduceKind::min) * -1.0, 0);
-  const Value above = at_least(extreme(ReduceKind::max), 0);
-  const Value step = bits == 8 ? map(ScalarOp::max, {below, above}) / 127.0 : below / 15.0 + above / 15.0;
-  Values operands{wide, stored(at_least(step, std::numeric_limits<float>::min()))};
-  if (bits != 8) operands.push_back(stored(below / cast(operands[1], ElementType::f32)));
-  operands[0] = function.make(Quantize{axis, block, bits == 8 ? ElementType::i8 : ElementType::u4}, operands);
+  const Value below = extreme(ReduceKind::min) * -1.0;
+  const Value above = extreme(ReduceKind::max);
+  const Value size = map(ScalarOp::max, {below, above}) / (bits == 8 ? 127.0 : 8.0);
+  Value step = map(ScalarOp::max, {size, scalar_like(size, std::numeric_limits<float>::min())});
+  // Four bits have no level to spare, so the largest weight of either sign becomes -8.
+  if (bits == 4) step = select(map(ScalarOp::less, {below, above}), step * -1.0, step);
+  Values operands{wide, function.make(Narrow{ElementType::bf16}, {step})};
+  operands[0] = function.make(Quantize{axis, block, bits == 8 ? ElementType::i8 : ElementType::i4}, operands);
   return cast(function.make(Dequantize{axis, block, true}, operands), matrix.element());
 }
 

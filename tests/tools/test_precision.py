@@ -95,7 +95,7 @@ def test_large_weights_are_clipped_and_infinities_kept():
     assert '"fc"' in said
 
 
-@pytest.mark.parametrize(("kind", "block", "bits"), [("int8", 64, 8.25), ("int4", 32, 5)])
+@pytest.mark.parametrize(("kind", "block", "bits"), [("int8", 64, 8.25), ("int4", 32, 4.5)])
 def test_quantized_weights_are_within_half_a_step(kind, block, bits):
     depth = 4 * block - 7
     weights = random(depth, WIDTH) * np.float32(10) ** np.linspace(-12, 12, WIDTH, dtype=np.float32)
@@ -104,10 +104,10 @@ def test_quantized_weights_are_within_half_a_step(kind, block, bits):
     y, _ = run(product(weights, x), {"x": x}, "--quantize-weights", kind)
     for first in range(0, depth, block):
         part = weights[first : first + block]
-        spread = part.max(0, initial=0) - part.min(0, initial=0)
-        step = np.abs(part).max(0) / 127 if kind == "int8" else spread / 15
-        # Scale and zero point have 8 significant bits.
-        assert (np.abs(y[first : first + block] - part) <= 0.57 * step).all()
+        step = np.abs(part).max(0) / (127 if kind == "int8" else 8)
+        # Four bits reach 8 steps on one side and 7 on the other. The scale has 8 significant bits.
+        limit = np.maximum(0.505 * step, np.abs(part) - 6.97 * step if kind == "int4" else 0)
+        assert (np.abs(y[first : first + block] - part) <= limit).all()
     assert weight_bytes() <= 4 * block * WIDTH * bits / 8 + 64
 
 
