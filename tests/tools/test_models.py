@@ -68,7 +68,8 @@ def test_quantized_weights_stay_quantized():
         }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     path = build(model)
-    assert path.stat().st_size < 1.3 * weights.nbytes
+    # Each of the two products has its own 8-bit layout of them.
+    assert path.stat().st_size < 2.3 * weights.nbytes
     steps = np.random.default_rng(1).integers(0, 256, (3, 1024))
     y, z = onnx_compile.InferenceSession(path).run(None, {"x": (steps * 0.01).astype(np.float32)})
     np.testing.assert_array_equal(z, steps @ weights)

@@ -36,7 +36,7 @@ def run(model, feeds, *flags):
 
 
 def weight_bytes():
-    return json.loads(Path("report.json").read_text())["bytes"]["weights"]
+    return json.loads(Path("report.json").read_text())["memory"]["weight_bytes"]
 
 
 def product(weights, x):
