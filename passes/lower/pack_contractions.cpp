@@ -10,6 +10,7 @@
 #include "passes/lower/packed_forms.h"
 #include "passes/matcher.h"
 #include "passes/precision/quantized_values.h"
+#include "passes/precision/tie_weights.h"
 #include "passes/simplify/mark_weights.h"
 
 namespace onnxc::passes {
@@ -95,12 +96,8 @@ using TableReader = std::function<Expr(Formula&, const Expr& row, const Dim& col
 
 class Packer {
  public:
-  Packer(const Function& function, const TargetFacts& target) : target_(target), fixed_(function) {
-    for (const auto& node : function.nodes()) {
-      if (node->as<MatMul>() == nullptr || node->operand(1).rank() != 2) continue;
-      if (node->operand(1).as<Transpose>() != nullptr) tied_.insert(node->operand(1).operand(0));
-    }
-  }
+  Packer(const Function& function, const TargetFacts& target)
+      : target_(target), fixed_(function), tied_(transposed_weights(function)) {}
 
   Value lower(Value value) {
     if (!computes_in_f32(value)) return {};

@@ -102,7 +102,7 @@ class WeightLowering {
  private:
   bool lower(Function& function) {
     function.sweep();
-    survey(function);
+    tied_ = transposed_weights(function);
     FixedValues fixed(function);
     return function.rewrite([&](const Node& node) -> std::optional<Values> {
       if (!is_any_of<MatMul, Conv, Gather>(node.operation())) return std::nullopt;
@@ -119,27 +119,10 @@ class WeightLowering {
     });
   }
 
-  void survey(const Function& function) {
-    tied_.clear();
-    merged_names_.clear();
-    for (const auto& node : function.nodes()) {
-      if (node->as<MatMul>() != nullptr && node->operand(1).as<Transpose>() != nullptr)
-        tied_.insert(node->operand(1).operand(0));
-      // A product that was merged from several has their names on its slices.
-      if (node->as<Slice>() != nullptr && node->operand(0).as<MatMul>() != nullptr) {
-        Origins& names = merged_names_[node->operand(0).operand(1)];
-        names.insert(names.end(), node->origins().begin(), node->origins().end());
-      }
-    }
-  }
-
   bool is_exempt(const Node& node) {
     bool exempt = false;
     for (size_t k = 0; k < patterns_.size(); ++k) {
-      if (std::ranges::any_of(node.origins(), patterns_[k]) ||
-          std::ranges::any_of(merged_names_[node.operand(1)], patterns_[k])) {
-        matched_[k] = exempt = true;
-      }
+      if (std::ranges::any_of(node.origins(), patterns_[k])) matched_[k] = exempt = true;
     }
     return exempt;
   }
@@ -168,7 +151,6 @@ class WeightLowering {
   bool quantized_any_ = false;
   // Of the current function.
   std::unordered_set<Value, ValueHash> tied_;
-  ValueMap<Origins> merged_names_;
 };
 
 /// The type that callers use for part `position`.

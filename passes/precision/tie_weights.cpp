@@ -54,4 +54,13 @@ bool tie_weights(Function& function) {
   });
 }
 
+std::unordered_set<Value, ValueHash> transposed_weights(const Function& function) {
+  std::unordered_set<Value, ValueHash> matrices;
+  for (const auto& node : function.nodes()) {
+    const auto* op = node->as<MatMul>() != nullptr ? node->operand(1).as<Transpose>() : nullptr;
+    if (op != nullptr && op->order == Ints{1, 0}) matrices.insert(node->operand(1).operand(0));
+  }
+  return matrices;
+}
+
 }  // namespace onnxc::passes

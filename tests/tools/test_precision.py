@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+import emulated
 import onnx_compile
 from helpers import cli, save
 
@@ -21,7 +22,9 @@ def random(*shape, seed=0):
 
 
 def model_of(nodes, weights, feeds):
-    inputs = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()]
+    inputs = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()
+    ]
     stored = [numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()]
     graph = helper.make_graph(nodes, "test", inputs, [onnx.ValueInfoProto(name=nodes[-1].output[0])], stored)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
@@ -117,7 +120,10 @@ def test_quantized_weights_are_within_half_a_step(kind, block, bits):
 )
 def test_a_tied_embedding_is_stored_once(flags, share, error):
     table, ids = random(480, 64), np.int64([0, 479, -2])
-    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"]), helper.make_node("MatMul", ["rows", "head"], ["y"])]
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["rows"]),
+        helper.make_node("MatMul", ["rows", "head"], ["y"]),
+    ]
     y, _ = run(model_of(nodes, {"table": table, "head": table.T}, {"ids": ids}), {"ids": ids}, *flags)
     expected = table[ids] @ table.T
     assert np.linalg.norm(y - expected) < error * np.linalg.norm(expected)
@@ -128,7 +134,10 @@ def test_an_embedding_that_differs_in_one_element_is_not_tied():
     table, ids = random(100, 20), np.int64([99])
     head = table.T.copy()
     head[19, 99] += 1
-    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"]), helper.make_node("MatMul", ["rows", "head"], ["y"])]
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["rows"]),
+        helper.make_node("MatMul", ["rows", "head"], ["y"]),
+    ]
     y, _ = run(model_of(nodes, {"table": table, "head": head}, {"ids": ids}), {"ids": ids})
     np.testing.assert_allclose(y, table[ids] @ head, atol=1e-5)
 
@@ -139,20 +148,24 @@ def as_written(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
 
 
-@pytest.mark.parametrize(("rows", "bits", "zero_points"), [(1, 4, True), (11, 4, False), (2, 8, True)])
-def test_matmul_n_bits_stays_packed(rows, bits, zero_points):
-    generator, depth, x = np.random.default_rng(0), 250, random(rows, 250)
+def n_bits(rows, bits, zero_points, **attributes):
+    generator, feeds = np.random.default_rng(0), {"x": random(rows, 250)}
     weights = {"b": generator.integers(0, 256, (WIDTH, 8, 4 * bits), np.uint8), "scales": random(WIDTH * 8) / 2**bits}
     if zero_points:
         weights["zeros"] = generator.integers(0, 256, WIDTH * bits, np.uint8)
-    sizes = {"K": depth, "N": WIDTH, "bits": bits, "block_size": 32}
-    model = model_of([helper.make_node("MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **sizes)], weights, {"x": x})
-    np.testing.assert_allclose(run(model, {"x": x})[0], as_written(model, {"x": x}), atol=1e-4)
-    assert weight_bytes() < 1.05 * sum(w.nbytes for w in weights.values())
+    attributes |= {"K": 250, "N": WIDTH, "bits": bits, "block_size": 32}
+    node = helper.make_node("MatMulNBits", ["x", *weights], ["y"], domain="com.microsoft", **attributes)
+    return model_of([node], weights, feeds), feeds
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_dequantized_convolutions_are_integer_products(dtype):
+@pytest.mark.parametrize(("rows", "bits", "zero_points"), [(1, 4, True), (11, 4, False), (2, 8, True)])
+def test_matmul_n_bits_stays_packed(rows, bits, zero_points):
+    model, feeds = n_bits(rows, bits, zero_points)
+    np.testing.assert_allclose(run(model, feeds)[0], as_written(model, feeds), atol=1e-4)
+    assert weight_bytes() < 1.05 * sum(len(weight.raw_data) for weight in model.graph.initializer)
+
+
+def dequantized_convolution(dtype):
     generator, limits, x = np.random.default_rng(0), np.iinfo(dtype), random(1, 18, 7, 6)
     weights = {
         "x_scale": np.float32(0.02),
@@ -167,6 +180,37 @@ def test_dequantized_convolutions_are_integer_products(dtype):
         helper.make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["kernel"], axis=0),
         helper.make_node("Conv", ["input", "kernel"], ["y"], pads=[1, 0, 1, 2]),
     ]
-    model = model_of(nodes, weights, {"x": x})
-    np.testing.assert_allclose(run(model, {"x": x})[0], as_written(model, {"x": x}), atol=1e-4)
+    return model_of(nodes, weights, {"x": x}), {"x": x}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_dequantized_convolutions_are_integer_products(dtype):
+    model, feeds = dequantized_convolution(dtype)
+    np.testing.assert_allclose(run(model, feeds)[0], as_written(model, feeds), atol=1e-4)
     assert "accumulator.i32" in cli("model.onnx", "--emit", "ir", "-o", "-").stdout
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"])
+def test_on_aarch64(cpu):
+    runner = emulated.build_runner(".")
+
+    def error(model, feeds, expected, *flags):
+        (y,) = emulated.run(runner, emulated.cross_compile(save(model), "--mcpu", cpu, *flags), [feeds], cpu)
+        return np.linalg.norm(y - expected) / np.linalg.norm(expected)
+
+    model, feeds = dequantized_convolution(np.uint8)
+    assert error(model, feeds, as_written(model, feeds)) < 1e-6
+    exact = as_written(*n_bits(7, 4, zero_points=True))
+    assert error(*n_bits(7, 4, zero_points=True, accuracy_level=4), exact) < (1e-2 if cpu == "neoverse-n1" else 1e-6)
+    weights, x = random(WIDTH, WIDTH), random(1, WIDTH)
+    assert error(product(weights, x), {"x": x}, x @ weights.astype(np.float16), "--precision", "fp16") < 1e-6
+
+
+def test_inputs_and_outputs_change_their_types():
+    weights, x = random(4, 5), random(2, 4)
+    Path("io.yaml").write_text("- {IOName: x, Precision: float16}\n- {IOName: y, Precision: float16}\n")
+    y, _ = run(product(weights, x), {"x": x.astype(np.float16)}, "--io-precision", "io.yaml")
+    assert y.dtype == np.float16
+    np.testing.assert_allclose(y, x.astype(np.float16) @ weights, rtol=2**-11)
+    Path("io.yaml").write_text("- {IOName: z, Precision: float16}\n")
+    assert 'no input or output "z"' in cli("model.onnx", "--io-precision", "io.yaml", status=1).stderr
