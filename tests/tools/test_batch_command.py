@@ -1,9 +1,11 @@
+import fcntl
 import json
 import os
 import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -77,6 +79,7 @@ def test_flags_win_and_a_missing_file_fails_only_its_job():
     jobs = batch("jobs.yml", "--dim", "batch=2", status=1)
     assert describe("out/model.so")["properties"]["options"] == "--dim batch=2 --no-outline"
     assert "gone.json" in jobs[1]["message"]
+    assert statuses(batch("jobs.yml", "--dry-run", status=1)) == ["not-run", "failed"]
 
 
 @pytest.mark.parametrize(
@@ -127,19 +130,22 @@ def test_a_write_that_fails_leaves_no_output():
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_batch_is_resumed(stop):
-    export(6)
-    with subprocess.Popen(
-        [COMPILER, "batch", "in", "-o", "out", "-j", "1"],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        assert b"[1/6]" in process.stderr.readline()
+    export(3)
+    # With its pipe full, the batch cannot get past saying that the first job is done.
+    ours, theirs = os.pipe()
+    os.write(theirs, b" " * fcntl.fcntl(theirs, fcntl.F_GETPIPE_SZ))
+    command = [COMPILER, "batch", "in", "-o", "out", "-j", "1"]
+    as_in_a_terminal = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with open(ours) as stderr, subprocess.Popen(command, stderr=theirs, **as_in_a_terminal) as process:
+        os.close(theirs)
+        while process.poll() is None and not list(Path("out").glob(".onnx-compile/*.outputs")):
+            time.sleep(0.01)
         process.send_signal(stop)
+        assert ("interrupted" in stderr.read()) == (stop == signal.SIGINT)
         assert process.wait() == -stop
     rerun = statuses(batch("in"))
     assert (rerun[0], rerun[-1]) == ("up-to-date", "compiled")
-    assert factors() == [1, 2, 3, 4, 5, 6]
+    assert factors() == [1, 2, 3]
 
 
 def test_two_batches_share_a_cache():

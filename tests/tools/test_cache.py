@@ -42,6 +42,12 @@ def test_a_fine_tune_generates_no_code():
     assert Path("plain/tuned.so").read_bytes() == Path("tuned.so").read_bytes()
 
 
+@pytest.mark.parametrize("flags", [[], ["--target", "opencl"], ["--quantize-weights", "int8"]], ids=" ".join)
+def test_a_fine_tuned_transformer_generates_no_code(flags):
+    uses = [cache_use(*flags, model=save(synthetic.transformer(2, seed=seed), f"m{seed}.onnx")) for seed in (0, 1)]
+    assert uses == ["miss", "code"]
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_changed_weights_of_the_same_size_and_time_are_seen(external):
     changed = "weights" if external else "model.onnx"

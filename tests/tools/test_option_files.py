@@ -14,7 +14,7 @@ table (float[batch, 3] x) => (float[batch, 3] y) <float[3] w = {1, 2, 3}> {
 """
 SPECIALIZED = "--specializations batch=1 --specializations batch=8"
 FILES = [
-    ("--config", "c.json", '{\n  "backend": "cpu",\n  "dim": {"batch": 4}\n}\n', "--dim batch=4"),
+    ("--config", "c.json", '{\n  "backend": "CPU",\n  "dim": {"batch": 4}\n}\n', "--dim batch=4"),
     ("--config", "c.yaml", "# Pinned\nshapes:\n  x: [4, 3]\nno-outline: yes\n", "--shapes x:4x3 --no-outline"),
     ("--init-ops", "i.json", '{\n  "init_ops": ["größe"]\n}\n', "--init-ops größe"),
     ("--specializations", "s.json", '{"specializations": [\n{"batch": "1"},\n{"batch": 8.0}\n]}', SPECIALIZED),
@@ -46,6 +46,7 @@ def test_a_file_reads_the_same_however_it_is_saved(flag, name, text, expected):
         ("--config", "c.json", '{\n"device_id": -1\n}', 2, "at least 0"),
         ("--config", "c.json", '{"dim": {},\n}', 2, "no comma after the last"),
         ("--config", "c.json", '{"name": "a",\n"name": "b"}', 2, "given twice"),
+        ("--config", "c.json", '\n{"backend": "tpu"}', 2, "cpu, cuda, opencl"),
         ("--config", "c.json", "[" * 1000, 1, "too deeply"),
         ("--config", "c.json", "", 1, "empty"),
         ("--config", "c.yaml", "emit: shared\nprecision: half\n", 2, "fp32, fp16, bf16"),
@@ -83,7 +84,7 @@ def test_paths_start_from_the_configuration_and_reach_the_depfile():
     assert options_after("--config", "my files/c.yaml", "--depfile", "model.d") == "--init-ops größe"
     here = Path.cwd()
     assert Path("model.d").read_text().replace(" \\\n ", "") == (
-        f"{here}/model.so: {here}/model.onnx {here}/my\\ files/c.yaml {here}/my\\ files/i.json\n"
+        f"model.so: {here}/model.onnx {here}/my\\ files/c.yaml {here}/my\\ files/i.json\n"
     )
 
 

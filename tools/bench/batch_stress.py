@@ -61,20 +61,28 @@ def stress(program: str, scratch: Path, count: int, kills: int) -> None:
     outputs = [scratch / "a", scratch / "b"]
 
     def start_both() -> list[subprocess.Popen[bytes]]:
-        command = [program, "batch", f"{scratch}/in", "--cache-dir", f"{scratch}/cache", "-q"]
+        command = [program, "batch", f"{scratch}/in", "--cache-dir", f"{scratch}/cache"]
         return [
-            subprocess.Popen([*command, "-o", out, "--report", f"{out}.json"], stderr=subprocess.DEVNULL)
+            subprocess.Popen(
+                [*command, "-o", out, "--report", f"{out}.json"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            )
             for out in outputs
         ]
 
     moments = random.Random(0)
-    for _ in range(kills):
+    for lines in sorted(moments.sample(range(count), kills)):
         for process in start_both():
-            time.sleep(moments.uniform(0.05, 0.8))
+            # Some way into the batch, however fast the machine is.
+            assert process.stderr
+            for _ in range(lines):
+                process.stderr.readline()
+            time.sleep(moments.uniform(0, 0.1))
             process.kill()
-            process.wait()
+            process.communicate()
         print("killed; right artifacts so far:", [check_artifacts(out) for out in outputs])
-    assert [process.wait() for process in start_both()] == [1, 1]
+    for process in start_both():
+        process.communicate()
+        assert process.returncode == 1
     for out in outputs:
         jobs = json.loads(out.with_suffix(".json").read_text())["jobs"]
         assert [job["failed"] for job in jobs] == [is_bad(index) for index in range(count)]

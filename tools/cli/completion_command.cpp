@@ -4,6 +4,7 @@
 
 #include "compiler/support/text.h"
 #include "tools/cli/commands.h"
+#include "tools/driver/options/compile_options.h"
 
 namespace onnxc::cli {
 namespace {
@@ -23,7 +24,9 @@ std::vector<std::string> spellings(const Option& option) {
 std::string words(const std::vector<std::string>& items) { return join(items, " ", std::identity()); }
 
 /// What to offer for its value, unless that is a path.
-std::string offers(const Option& option) { return option.names == "--target" ? "cpu cuda opencl" : words(option.choices); }
+std::string offers(const Option& option) {
+  return option.names == "--target" ? join(driver::backend_names, " ", std::identity()) : words(option.choices);
+}
 
 bool takes_path(const Option& option) {
   const std::string& value = option.value_name;
@@ -52,11 +55,12 @@ std::string bash_cases(const Command& command) {
     }
     flags += ' ' + words(spellings(option));
     if (is_flag(option)) continue;
-    cases += fmt::format("    {}) {} ;;\n", join(spellings(option), "|", [&](const auto& name) { return command.name + ',' + name; }),
+    cases += fmt::format("    {}) {} ;;\n",
+                         join(spellings(option), "|", [&](const auto& name) { return command.name + ',' + name; }),
                          takes_path(option) ? "paths=1" : fmt::format("words='{}'", offers(option)));
   }
-  return cases + fmt::format("    {},*) if [[ $current == -* ]]; then words='{}'; else {}; fi ;;\n", command.name, flags,
-                             positional.empty() ? "paths=1" : fmt::format("words='{}'", positional));
+  return cases + fmt::format("    {},*) if [[ $current == -* ]]; then words='{}'; else {}; fi ;;\n", command.name,
+                             flags, positional.empty() ? "paths=1" : fmt::format("words='{}'", positional));
 }
 
 std::string bash_script(const Commands& commands) {
@@ -91,7 +95,8 @@ std::string zsh_option(const Option& option) {
 std::string zsh_script(const Commands& commands) {
   const auto entry = [](const Command& command) { return zsh_quoted(command.name + ':' + command.summary); };
   const auto arguments = [](const Command& command) {
-    return fmt::format("    {}) _arguments \\\n      {} ;;\n", command.name, join(command.options, " \\\n      ", zsh_option));
+    return fmt::format("    {}) _arguments \\\n      {} ;;\n", command.name,
+                       join(command.options, " \\\n      ", zsh_option));
   };
   return fmt::format(R"(#compdef onnx-compile
 _onnx-compile() {{
@@ -118,7 +123,8 @@ std::string fish_quoted(std::string_view text) { return '\'' + escaped(text, "\\
 std::string fish_option(const Option& option) {
   std::string text;
   if (!is_positional(option)) {
-    for (const std::string& name : spellings(option)) text += (name[1] == '-' ? " -l " : " -s ") + name.substr(name[1] == '-' ? 2 : 1);
+    for (const std::string& name : spellings(option))
+      text += (name[1] == '-' ? " -l " : " -s ") + name.substr(name[1] == '-' ? 2 : 1);
     if (!is_flag(option)) text += " -r";
   }
   if (!is_flag(option) && !takes_path(option)) text += " -f -a " + fish_quoted(offers(option));

@@ -55,7 +55,7 @@ std::string change_marks(const Texts& paths) {
 std::string in_make_syntax(const std::string& path) {
   if (path.find('\n') != std::string::npos) fail("a depfile cannot name {}, which holds a line break", quote(path));
   std::string text;
-  for (const char c : fs::absolute(path).string()) {
+  for (const char c : path) {
     if (c == ' ' || c == '#') text += '\\';
     if (c == '$') text += '$';
     text += c;
@@ -185,6 +185,8 @@ class Builder {
     Texts inputs = build_.report.sources;
     refuse_overwriting(job_.depfile, inputs);
     inputs.insert(inputs.end(), job_.option_files.begin(), job_.option_files.end());
+    for (std::string& path : inputs) path = fs::absolute(path);
+    // Make and Ninja know the target only as the command spells it.
     write_file(job_.depfile, fmt::format("{}: {}\n", in_make_syntax(output_), join(inputs, " \\\n  ", in_make_syntax)));
     // Make goes by times, and would ask again and again for an output that is older than the model.
     if (build_.cache != CacheUse::up_to_date) return;

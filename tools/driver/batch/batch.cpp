@@ -168,7 +168,10 @@ Batch run_batch(const BatchOptions& options) {
   std::vector<PlannedJob> plan;
   for (int64_t index = options.shard - 1; index < std::ssize(whole); index += options.shards) {
     const CompileOptions& compile = plan.emplace_back(std::move(whole[index])).job.compile;
-    batch.jobs.push_back({compile.model, compile.output, compile.name, compile.target});
+    JobResult& result = batch.jobs.emplace_back(JobResult{compile.model, compile.output, compile.name, compile.target});
+    if (!options.dry_run || !plan.back().error) continue;
+    result.status = Status::failed;
+    result.message = fmt::format("error: {}", plan.back().error->what());
   }
   if (!options.dry_run) run_jobs(plan, options, batch);
   batch.seconds = clock.seconds();

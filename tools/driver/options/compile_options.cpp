@@ -19,10 +19,6 @@ const CompileOption& option_for(const Document& member) {
                 "the options are " + join(compile_options(), ", ", [](const auto& option) { return option.key; }));
 }
 
-std::string_view backend_of(const Document& target) {
-  return std::string_view(target.as_text()).substr(0, target.text.find(':'));
-}
-
 /// Takes from `earlier` what `later` overrides, so that a file that it names is not even read.
 void drop_overridden(Layer& earlier, const Layer& later) {
   if (earlier.contains("target") && later.contains("target")) {
@@ -62,6 +58,14 @@ std::vector<std::string> CompileOption::choices() const {
     names.emplace_back(value_name.substr(start, value_name.find('|', start) - start));
   }
   return names;
+}
+
+std::string_view backend_of(const Document& target) {
+  const std::string given = target.as_text().substr(0, target.text.find(':'));
+  for (const std::string_view name : backend_names) {
+    if (same_key(given, name)) return name;
+  }
+  target.refuse("there is no target " + quote(given), "the targets are: " + join(backend_names, ", ", std::identity()));
 }
 
 Layer to_layer(const Document& map) {

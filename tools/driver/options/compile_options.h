@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 #include <string>
@@ -57,6 +58,11 @@ struct CompileOption {
 };
 
 std::span<const CompileOption> compile_options();
+
+constexpr std::array<std::string_view, 3> backend_names{"cpu", "cuda", "opencl"};
+
+/// The back end of a value of --target.
+std::string_view backend_of(const Document& target);
 
 /// The options from one place, by key.
 using Layer = std::map<std::string_view, Document>;

@@ -120,7 +120,7 @@ void apply_dims(const Document& value, Job& job) {
 
 void apply_target(const Document& value, Job& job) {
   const size_t colon = value.as_text().find(':');
-  job.compile.target = value.text.substr(0, colon);
+  job.compile.target = backend_of(value);
   if (colon == std::string::npos) return;
   Document id = value;
   id.text.erase(0, colon + 1);
@@ -231,8 +231,8 @@ constexpr std::array table = std::to_array<CompileOption>({
      [](const Options& options) { return options.disabled_passes; }},
     {"cache-dir", single, "DIR", "Reuse earlier work; also ONNX_COMPILE_CACHE_DIR", batch | cache,
      [](const Document& value, Job& job) { job.cache_folder = value.as_path(); }},
-    {"cache-size", single, "SIZE", "The most that the cache keeps, by default 1GB; also ONNX_COMPILE_CACHE_SIZE", batch | cache,
-     [](const Document& value, Job& job) { job.cache_bytes = value.as_bytes(); }},
+    {"cache-size", single, "SIZE", "The most that the cache keeps, by default 1GB; also ONNX_COMPILE_CACHE_SIZE",
+     batch | cache, [](const Document& value, Job& job) { job.cache_bytes = value.as_bytes(); }},
     {"depfile", single, "FILE", "List the files that were read, for Make or Ninja", 0,
      [](const Document& value, Job& job) { job.depfile = value.as_path(); }},
     {"report", single, "FILE.json", "Write blocks, kernels, placement, memory and the time of each stage", 0,

@@ -162,9 +162,10 @@ class YamlReader {
       if (documents.size() > 1) at(documents[1].Mark()).refuse("a second YAML document starts here; one is expected");
       return convert(documents.front(), "", documents.front().Mark(), 0);
     } catch (const YAML::Exception& error) {
+      const bool odd_spaces = text.find('\t') != std::string::npos || text.find("\u00A0") != std::string::npos;
       at(error.mark)
           .refuse("this is not valid YAML: " + error.msg,
-                  text.find('\t') == std::string::npos ? "" : "YAML is indented with spaces, not tabs");
+                  odd_spaces ? "YAML needs plain spaces, and the file has tabs or no-break spaces" : "");
     }
   }
 
