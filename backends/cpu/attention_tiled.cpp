@@ -1,5 +1,6 @@
 #include "backends/cpu/attention_parts.h"
 #include "backends/kernel/maths.h"
+#include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -16,6 +17,14 @@ constexpr int64_t fewest_keys_to_skip = 96;
 /// A score this far below the greatest has the weight 0.
 constexpr double vanishing_gap = 100;
 constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// Looking for hidden keys evaluates the bias twice more, which must be little beside the products.
+bool has_cheap_bias(const ir::FusedAttention& op) {
+  constexpr double most_cost = 16;
+  if (op.bias.empty()) return false;
+  const Shape shape = inputs_of(op).back().shape;
+  return passes::formula_cost(op.bias, shape) <= most_cost * passes::typical(product(shape));
+}
 
 /// A task is one block of queries of one head. Keys and values are evaluated and packed once for all the tasks that
 /// share them and that a thread takes in a row. The softmax is a running one, over a step of keys at a time.
@@ -35,7 +44,7 @@ class TiledAttention {
         padded_width_(padded(parts.width)),
         // One more panel keeps the rows from falling into the same cache sets.
         score_stride_(std::min(padded_keys_.range().max, keys_per_step) + panel_),
-        skips_(!op_.bias.empty() && op_.keys.range().max >= fewest_keys_to_skip),
+        skips_(has_cheap_bias(op_) && op_.keys.range().max >= fewest_keys_to_skip),
         key_bound_(builder_, parts.vector(), 0),
         poison_(builder_, parts.vector(), 0) {}
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/generators.h"
+#include "backends/cpu/transposes.h"
 #include "backends/cpu/windows.h"
 #include "backends/kernel/formula_emitter.h"
 #include "passes/lower/loop_nest.h"
@@ -120,11 +121,21 @@ void generate_compute(Frame& frame, const CpuTarget& target) {
   if (count == 0) return;
   const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::typical(count);
   const Schedule schedule = choose_schedule(loops, target, element_cost);
-  const std::optional<Neighbours> neighbours = find_neighbours(loops, target);
-  const Dim together = neighbours ? 1 - is_less(loops.shape.end()[-2], std::ssize(neighbours->elements)) : 0;
-  frame.builder().when(
-      equal(frame.size(together), 1), [&] { generate_neighbours(frame, target, loops, *neighbours, together); },
-      [&] { ComputeGenerator(frame, target, loops, schedule).generate(1 - together); });
+  // A special form runs if its axes are long enough, which may be known only at run time.
+  const auto either = [&](const Dim& too_short, const std::function<void(const Dim&)>& special) {
+    frame.builder().when(
+        equal(frame.size(too_short), 0), [&] { special(1 - too_short); },
+        [&] { ComputeGenerator(frame, target, loops, schedule).generate(too_short); });
+  };
+  if (const std::optional<Neighbours> neighbours = find_neighbours(loops, target)) {
+    either(is_less(loops.shape.end()[-2], std::ssize(neighbours->elements)),
+           [&](const Dim& used) { generate_neighbours(frame, target, loops, *neighbours, used); });
+  } else if (const std::optional<CrossLoads> cross = find_cross_loads(loops, target)) {
+    either(is_less(min(loops.shape[cross->axis], loops.shape.back()), cross->side),
+           [&](const Dim& used) { generate_in_squares(frame, loops, *cross, used); });
+  } else {
+    ComputeGenerator(frame, target, loops, schedule).generate(1);
+  }
   frame.launch().cycles = ceil_div(count * static_cast<int64_t>(std::min(element_cost, 1e9)), target.lanes);
 }
 

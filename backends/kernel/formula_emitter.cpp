@@ -89,13 +89,6 @@ void FormulaEmitter::with_vector(int64_t index, const Value& first, int64_t lane
   scoped(std::move(state), body);
 }
 
-void FormulaEmitter::as_scalars(const Body& body) {
-  // What has been computed so far may be a vector.
-  auto hidden = std::exchange(computed_, {});
-  scoped({state_.indices}, body);
-  computed_ = std::move(hidden);
-}
-
 void FormulaEmitter::for_each_vector(int64_t index, const Value& start, const Value& count, const Dim& extent,
                                      int64_t widest, const std::function<void(Value)>& body) {
   Value done = 0;
@@ -252,7 +245,10 @@ Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& p
   const Type type{base, state_.lanes};
   const std::optional<LinearPosition> linear = as_linear(position, state_.vector_index);
   if (!linear || (state_.mask && linear->stride != 1)) {
-    return builder_.gather(base, pointer, builder_.as(emit(position), {Base::i64, state_.lanes}), state_.mask);
+    const Value positions = builder_.as(emit(position), {Base::i64, state_.lanes});
+    if (!state_.mask || register_lanes_ == 1) return builder_.gather(base, pointer, positions, state_.mask);
+    // Most CPUs would branch for each lane. Some lane is active, so the others can read the first element.
+    return builder_.gather(base, pointer, select(state_.mask, positions, 0));
   }
   const Value start = linear->uniform.empty() ? pointer : offset(pointer, emit(linear->uniform), base);
   Value address = offset(start, emit_dim(linear->symbolic, true), base);

@@ -24,8 +24,6 @@ class FormulaEmitter {
   void with_indices(int64_t first, const Values& values, const Body& body);
   /// Runs `body` with `index` bound to the `lanes` values from `first` on.
   void with_vector(int64_t index, const Value& first, int64_t lanes, const Value& mask, const Body& body);
-  /// Runs `body` with the index of the vector bound to its first lane alone.
-  void as_scalars(const Body& body);
   /// Binds `index` to each stretch of the `count` values from `start` on, whose first value `body` is given: as many
   /// of `widest` lanes as fit, then single registers, then a masked one. The count must leave the same remainder by
   /// `widest` as `extent` does, or none. With `widest` 1 it is a scalar loop.

@@ -75,20 +75,16 @@ bool is_too_large(const Operation& operation) {
   return too_large;
 }
 
-/// Gives what stands for a load, or an empty formula if nothing can.
-using LoadReplacement = std::function<Expr(const Expr& load)>;
-
-/// `element` of `node`, reading through `formula`, with each load of `source` replaced. Empty if one cannot be.
-Expr replace_loads(const Expr& element, const Node& node, Value source, Formula& formula,
-                   const LoadReplacement& replacement) {
+/// `element` of `node`, reading through `formula`, with each load of `source` replaced. Empty if `replacement` gives an
+/// empty formula for one.
+Expr replace_loads(const Expr& element, const Node& node, Value source, Formula& formula, const LoadRule& replacement) {
   bool complete = true;
-  const Expr result = transform(element, [&](const Expr& part) -> std::optional<Expr> {
-    if (part.kind() != Kind::load) return std::nullopt;
-    const Value operand = node.operand(part.operand());
-    if (source_of(operand) != source) return formula.read_flat(operand, part.argument(0));
-    const Expr replaced = replacement(part);
+  const Expr result = rewrite_loads(element, [&](const Expr& load, const IndicesIn& indices_in) {
+    const Value operand = node.operand(load.operand());
+    if (source_of(operand) != source) return formula.read_flat(operand, load.argument(0));
+    const Expr replaced = replacement(load, indices_in);
     complete = complete && !replaced.empty();
-    return replaced.empty() ? part : replaced;
+    return replaced.empty() ? load : replaced;
   });
   return complete ? result : Expr();
 }
@@ -120,8 +116,9 @@ std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute, V
   Draft draft{sums.node().operation()};
   Expr& epilogue = *formulas_of(draft.operation).front();
   const Expr earlier = formula.adopt(epilogue, sums.node().operands());
-  epilogue = replace_loads(element, node, sums, formula,
-                           [&](const Expr& load) { return load.argument(0) == Expr(position) ? earlier : Expr(); });
+  epilogue = replace_loads(element, node, sums, formula, [&](const Expr& load, const IndicesIn& /*indices*/) {
+    return load.argument(0) == Expr(position) ? earlier : Expr();
+  });
   // Elements narrower than a byte cannot be stored tile by tile.
   if (epilogue.empty() || bit_width(epilogue.type()) < 8 || is_too_large(draft.operation)) return std::nullopt;
   if (cost_of(draft.operation, sums.shape()) > cost_of(node) + cost_of(sums.node()) + saved_by_removing(sums)) {
@@ -152,9 +149,8 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
   const Expr element = formula.adopt(producer->element, source.node().operands());
   Draft draft{node.operation()};
   for (Expr* place : formulas_of(draft.operation)) {
-    const LoadIndices loads(*place);
-    *place = replace_loads(*place, node, source, formula, [&](const Expr& load) {
-      return load.argument(0).kind() == Kind::dim ? at_index(element, loads.of(load, producer->shape)) : Expr();
+    *place = replace_loads(*place, node, source, formula, [&](const Expr& load, const IndicesIn& indices_in) {
+      return load.argument(0).kind() == Kind::dim ? at_index(element, indices_in(producer->shape)) : Expr();
     });
     if (place->empty()) return std::nullopt;
   }

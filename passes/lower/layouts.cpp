@@ -51,18 +51,38 @@ Value compute_channels_last(const Node& node) {
   const Ints order = to_channels_last(original.rank());
   Formula formula(node.function(), permuted(original.shape(), order));
   const Expr element = at_index(compute->element, permuted(formula.index(), inverse_permutation(order)));
-  const LoadIndices loads(element);
   // Reading through the transposes here, rather than leaving that to fusion, lets them die.
-  return channels_first(formula.finish(transform(element, [&](const Expr& part) -> std::optional<Expr> {
-    if (part.kind() != Expr::Kind::load) return std::nullopt;
-    const Value operand = original.operand(part.operand());
-    const Expr& position = part.argument(0);
+  return channels_first(formula.finish(rewrite_loads(element, [&](const Expr& load, const IndicesIn& indices_in) {
+    const Value operand = original.operand(load.operand());
+    const Expr& position = load.argument(0);
     if (!is_transpose(operand, to_channels_first) || position.kind() != Expr::Kind::dim) {
       return formula.read_flat(operand, position);
     }
-    return formula.read(operand.operand(0),
-                        permuted(loads.of(part, operand.shape()), to_channels_last(operand.rank())));
+    return formula.read(operand.operand(0), permuted(indices_in(operand.shape()), to_channels_last(operand.rank())));
   })));
+}
+
+/// A node that only picks, repeats or respells along axes, on the channels-last form of its first operand. Their
+/// formulas would have positions that cannot be taken apart. Empty for any other node.
+Value moved_channels_last(const Node& node, const std::vector<Check>& checks) {
+  const Value x = node.operand(0);
+  if (!is_transpose(x, to_channels_first) || node.types().size() != 1 || node.result().rank() != x.rank()) return {};
+  const Ints order = to_channels_last(x.rank());
+  const Shape shape = permuted(node.result().shape(), order);
+  const auto is_equal = [&](const Dim& a, const Dim& b) {
+    return a == b || std::ranges::any_of(checks, [&](const Check& check) {
+             return !check.at_most && ((check.left == a && check.right == b) || (check.left == b && check.right == a));
+           });
+  };
+  Values operands = node.operands();
+  operands[0] = x.operand(0);
+  const auto made = [&](Operation operation) {
+    return channels_first(x.function().make(std::move(operation), operands));
+  };
+  if (const auto* op = node.as<Gather>()) return made(Gather{inverse_permutation(order)[op->axis]});
+  if (node.as<Broadcast>() != nullptr) return made(Broadcast{shape});
+  const bool respells = node.as<Reshape>() != nullptr && std::ranges::equal(x.shape(), node.result().shape(), is_equal);
+  return respells ? made(Reshape{shape}) : Value();
 }
 
 Values call_variant(const Node& call, const Variant& variant) {
@@ -87,7 +107,10 @@ bool call_variants(Function& function, const Variants& variants) {
 
 /// Runs once on a function: what it has made channels-last it would transpose again.
 bool sink_transposes(Function& function) {
+  std::vector<Check> checks;
   return function.rewrite([&](const Node& node) -> std::optional<Values> {
+    if (const auto* check = node.as<Check>()) checks.push_back(*check);
+    if (const Value moved = node.operands().empty() ? Value() : moved_channels_last(node, checks)) return Values{moved};
     if (node.as<Transpose>() != nullptr && is_transpose(node.result(), to_channels_last) &&
         is_transpose(node.operand(0), to_channels_first)) {
       return Values{node.operand(0).operand(0)};

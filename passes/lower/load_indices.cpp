@@ -1,6 +1,7 @@
 #include "passes/lower/load_indices.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace onnxc::passes {
 namespace {
@@ -33,6 +34,11 @@ void add_facts(const Expr& condition, bool truth, Facts& facts) {
 }
 
 bool is_nonnegative(const Dim& dim, const Facts& facts) {
+  const Atom* atom = dim.as_atom();
+  if (atom != nullptr && atom->kind == Atom::Kind::min && is_nonnegative(atom->left, facts) &&
+      is_nonnegative(atom->right, facts)) {
+    return true;
+  }
   return std::ranges::count(facts, dim) > 0 || provably_at_most(0, dim) ||
          std::ranges::any_of(facts, [&](const Dim& fact) { return provably_at_most(fact, dim); });
 }
@@ -72,6 +78,16 @@ Division long_division(const Dim& dividend, const Dim& divisor) {
   return {division.quotient, recombine_digits(division.rest)};
 }
 
+/// By a constant, coefficient by coefficient. The rest need not be in range.
+Division termwise_division(const Dim& dividend, int64_t divisor) {
+  Dim quotient = floor_div(dividend.offset(), divisor);
+  for (const Term& term : dividend.terms()) {
+    const int64_t multiple = floor_div(term.coefficient, divisor).value();
+    if (multiple != 0) quotient = quotient + *exact_quotient({multiple, term.factors}, {1, {}});
+  }
+  return {quotient, dividend - quotient * divisor};
+}
+
 Division divide(const Dim& position, const Dim& extent, const Facts& facts) {
   const auto is_index = [&](const Dim& rest) {
     return is_nonnegative(rest, facts) && is_nonnegative(extent - 1 - rest, facts);
@@ -81,43 +97,83 @@ Division divide(const Dim& position, const Dim& extent, const Facts& facts) {
     const Division division = long_division(position, extent);
     return is_index(division.rest) ? division : plain;
   }
-  for (const Dim& fact : extent.value() > 1 ? facts : Facts()) {
+  if (extent.value() <= 1) return plain;
+  for (const Dim& fact : facts) {
     for (const Dim& rest : {fact, extent - 1 - fact}) {
       if (mod(position - rest, extent) == 0 && is_index(rest)) return {floor_div(position - rest, extent), rest};
     }
   }
-  return plain;
+  const Division division = termwise_division(position, extent.value());
+  return is_index(division.rest) ? division : plain;
 }
 
-}  // namespace
-
-LoadIndices::LoadIndices(const Expr& formula) {
-  std::vector<Expr> parts;
-  for_each_part(formula, [&](const Expr& part) { parts.push_back(part); });
-  // Each part comes before its arguments, which keep only what holds at all their uses.
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-    for (size_t k = 0; k < part->arguments().size(); ++k) {
-      Facts here = facts_[*part];
-      if (k > 0 && is_op(*part, ScalarOp::select)) add_facts(part->argument(0), k == 1, here);
-      const auto [entry, is_new] = facts_.try_emplace(part->argument(k), here);
-      if (!is_new) std::erase_if(entry->second, [&](const Dim& fact) { return std::ranges::count(here, fact) == 0; });
-    }
+std::vector<Dim> indices_of(Dim position, const Shape& shape, Facts facts) {
+  // Nothing is read from an empty tensor.
+  for (const Dim& extent : shape) {
+    if (!extent.is_constant()) facts.push_back(extent - 1);
   }
-}
-
-std::vector<Dim> LoadIndices::of(const Expr& load, const Shape& shape) const {
-  const auto found = facts_.find(load);
-  const Facts facts = found == facts_.end() ? Facts() : found->second;
   std::vector<Dim> index(shape.size());
-  const auto outermost =
-      static_cast<size_t>(std::ranges::find_if(shape, [](const Dim& d) { return d != 1; }) - shape.begin());
-  Dim position = load.argument(0).dim();
-  for (size_t axis = shape.size(); axis-- > outermost;) {
+  const auto outermost = std::ranges::find_if(shape, [](const Dim& extent) { return extent != 1; }) - shape.begin();
+  for (int64_t axis = std::ssize(shape) - 1; axis >= outermost; --axis) {
     const Division division = axis == outermost ? Division{0, position} : divide(position, shape[axis], facts);
     index[axis] = division.rest;
     position = division.quotient;
   }
   return index;
 }
+
+/// Rewrites a formula, or the body of one reduction.
+class Rewriter {
+ public:
+  Rewriter(const Expr& root, const Facts& facts, const LoadRule& rule) : rule_(rule), facts_{{root, facts}} {
+    std::vector<Expr> parts;
+    for_each_part(root, [&](const Expr& part) { parts.push_back(part); });
+    // Each part comes before its arguments, which keep only what holds at all their uses.
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+      for (size_t k = 0; k < part->arguments().size(); ++k) {
+        Facts here = facts_.at(*part);
+        if (k > 0 && is_op(*part, ScalarOp::select)) add_facts(part->argument(0), k == 1, here);
+        const auto [entry, is_new] = facts_.try_emplace(part->argument(k), here);
+        if (!is_new) std::erase_if(entry->second, [&](const Dim& fact) { return std::ranges::count(here, fact) == 0; });
+      }
+    }
+  }
+
+  Expr rewritten(const Expr& part) {
+    if (const auto found = done_.find(part); found != done_.end()) return found->second;
+    const Expr result = part.kind() == Kind::reduce ? rewritten_reduction(part) : rewritten_part(part);
+    return done_[part] = result;
+  }
+
+ private:
+  Expr rewritten_part(const Expr& part) {
+    std::vector<Expr> arguments;
+    for (const Expr& argument : part.arguments()) arguments.push_back(rewritten(argument));
+    if (part.kind() == Kind::checked) return Expr::checked(arguments[0], arguments[1], part.message());
+    if (part.kind() == Kind::apply) return Expr::apply(part.op(), std::move(arguments), part.type());
+    if (part.kind() != Kind::load) return part;
+    return rule_(Expr::load(part.operand(), part.type(), arguments[0]),
+                 [&](const Shape& shape) { return indices_of(arguments[0].dim(), shape, facts_.at(part)); });
+  }
+
+  Expr rewritten_reduction(const Expr& reduction) {
+    return Expr::reduce(reduction.reduce_kind(), reduction.extent(), [&](const Dim& index) {
+      const Expr body = substitute(reduction.argument(0), [&](const Atom& atom) {
+        const bool bound = atom.kind == Atom::Kind::index && atom.number == reduction.bound_index();
+        return bound ? std::optional(index) : std::nullopt;
+      });
+      return Rewriter(body, facts_.at(reduction), rule_).rewritten(body);
+    });
+  }
+
+  const LoadRule& rule_;
+  /// For each part, sizes that are not negative whenever it is evaluated.
+  std::unordered_map<Expr, Facts, ExprHash> facts_;
+  std::unordered_map<Expr, Expr, ExprHash> done_;
+};
+
+}  // namespace
+
+Expr rewrite_loads(const Expr& formula, const LoadRule& rule) { return Rewriter(formula, {}, rule).rewritten(formula); }
 
 }  // namespace onnxc::passes

@@ -9,7 +9,8 @@ Dim extended(std::string_view mode, const Dim& position, const Dim& size) {
   if (mode == "edge") return min(max(position, 0), size - 1);
   if (mode == "wrap") return mod(position, max(size, 1));
   const Dim phase = mod(position, max(2 * size - 2, 1));
-  return min(phase, 2 * size - 2 - phase);
+  // The bounds change nothing, but show later passes that the position is in range.
+  return min(max(min(phase, 2 * size - 2 - phase), 0), size - 1);
 }
 
 /// Negative amounts crop, before the rest is extended.

@@ -161,6 +161,15 @@ class Resizer {
     Value weights = cast(taps.weights, x.element());
     if (op_.flag("exclude_outside")) weights = select(is_same(positions, taps.positions), weights, 0);
     if (op_.flag("exclude_outside") || antialias) weights = weights / reduce(ReduceKind::sum, weights, {1});
+    // Gathers can follow the layout of their operand, which a formula with positions from a table cannot.
+    if (!antialias && taps.count().is_constant()) {
+      Value sum;
+      for (int64_t tap = 0; tap < taps.count().value(); ++tap) {
+        const Value neighbours = gather(x, pick(positions, 1, tap), change.axis);
+        sum = plus_optional(neighbours * along_axis(pick(weights, 1, tap), neighbours, change.axis), sum);
+      }
+      return sum;
+    }
     Formula formula(x.function(), replacing(x.shape(), change.axis, change.to));
     return formula.finish(Expr::reduce(ReduceKind::sum, taps.count(), [&](const Dim& tap) {
       const Index entry = {formula.index(change.axis), tap};

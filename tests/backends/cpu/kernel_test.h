@@ -7,6 +7,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/ir/build.h"
+#include "tests/backends/common/graphs.h"
 #include "tests/common/tensors.h"
 
 namespace onnxc::test {
@@ -32,10 +33,6 @@ class KernelTest : public testing::TestWithParam<std::string> {
  private:
   std::mt19937_64 random_{1};
 };
-
-std::unique_ptr<ir::Module> build_module(const std::function<ir::Values(ir::Function&)>& graph);
-ir::Value input(ir::Function& function, Shape shape, ElementType element = ElementType::f32);
-ir::Value weight(ir::Function& function, const std::vector<int64_t>& shape);
 
 inline auto all_targets() { return testing::Values("native", "x86-64", "wide"); }
 

@@ -49,6 +49,35 @@ TEST_P(Windows, DepthwiseConvolutionsOfAnyShape) {
       draw_sizes(12, {{"h", {1, 6}}, {"w", {1, 40}}}));
 }
 
+TEST_P(Windows, TransposesInSquares) {
+  std::vector<SymbolSizes> sizes = draw_sizes(8, {{"a", {0, 20}}, {"b", {1, 20}}});
+  sizes.push_back({{"a", 517}, {"b", 9}});
+  expect_agreement(
+      [&](Function& f) {
+        const auto [a, b] = std::array{Dim::symbol("a"), Dim::symbol("b")};
+        const auto turned = [&](const Dim& rows, const Dim& columns) {
+          return swap_axes(input(f, {rows, 2, columns}), 0, 2);
+        };
+        return Values{turned(a, b) * turned(a, b) + input(f, {a}) + input(f, {b, 1, 1}), turned(16, 24),
+                      turned(11, 13)};
+      },
+      sizes);
+}
+
+TEST_P(Windows, GathersAndRespelledSizesBetweenConvolutions) {
+  expect_agreement(
+      [&](Function& f) {
+        const auto [h, w] = std::array{Dim::symbol("h", {1, 99}), Dim::symbol("w", {1, 99})};
+        const Value x = depthwise(image(f, h, w, 6), 3, 1, 1);
+        const Value rows = gather(x, constant(f, Tensor::from_ints(ElementType::i64, {3}, Ints{0, -1, 0})), 2);
+        const Value swapped = reshape(x, {2, 6, w, h});
+        const Value same =
+            with_shape(depthwise(image(f, Dim::symbol("k", {1, 99}), w, 6), 3, 1, 1), x.shape(), "sizes");
+        return Values{depthwise(rows, 3, 1, 1), depthwise(swapped, 3, 1, 1), depthwise(concat({x, same}, 1), 3, 1, 1)};
+      },
+      {{{"h", 3}, {"k", 3}, {"w", 5}}, {{"h", 1}, {"k", 1}, {"w", 9}}});
+}
+
 TEST_P(Windows, PaddingAndConcatenationBetweenConvolutions) {
   expect_agreement(
       [&](Function& f) {

@@ -64,15 +64,27 @@ TEST(SplitWeights, TakesProductsAndNormsOfWeightsAlone) {
   EXPECT_TRUE(split("%x")->initializer->results().empty());
 }
 
-TEST(LoadIndices, UsesOnlyWhatGuardsEveryUseOfALoad) {
+TEST(RewriteLoads, UsesOnlyWhatGuardsEveryUseOfALoad) {
   using ir::Expr;
   for (const Dim& width : {Dim(7), Dim::symbol("w") * 2 + 1}) {
-    const Dim row = Dim::index(0, 5);
-    const Dim column = Dim::index(1, width + 2) - 1;
-    const Expr load = Expr::load(0, ElementType::f32, row * width + column);
-    const Expr guarded = select(ir::in_bounds(column, width), load, Expr::constant(ElementType::f32, 0));
-    EXPECT_EQ(LoadIndices(guarded).of(load, {5, width}), (std::vector{row, column}));
-    EXPECT_EQ(LoadIndices(guarded + load).of(load, {5, width}), unflatten_index(row * width + column, Shape{5, width}));
+    // The indices of the load in a window, which may also be read without its guard.
+    const auto indices = [&](bool also_bare) {
+      const Expr window = Expr::reduce(ir::ReduceKind::sum, 3, [&](const Dim& tap) {
+        const Dim column = Dim::index(1, width) + tap - 1;
+        const Expr load = Expr::load(0, ElementType::f32, Dim::index(0, 5) * width + column);
+        const Expr guarded = select(ir::in_bounds(column, width), load, Expr::constant(ElementType::f32, 0));
+        return also_bare ? guarded + load : guarded;
+      });
+      std::vector<Dim> found;
+      const LoadRule note = [&](const Expr& load, const IndicesIn& indices_in) {
+        found = indices_in({5, width});
+        return load;
+      };
+      EXPECT_EQ(rewrite_loads(window, note), window);
+      return found;
+    };
+    EXPECT_EQ(indices(false).front(), Dim::index(0, 5));
+    EXPECT_NE(indices(true).front(), Dim::index(0, 5));
   }
 }
 
