@@ -13,7 +13,7 @@ using ir::Expr;
 
 /// Few enough that some hundred keys of a few heads divide evenly among threads. It does not depend on the number of
 /// threads, so that neither does the result.
-constexpr int64_t keys_per_part = 64;
+constexpr int64_t keys_per_part = 128;
 /// Rows that go through the keys together. More would leave too few registers for each.
 constexpr int64_t most_rows = 4;
 constexpr int64_t line_elements = 16;
@@ -31,6 +31,7 @@ class StreamedAttention {
         units_(floor_div(parts.heads, parts.group)),
         unit_rows_(parts.group * parts.queries),
         part_count_(max(ceil_div(op_.keys, keys_per_part), 1)),
+        part_keys_(in_lines(ceil_div(op_.keys, part_count_))),
         query_stride_(in_lines(op_.depth)),
         part_stride_(in_lines(parts.width) + line_elements) {
     const int64_t certain_rows = unit_rows_.is_constant() ? unit_rows_.value() : parts.group;
@@ -67,7 +68,7 @@ class StreamedAttention {
   Part part_of(const Value& task) {
     const Value unit = quotient(task, size(part_count_));
     const Value number = remainder(task, size(part_count_));
-    return {unit, number, parts_.head_indices(unit * parts_.group), number * keys_per_part};
+    return {unit, number, parts_.head_indices(unit * parts_.group), number * size(part_keys_)};
   }
 
   /// The weighted sums of a row over a part, and after them its shift and the total of its weights.
@@ -108,7 +109,7 @@ class StreamedAttention {
 
   void take_part(const Value& task) {
     const Part part = part_of(task);
-    const Value count = lesser(size(op_.keys) - part.first_key, keys_per_part);
+    const Value count = lesser(size(op_.keys) - part.first_key, size(part_keys_));
     builder_.loop(0, size(unit_rows_), rows_, [&](const Value& first_row) {
       // Past the end, the last row is repeated.
       const auto row_at = [&](const Value& k) { return lesser(first_row + k, size(unit_rows_) - 1); };
@@ -210,6 +211,8 @@ class StreamedAttention {
   Dim units_;
   Dim unit_rows_;
   Dim part_count_;
+  /// As even as whole registers allow.
+  Dim part_keys_;
   Dim query_stride_;
   Dim part_stride_;
   int64_t rows_;

@@ -42,7 +42,7 @@ TEST_P(Attentions, OfAFewQueriesOverSeveralParts) {
   expect_agreement([&](Function& f) {
     Values results;
     for (const int64_t queries : {1, 2, 5}) {
-      const int64_t keys = draw(65, 200);
+      const int64_t keys = draw(129, 200);
       results.push_back(f.make(Attention{2}, {input(f, {1, 4, queries, 16}), shared_cache(f, 1, 2, 2, keys, 16),
                                               shared_cache(f, 1, 2, 2, keys, 40)}));
     }
