@@ -104,7 +104,7 @@ def test_a_run_past_the_capacity_leaves_the_cache_as_it_was(spelling):
     assert_close(before + run(session, second), plain_logits([first, second]))
 
 
-@pytest.mark.parametrize("spelling", ["concat", "merged"])
+@pytest.mark.parametrize("spelling", GROWING)
 def test_a_cache_is_rewound_and_moved_to_another_session(spelling):
     library = build(GROWING[spelling](), "model.so", *RETAIN)
     session, other = (onnx_compile.InferenceSession(library) for _ in range(2))

@@ -20,9 +20,6 @@ import onnx
 import onnx_compile
 import race
 
-# After race.py, which turns its telemetry off.
-import onnxruntime  # isort: skip
-
 MAX_QUANTIZED_ERROR = 1e-2
 QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 
@@ -35,10 +32,7 @@ def as_array(output: Any) -> np.ndarray:
 
 
 def run_as_written(model: onnx.ModelProto, feeds: race.Feeds) -> list[np.ndarray]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    return list(onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds))
+    return list(race.onnxruntime_session(model.SerializeToString(), 0, optimize=False).run(None, feeds))
 
 
 def stepwise_error(model: onnx.ModelProto, feeds: race.Feeds, scratch: Path, args: argparse.Namespace) -> float:

@@ -1,114 +1,145 @@
-"""Run every benchmark and write the tables of docs/performance.md: python report.py SUITE [NAME ...]
+"""Run the benchmarks and write the results into docs/performance.md: python report.py SUITE [NAME ...]
 
-With names, the tables are only printed, so that the page always covers the whole suite.
+Each part adds to the results in --work, from which the page is written, so parts and models can be measured one at a
+time. A section of the page is rewritten only if the results cover it; with names, the sections are only printed.
 """
 
 import argparse
-import importlib.metadata
-import re
-import statistics
+import json
+import os
 import subprocess
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 import depth
 import detection
+import footprint
+import iree_peer
 import outlining
+import page
 import race
+import roofline
 
-PAGE = Path(__file__).parents[2] / "docs/performance.md"
-BEGIN, END = "<!-- `tools/dev bench` writes from here -->", "<!-- to here -->"
-TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-
-
-def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx-compile-dev"
+IREE_RUNS = 2
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{1e3 * seconds:,.1f} ms"
+def start_up(engine: str, files: list[Path], folder: Path, outputs: Path, args: argparse.Namespace) -> dict[str, Any]:
+    """The first of `files` is the one to load."""
+    runs = IREE_RUNS if engine == "iree" else 0
+    result = footprint.measure(engine, files[0], folder / "inputs.npz", outputs, args, runs)
+    return result._asdict() | {"deployed_bytes": result.runtime_bytes + sum(file.stat().st_size for file in files)}
 
 
-def setting(args: argparse.Namespace) -> str:
-    cpu = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", cpu)
-    vectors = [title for flag, title in {"avx2": "AVX2", "avx512f": "AVX-512", "asimd": "NEON"}.items() if flag in cpu]
-    versions = [subprocess.check_output([args.compiler, "--version"], text=True).strip()]
-    versions += [f"{TITLES[peer]} {importlib.metadata.version(peer)}" for peer in args.peers]
-    return (
-        f"Hardware: {name[1] if name else 'unnamed CPU'} ({', '.join(vectors)}), {args.threads} threads.\n"
-        f"Software: {', '.join(versions)}.{f' Compiled with `{args.flags}`.' if args.flags else ''}"
-    )
+def measure_footprint(folder: Path, scratch: Path, args: argparse.Namespace) -> dict[str, Any]:
+    model, artifact = folder / "model.onnx", scratch / "model.so"
+    sources = sorted(folder.glob("model.onnx*"))
+    for file in sources:
+        file.read_bytes()
+    start = iree_peer.cpu_seconds_of_children()
+    wall = race.time_command(race.compile_command(model, artifact, args))
+    compiling = {"compile_seconds": wall, "compile_cpu_seconds": iree_peer.cpu_seconds_of_children() - start}
+    files = {"ours": [artifact, *scratch.glob("*.weights")]} | dict.fromkeys(args.peers, sources)
+    engines = {name: start_up(name, paths, folder, scratch / "outputs.npz", args) for name, paths in files.items()}
+    engines["ours"] |= compiling
+    loads = "  ".join(f"{name} {result['load_seconds']:.3f} s" for name, result in engines.items())
+    print(f"{folder.name:22} load: {loads}", flush=True)
+    flops = roofline.flops(artifact, folder / "inputs.npz", args)
+    input_bytes = sum(value.nbytes for value in np.load(folder / "inputs.npz").values())
+    return {"engines": engines, "flops": flops, "bytes": roofline.weight_bytes(model) + input_bytes}
 
 
-def latency_table(races: dict[str, race.Result], peers: list[str]) -> str:
-    rows = [
-        [name, *(milliseconds(result.run_seconds[engine]) for engine in ["ours", *peers]), f"{result.speed_up:.2f}x"]
-        for name, result in races.items()
-    ]
-    geomean = statistics.geometric_mean(result.speed_up for result in races.values())
-    rows.append(["Geometric mean", *[""] * (1 + len(peers)), f"**{geomean:.2f}x**"])
-    return table(["Model", "onnx-compile", *(TITLES[peer] for peer in peers), "Speed-up"], rows)
+def build_iree(folder: Path, _scratch: Path, args: argparse.Namespace) -> dict[str, Any]:
+    build = iree_peer.build(folder / "model.onnx", args.work / f"iree/{folder.name}.vmfb", args.iree_limit)
+    print(f"{folder.name:22} IREE: {build.refusal or f'compiled in {build.cpu_seconds:.0f} s of CPU time'}", flush=True)
+    return {"compile_cpu_seconds": build.cpu_seconds, "refusal": build.refusal}
 
 
-def cost_table(races: dict[str, race.Result], flats: dict[str, outlining.Result]) -> str:
-    header = ["Model", "Compile", "With `--no-outline`", "Peak compile memory", "Load", "First run"]
-    rows = [
-        [
-            name,
-            f"{result.compile_seconds:.2f} s",
-            f"{flats[name].flat_compile_seconds:.2f} s",
-            f"{flats[name].peak_compile_bytes / 2**20:,.0f} MiB",
-            *map(milliseconds, [result.load_seconds, result.first_run_seconds, result.onnxruntime_load_seconds]),
-            f"{flats[name].run_time_ratio:.3f}",
-        ]
-        for name, result in races.items()
-    ]
-    return table([*header, "ONNX Runtime load", "Run time, outlined / flat"], rows)
+def measure_iree(folder: Path, scratch: Path, args: argparse.Namespace) -> dict[str, Any]:
+    build = build_iree(folder, scratch, args)
+    if build["refusal"]:
+        return build
+    try:
+        result = start_up("iree", [args.work / f"iree/{folder.name}.vmfb"], folder, scratch / "outputs.npz", args)
+    except subprocess.SubprocessError:
+        return build | {"refusal": f"it compiles, but fails or takes over {footprint.LIMIT_SECONDS} s to load and run"}
+    model, feeds = folder / "model.onnx", dict(np.load(folder / "inputs.npz"))
+    expected = race.load_onnxruntime(model, feeds, args.threads)()
+    error = race.relative_error(list(np.load(scratch / "outputs.npz").values()), expected)
+    if not error <= race.allowed_error(model, feeds, expected):
+        return build | {"refusal": f"its result has a relative error of {error:.1e}"}
+    return build | result
 
 
-def depth_table(results: dict[int, depth.Result]) -> str:
-    rows = [
-        [
-            *(f"{count:,}" for count in (layers, result.nodes, result.kernels)),
-            *map(milliseconds, [result.compile_seconds, result.flat_compile_seconds, result.onnxruntime_load_seconds]),
-        ]
-        for layers, result in results.items()
-    ]
-    return table(["Layers", "Nodes", "Kernels", "Compile", "With `--no-outline`", "ONNX Runtime load"], rows)
+def measure_ceilings(args: argparse.Namespace) -> dict[str, Any]:
+    """A ceiling is the best that the machine does."""
+    tries = [roofline.ceilings(args) for _ in range(3)]
+    return roofline.Ceilings(*map(max, zip(*tries, strict=True)))._asdict()
 
 
-def detection_table(results: dict[str, tuple[detection.Result, detection.Result]]) -> str:
-    rows = [
-        [name, *map(milliseconds, [small.seconds, large.seconds]), f"{large.seconds / small.seconds:.1f}"]
-        for name, (small, large) in results.items()
-    ]
-    return table(["Graph", f"{detection.SMALL:,} nodes", f"{detection.LARGE:,} nodes", "Ratio"], rows)
+MODEL_PARTS: dict[str, Callable[[Path, Path, argparse.Namespace], dict[str, Any]]] = {
+    "latency": lambda *arguments: race.race(*arguments)._asdict(),
+    "footprint": measure_footprint,
+    "iree-build": build_iree,
+    "iree": measure_iree,
+    "outlining": lambda *arguments: outlining.compare(*arguments)._asdict(),
+}
+MACHINE_PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
+    "ceilings": measure_ceilings,
+    "depth": lambda args: {str(layers): result._asdict() for layers, result in depth.measure(args).items()},
+    "detection": lambda args: {name: [one.seconds for one in pair] for name, pair in detection.measure(args).items()},
+}
+PARTS = ["iree-build", "ceilings", "latency", "footprint", "iree", "outlining", "depth", "detection"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = race.suite_parser(__doc__)
+    parser.add_argument("--more", type=Path, help="written by export_more.py; default: `more` beside SUITE")
+    parser.add_argument("--int8", type=Path, help="written by quantize.py; default: `more_int8` beside SUITE")
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS, help="with none, only writes the page")
+    parser.add_argument("--work", type=Path, default=CACHE / "bench", help="holds the results and IREE's modules")
+    parser.add_argument("--iree-limit", type=int, default=60, help="seconds of CPU time for each of IREE's tools")
+    parser.add_argument("--page", type=Path, default=Path(__file__).parents[2] / "docs/performance.md")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = race.suite_parser(__doc__)
-    parser.add_argument("--page", type=Path, default=PAGE)
-    args = parser.parse_args()
-    page = args.page.read_text()
-    before, after = page[: page.index(BEGIN)], page[page.index(END) :]
+    args = parse_arguments()
+    beside = args.suite.absolute().parent
+    groups = {"suite": args.suite, "more": args.more or beside / "more", "int8": args.int8 or beside / "more_int8"}
+    folders = {name: folder / name for folder in groups.values() for name in race.models_in(folder)}
+    if missing := [name for name in args.names if name not in folders] or not race.models_in(args.suite):
+        raise SystemExit(f"{args.suite}: models not found{f': {missing}' if args.names else ''}")
 
-    races = race.on_each_model(args, race.race)
-    sections = [
-        setting(args),
-        "### Latency",
-        latency_table(races, args.peers),
-        "### Compiling and loading",
-        cost_table(races, race.on_each_model(args, outlining.compare)),
-        "### Depth",
-        depth_table(depth.measure(args)),
-        "### Finding repeats",
-        detection_table(detection.measure(args)),
-    ]
-    print("", *sections, sep="\n\n")
+    file, description = args.work / "results.json", page.setting(args, [*args.peers, "iree"])
+    results = json.loads(file.read_text()) if file.exists() else {}
+    if results.get("setting") != description:
+        results = {"setting": description}
+    results["groups"] = {group: race.models_in(folder) for group, folder in groups.items()}
+    args.work.mkdir(parents=True, exist_ok=True)
+
+    def keep(part: str, values: dict[str, Any]) -> None:
+        results.setdefault(part, {}).update(values)
+        file.with_suffix(".partial").write_text(json.dumps(results, indent=1))
+        file.with_suffix(".partial").replace(file)
+
+    for part in args.parts:
+        if part in MACHINE_PARTS:
+            keep(part, MACHINE_PARTS[part](args))
+            continue
+        for name in args.names or (results["groups"]["suite"] if part == "outlining" else folders):
+            with tempfile.TemporaryDirectory() as scratch:
+                keep(part, {name: MODEL_PARTS[part](folders[name], Path(scratch), args)})
+
+    if args.names:
+        results["groups"] = {key: [n for n in names if n in args.names] for key, names in results["groups"].items()}
+    print("", *page.sections(results).values(), sep="\n\n")
     if not args.names:
-        args.page.write_text("\n\n".join([before + BEGIN, *sections, after]))
+        page.write(args.page, results)
 
 
 if __name__ == "__main__":
