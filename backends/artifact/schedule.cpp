@@ -2,6 +2,7 @@
 
 #include "backends/artifact/control_steps.h"
 #include "backends/artifact/ports.h"
+#include "backends/artifact/traffic.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
@@ -13,21 +14,14 @@ void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
   const runtime::Sides side = on_device ? runtime::on_device : runtime::on_host;
   SlotTable& slots = writer.slots();
   ScheduledLaunch launch{.kernel = kernel.kernel, .buffers = writer.addresses(node.operands()), .node = &node};
-  Slot bytes = SlotTable::zero;
-  for (const ir::Value operand : node.operands()) {
-    writer.need(operand, side);
-    bytes = slots.add(bytes, writer.bytes(operand));
-  }
+  for (const ir::Value operand : node.operands()) writer.need(operand, side);
   for (const ir::Value result : node.results()) {
     launch.buffers.push_back(writer.address(result));
     writer.allocate(launch.buffers.back(), writer.bytes(result));
     writer.made(result, side);
-    bytes = slots.add(bytes, writer.bytes(result));
   }
-  if (const auto* scatter = node.as<ir::Scatter>(); scatter != nullptr && scatter->in_place) {
-    bytes = slots.add(writer.bytes(node.operand(1)),
-                      slots.add(writer.bytes(node.operand(2)), writer.bytes(node.operand(2))));
-  }
+  Slot bytes = SlotTable::zero;
+  for (const Dim& touched : bytes_touched(node)) bytes = slots.add(bytes, slots.size(touched));
   for (const Dim& scalar : kernel.scalars) launch.scalars.push_back(slots.of(scalar));
   for (size_t axis = 0; on_device && axis < kernel.blocks.size(); ++axis)
     launch.blocks.push_back(slots.of(kernel.blocks[axis]));

@@ -161,7 +161,7 @@ typedef struct onnxc_launch_profile {
   int64_t count;
   int64_t nanoseconds;
   double flops; /* Of contractions and attention; else 0. */
-  double bytes; /* The sizes of operands and results. */
+  double bytes; /* What it reads of its operands, and writes. */
 } onnxc_launch_profile;
 
 /* Is told of each launch when it has ended. The times are nanoseconds of CLOCK_MONOTONIC. */

@@ -245,3 +245,11 @@ def test_an_artifact_for_several_cpus_takes_the_best_that_runs():
     command = ["qemu-x86_64", "-cpu", "Nehalem", COMPILER]
     subprocess.run([*command, "run", "model.so", "--inputs", "inputs.npz", "--outputs", "outputs.npz"], check=True)
     np.testing.assert_array_equal(np.load("outputs.npz")["y"], x @ weight)
+
+
+def test_a_profile_counts_only_the_rows_that_a_gather_reads():
+    build(TABLE, "model.so", *init_ops("products"))
+    np.savez("inputs.npz", index=np.int64([5, 9]))
+    printed = cli("bench", "model.so", "--inputs", "inputs.npz", "--profile", "--json", "--runs", 1).stdout
+    (gather,) = json.loads(printed)["profile"]
+    assert gather["bytes"] == 2 * 8 + 2 * (2 * 4096 * 4)

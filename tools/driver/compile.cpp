@@ -92,6 +92,10 @@ class Compilation {
     for (const std::string& path : report_.outputs) refuse_overwriting(path, model.data_files);
     report_.sources = {options_.model};
     report_.sources.insert(report_.sources.end(), model.data_files.begin(), model.data_files.end());
+  }
+
+  /// Not before the import: an error would have to wait until all the weights had been read.
+  void start_hashing() {
     const auto is_hash = [](const auto& property) { return property.first == "source_hash"; };
     if (is_library(options_.emit) && std::ranges::none_of(options_.properties, is_hash)) {
       source_hash_ = std::async(std::launch::async, hash_files, report_.sources, 1);
@@ -111,6 +115,7 @@ class Compilation {
       for (size_t k = 0; k < backends_.size(); ++k) all.push_back(staged.import());
       return all;
     });
+    start_hashing();
     const Stopwatch watch;
     for (size_t k = 0; k < backends_.size(); ++k) {
       backends::Flavor& flavor = flavors_.emplace_back(backends::Flavor{backends_[k].get()});
