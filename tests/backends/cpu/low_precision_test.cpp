@@ -120,9 +120,10 @@ TEST_P(NarrowWeights, TiedToAnEmbedding) {
   expect_agreement([&](Function& f) {
     const Value ids = cast(input(f, {2, 3}) * 69.0, i64);
     Values results;
-    for (const Value table : {weight(f, {70, 40}), cast(f.make(Narrow{f16}, {weight(f, {70, 40})}), f32),
-                              quantized_matrix(f, {u4, 32, bf16, bf16}, 40, 70).operand(0),
-                              quantized_matrix(f, {i8, 10, f32, {}}, 40, 70).operand(0)}) {
+    for (const Value table :
+         {weight(f, {70, 40}), cast(f.make(Narrow{f16}, {weight(f, {70, 40})}), f32),
+          quantized_matrix(f, {u4, 32, bf16, bf16}, 40, 70).operand(0),
+          quantized_matrix(f, {i8, 10, f32, {}}, 40, 70).operand(0), quantized_matrix(f, {u4, 16, f32, u4}, 70, 40)}) {
       results.push_back(matmul(gather(table, ids, 0), swap_axes(table, 0, 1)));
     }
     return results;
@@ -165,6 +166,16 @@ TEST_P(IntegerProducts, OfConvolutions) {
     }
     return results;
   });
+}
+
+TEST_P(IntegerProducts, OfConvolutionsOfAnyLength) {
+  expect_agreement(
+      [&](Function& f) {
+        const Value x =
+            centered(byte_input(f, u8, {Dim::symbol("n"), 6, Dim::symbol("w")}), byte_input(f, u8, {}), i32);
+        return Values{convolve(x, centered(byte_input(f, i8, {8, 3, 3}), byte_input(f, i8, {8, 1, 1}), i32), 2, 1, 2)};
+      },
+      draw_sizes(6, {{"n", {0, 2}}, {"w", {1, 20}}}));
 }
 
 TEST_P(IntegerProducts, OfDequantizedOperandsAcrossCalls) {
