@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "backends/gpu/schedule/contraction_operands.h"
 #include "backends/gpu/schedule/generators.h"
