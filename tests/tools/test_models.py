@@ -57,20 +57,20 @@ def test_demo():
     assert "354 of 360 held-out digits" in shown
 
 
-def test_quantized_weights_stay_quantized():
+@pytest.mark.parametrize(
+    ("element", "nodes", "factor"),
+    [
+        ("float", "wide = DequantizeLinear(w, scale) y = MatMul(x, wide)", 1e-4),
+        ("int32", "bytes = QuantizeLinear(x, scale) y = MatMulInteger(bytes, w)", 1),
+    ],
+)
+def test_quantized_weights_stay_quantized(element, nodes, factor):
     weights = np.random.default_rng(0).integers(-128, 128, (1024, 1024), np.int8)
-    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
-        m (float[n, 1024] x) => (float[n, 1024] y, int32[n, 1024] z) <float scale = {0.01}> {
-            wide = DequantizeLinear(w, scale)
-            y = MatMul(x, wide)
-            bytes = QuantizeLinear(x, scale)
-            z = MatMulInteger(bytes, w)
-        }""")
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
+        m (float[n, 1024] x) => ({element}[n, 1024] y) <float scale = {{0.01}}> {{ {nodes} }}""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     path = build(model)
-    # Each of the two products has its own 8-bit layout of them.
-    assert path.stat().st_size < 2.3 * weights.nbytes
+    assert path.stat().st_size < 1.3 * weights.nbytes
     steps = np.random.default_rng(1).integers(0, 256, (3, 1024))
-    y, z = onnx_compile.InferenceSession(path).run(None, {"x": (steps * 0.01).astype(np.float32)})
-    np.testing.assert_array_equal(z, steps @ weights)
-    np.testing.assert_allclose(y, steps @ weights * 1e-4, atol=1e-3)
+    (y,) = onnx_compile.InferenceSession(path).run(None, {"x": (steps * 0.01).astype(np.float32)})
+    np.testing.assert_allclose(y, steps @ weights * factor, rtol=0 if factor == 1 else 1e-7, atol=1e-3)
