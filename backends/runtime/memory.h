@@ -68,8 +68,8 @@ class Storage {
     return reserve(bytes);
   }
 
-  /// For memory of which only scattered parts may ever be touched.
-  void avoid_huge_pages() { huge_pages_ = false; }
+  /// They waste memory of which only scattered parts are ever touched.
+  void allow_huge_pages(bool allowed) { huge_pages_ = allowed; }
 
   [[nodiscard]] char* data() const { return data_; }
   [[nodiscard]] int64_t capacity() const { return capacity_; }

@@ -3,6 +3,9 @@
 namespace onnxc::runtime {
 namespace {
 
+/// Attention reads a cache about an eighth faster from huge pages, but they also fill the room that is not used yet.
+constexpr uint64_t most_room_on_huge_pages = 256 << 20;
+
 /// The port of state `k` among a program's inputs or outputs, which end with the states.
 const Port& port_of(const Table<Port>& ports, const Library& library, size_t k) {
   return ports[ports.count - library.states.count + k];
@@ -17,14 +20,7 @@ void copy_rows(char* target, int64_t target_pitch, const char* source, int64_t s
 
 }  // namespace
 
-bool States::allocate() {
-  if (!arguments_.allocate() || !held_.allocate(library_.states.count)) return false;
-  for (size_t k = 0; k < library_.states.count; ++k) {
-    if (library_.states[k].has_room == 0) continue;
-    for (Mirror& buffer : held_[k].buffers) buffer.host().avoid_huge_pages();
-  }
-  return true;
-}
+bool States::allocate() { return arguments_.allocate() && held_.allocate(library_.states.count); }
 
 States::Rows States::rows_of(size_t k, const int64_t* shape) const {
   const State& state = library_.states[k];
@@ -59,6 +55,8 @@ onnxc_status States::reserve(size_t k, const int64_t* shape, onnxc_error* error)
   if (rows.count < 0) {
     return fail(error, ONNXC_OUT_OF_MEMORY, "state %s is too large", library_.state_ports[k].quoted_name);
   }
+  const auto share = static_cast<int64_t>(most_room_on_huge_pages / library_.states.count);
+  held_[k].memory().host().allow_huge_pages(library_.states[k].has_room == 0 || rows.bytes() <= share);
   return engine_.reserve(held_[k].memory(), rows.bytes(), on_both, Engine::Contents::keep, "the state", error);
 }
 

@@ -14,7 +14,7 @@
 namespace onnxc::driver {
 namespace {
 
-/// Positions that stay unused cost no memory on the CPU.
+/// The context of many small decoders. The room in a large state costs the CPU no memory until it is used.
 constexpr int64_t default_state_capacity = 4096;
 
 std::set<std::string> dimension_names(const frontend::Graph& graph) {
