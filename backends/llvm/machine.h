@@ -11,8 +11,9 @@ class TargetMachine;
 
 namespace onnxc::backends {
 
-/// Resolves an empty triple, and "native", which on another architecture than the host's is its baseline. Only extensions that an artifact can test for at load are listed.
-/// Throws UsageError for a triple or a CPU that is not known.
+/// Resolves an empty triple, and "native", which on another architecture than the host's is its baseline. Only
+/// extensions that an artifact can test for at load are listed. Throws UsageError for a triple or a CPU that is not
+/// known.
 Machine describe_machine(const std::string& triple, const std::string& cpu);
 
 /// Generates position-independent code that uses no extension beyond those of `machine`.

@@ -102,7 +102,8 @@ RowKernel on_choices(const ir::Map& map, std::span<const View> operands, Tensor&
   std::array<const std::byte*, 3> in{};
   std::ranges::transform(operands, in.begin(), [](const View& x) { return x.base.bytes().data(); });
   if (map.op == ScalarOp::less) {
-    return strided<bool>(result, [in](int64_t a, int64_t b, int64_t) { return read<float>(in[0], a) < read<float>(in[1], b); });
+    return strided<bool>(result,
+                         [in](int64_t a, int64_t b, int64_t) { return read<float>(in[0], a) < read<float>(in[1], b); });
   }
   if (map.op != ScalarOp::select) return nullptr;
   return strided<uint32_t>(result, [in](int64_t test, int64_t a, int64_t b) {

@@ -48,7 +48,8 @@ class Image {
       if (key == pointers_.end() || key->second > bytes_.size()) continue;
       if (!bytes_.substr(key->second).starts_with({"format", sizeof "format"})) continue;
       const uint64_t info = place - offsetof(onnxc_model_info, properties);
-      if (pointers_.contains(info + offsetof(onnxc_model_info, name)) && !pointers_.contains(info)) return model_at(info);
+      if (pointers_.contains(info + offsetof(onnxc_model_info, name)) && !pointers_.contains(info))
+        return model_at(info);
     }
     return std::nullopt;
   }
@@ -96,7 +97,9 @@ class Image {
     const auto info = at<onnxc_value_info>(place);
     const std::optional<ElementType> type = element_type_from_onnx(info.type);
     ValueDescription value{.name = text(place + offsetof(onnxc_value_info, name)),
-                           .kind = info.kind == ONNXC_TENSOR ? "tensor" : info.kind == ONNXC_MAPS ? "maps" : "sequence",
+                           .kind = info.kind == ONNXC_TENSOR ? "tensor"
+                                   : info.kind == ONNXC_MAPS ? "maps"
+                                                             : "sequence",
                            .type = type ? std::string(long_name(*type)) : fmt::format("type {}", info.type),
                            .optional = info.optional != 0};
     for (size_t axis = 0; axis < info.rank; ++axis) {

@@ -34,18 +34,18 @@ constexpr size_t cache_line = 64;
 
 /// Defines a function that runs the chains and gives the operations that it did. It is a macro because a template
 /// cannot take the instruction set as a parameter.
-#define ONNXC_MULTIPLY_ADDS(name, Vector, multiply_add)                  \
-  double name() {                                                        \
-    const volatile float unknown = 1;                                    \
-    const Vector factor = Vector{} + unknown / 2;                        \
-    Vector sums[chains];                                                 \
-    for (Vector& sum : sums) sum = Vector{} + unknown;                   \
-    for (int64_t step = 0; step < steps; ++step) {                       \
-      _Pragma("GCC unroll 32") for (Vector& sum : sums) sum = (multiply_add); \
-    }                                                                    \
-    [[maybe_unused]] volatile Vector kept;                               \
-    _Pragma("GCC unroll 32") for (const Vector& sum : sums) kept = sum;  \
-    return 2.0 * steps * chains * sizeof(Vector) / sizeof(float);        \
+#define ONNXC_MULTIPLY_ADDS(name, Vector, multiply_add)                        \
+  double name() {                                                              \
+    const volatile float unknown = 1;                                          \
+    const Vector factor = Vector{} + unknown / 2;                              \
+    Vector sums[chains];                                                       \
+    for (Vector & sum : sums) sum = Vector{} + unknown;                        \
+    for (int64_t step = 0; step < steps; ++step) {                             \
+      _Pragma("GCC unroll 32") for (Vector & sum : sums) sum = (multiply_add); \
+    }                                                                          \
+    [[maybe_unused]] volatile Vector kept;                                     \
+    _Pragma("GCC unroll 32") for (const Vector& sum : sums) kept = sum;        \
+    return 2.0 * steps * chains * sizeof(Vector) / sizeof(float);              \
   }
 
 #if defined(__x86_64__)

@@ -38,7 +38,7 @@ def compile_flags(build: Path) -> dict[Path, list[str]]:
 
 def precompile_headers(flags: dict[Path, list[str]], folder: Path) -> dict[str, str]:
     """For each of the build's precompiled headers, one that this clang-tidy can read."""
-    replacements = {}
+    replacements: dict[str, str] = {}
     for source, words in flags.items():
         if "-emit-pch" in words:
             precompiled = str(folder / f"{len(replacements)}.pch")

@@ -20,7 +20,8 @@ using enum ElementType;
 Tensor noise(ElementType type, const Ints& shape) {
   std::mt19937_64 random(shape.front());
   Tensor tensor = Tensor::zeros(type, shape);
-  for (int64_t k = 0; k < tensor.size(); ++k) tensor.set(k, Scalar::from_bits(type, random() >> (64 - bit_width(type))));
+  for (int64_t k = 0; k < tensor.size(); ++k)
+    tensor.set(k, Scalar::from_bits(type, random() >> (64 - bit_width(type))));
   return tensor;
 }
 
@@ -32,7 +33,9 @@ void expect_as_defined(const Operation& operation, const std::vector<Tensor>& te
   Values operands;
   for (const Tensor& tensor : tensors) operands.push_back(f.add_parameter({tensor.type(), to_shape(tensor.shape())}));
   Values strided;
-  for (const Value x : operands) strided.push_back(swap_axes(concat({swap_axes(slice(x, 0, 0, 1), 0, 1), swap_axes(slice(x, 0, 1, x.dim(0) - 1), 0, 1)}, 1), 0, 1));
+  for (const Value x : operands)
+    strided.push_back(swap_axes(
+        concat({swap_axes(slice(x, 0, 0, 1), 0, 1), swap_axes(slice(x, 0, 1, x.dim(0) - 1), 0, 1)}, 1), 0, 1));
   f.set_results({*decompose(f, operation, operands), f.make(operation, operands), f.make(operation, strided)});
   const std::vector<Tensor> results = run(f, tensors);
   EXPECT_TRUE(all_close(results[1], results[0], exactly)) << print(operation);
@@ -41,18 +44,22 @@ void expect_as_defined(const Operation& operation, const std::vector<Tensor>& te
 }
 
 TEST(LowPrecision, Narrow) {
-  const Tensor edges = tensor("f32[2, 7]{65504, 65519, 65520, -1e9, 3.4e38, inf, -inf, nan, 0, -0, 2.9802322e-8, 2.99e-8, 1.00048828125, 1.01171875}");
+  const Tensor edges = tensor(
+      "f32[2, 7]{65504, 65519, 65520, -1e9, 3.4e38, inf, -inf, nan, 0, -0, 2.9802322e-8, 2.99e-8, 1.00048828125, "
+      "1.01171875}");
   for (const ElementType type : {f16, bf16}) {
     expect_as_defined(Narrow{type}, {edges});
     expect_as_defined(Narrow{type}, {noise(f32, {100, 101})});
   }
   const auto module = parse(function_text("%x: f32[4]", "%r = narrow(%x) element=f16"));
-  EXPECT_TRUE(all_close(run(*module, {tensor("f32[4]{1e5, -7e4, -inf, 0.5}")})[0], tensor("f16[4]{65504, -65504, -inf, 0.5}"), exactly));
+  EXPECT_TRUE(all_close(run(*module, {tensor("f32[4]{1e5, -7e4, -inf, 0.5}")})[0],
+                        tensor("f16[4]{65504, -65504, -inf, 0.5}"), exactly));
 }
 
 TEST(LowPrecision, ExtremesAndSums) {
   for (const int64_t axis : {0, 1}) {
-    for (const ReduceKind kind : {ReduceKind::min, ReduceKind::max}) expect_as_defined(Reduce{kind, {axis}}, {noise(f32, {37, 41})});
+    for (const ReduceKind kind : {ReduceKind::min, ReduceKind::max})
+      expect_as_defined(Reduce{kind, {axis}}, {noise(f32, {37, 41})});
     expect_as_defined(Reduce{ReduceKind::sum, {axis}}, {noise(i32, {7, 9})});
   }
 }
@@ -69,9 +76,11 @@ TEST(LowPrecision, SplitBytes) {
 }
 
 TEST(LowPrecision, PackBlocks) {
-  expect_as_defined(PackBlocks{{8, 4, 16, bf16, u8}}, {noise(u4, {35, 19}), random_tensor(bf16, {3, 19}), noise(u8, {3, 19})});
+  expect_as_defined(PackBlocks{{8, 4, 16, bf16, u8}},
+                    {noise(u4, {35, 19}), random_tensor(bf16, {3, 19}), noise(u8, {3, 19})});
   expect_as_defined(PackBlocks{{4, 8, 8, f32}}, {noise(i8, {13, 9}), random_tensor(f32, {2, 9})});
-  expect_as_defined(PackBlocks{{4, 2, 16, f16, f32}}, {noise(u2, {21, 5}), random_tensor(f16, {2, 5}), random_tensor(f32, {2, 5})});
+  expect_as_defined(PackBlocks{{4, 2, 16, f16, f32}},
+                    {noise(u2, {21, 5}), random_tensor(f16, {2, 5}), random_tensor(f32, {2, 5})});
 }
 
 }  // namespace

@@ -43,8 +43,8 @@ std::string test_case(const JobResult& job) {
   } else if (!job.message.empty()) {
     inside = fmt::format("<system-err>{}</system-err>", escaped(job.message));
   }
-  return fmt::format("    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}</testcase>\n", escaped_line(job.name),
-                     escaped_line(job.model), job.seconds, inside);
+  return fmt::format("    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3f}\">{}</testcase>\n",
+                     escaped_line(job.name), escaped_line(job.model), job.seconds, inside);
 }
 
 }  // namespace

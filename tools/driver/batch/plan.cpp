@@ -120,12 +120,14 @@ class Planner {
     }
   }
 
-  void add_models(const fs::path& path, const std::optional<fs::path>& output, const Layer& defaults, const Layer& own) {
+  void add_models(const fs::path& path, const std::optional<fs::path>& output, const Layer& defaults,
+                  const Layer& own) {
     const std::vector layers{config_, defaults, own, flags_};
     for (const Layer& layer : layers) {
       if (layer.contains("output")) layer.at("output").refuse("in a batch, only a model's own entry names its output");
     }
-    if (!is_folder(path)) return add_job(path, output.value_or(path.filename()), output && output->has_extension(), layers);
+    if (!is_folder(path))
+      return add_job(path, output.value_or(path.filename()), output && output->has_extension(), layers);
     for (const fs::path& model : models_in(path)) add_job(path / model, output.value_or("") / model, false, layers);
   }
 
@@ -138,7 +140,8 @@ class Planner {
       planned.error.emplace(error.what(), error.hint());
     }
     CompileOptions& options = planned.job.compile;
-    if (!keep_extension) output.replace_extension(fs::path(output_path({.model = "model", .emit = options.emit})).extension());
+    if (!keep_extension)
+      output.replace_extension(fs::path(output_path({.model = "model", .emit = options.emit})).extension());
     options.output = folder_ / output;
     std::string flattened = output.is_absolute() ? output.filename() : output.lexically_normal();
     std::ranges::replace(flattened, '/', '_');
@@ -156,11 +159,12 @@ class Planner {
 
 bool is_manifest(const std::string& path) {
   const std::string extension = fs::path(path).extension();
-  return !is_folder(path) && (same_key(extension, ".json") || same_key(extension, ".yaml") || same_key(extension, ".yml"));
+  return !is_folder(path) &&
+         (same_key(extension, ".json") || same_key(extension, ".yaml") || same_key(extension, ".yml"));
 }
 
-std::vector<PlannedJob> plan_batch(const std::vector<std::string>& inputs, const std::string& folder, const Layer& flags,
-                                   const std::vector<std::string>& other_outputs) {
+std::vector<PlannedJob> plan_batch(const std::vector<std::string>& inputs, const std::string& folder,
+                                   const Layer& flags, const std::vector<std::string>& other_outputs) {
   Planner planner(folder, flags);
   for (const std::string& input : inputs) planner.add(input);
   return std::move(planner).finish(other_outputs);

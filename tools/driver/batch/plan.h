@@ -23,7 +23,7 @@ bool is_manifest(const std::string& path);
 /// `flags` win over a model's own in a manifest, those over the manifest's defaults, and those over the --config file.
 /// Throws UserError for a manifest that is wrong, and UsageError if a file would be written twice or an input
 /// overwritten, `other_outputs` included.
-std::vector<PlannedJob> plan_batch(const std::vector<std::string>& inputs, const std::string& folder, const Layer& flags,
-                                   const std::vector<std::string>& other_outputs = {});
+std::vector<PlannedJob> plan_batch(const std::vector<std::string>& inputs, const std::string& folder,
+                                   const Layer& flags, const std::vector<std::string>& other_outputs = {});
 
 }  // namespace onnxc::driver

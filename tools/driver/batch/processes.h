@@ -27,8 +27,9 @@ struct ProcessResult {
 /// Runs in a process of its own, and gives the exit status. It must not throw.
 using Task = std::function<int(int64_t index, std::string& reply)>;
 
-/// Runs tasks 0 to `count` - 1, each in a forked process that dies with this one. The caller must have no other threads.
-/// Gives 0, or the signal, such as SIGINT, that asked it to stop; `on_end` has then not been told of every task.
+/// Runs tasks 0 to `count` - 1, each in a forked process that dies with this one. The caller must have no other
+/// threads. Gives 0, or the signal, such as SIGINT, that asked it to stop; `on_end` has then not been told of every
+/// task.
 int run_processes(int64_t count, const ProcessLimits& limits, const Task& task,
                   const std::function<void(int64_t index, const ProcessResult&)>& on_end);
 
