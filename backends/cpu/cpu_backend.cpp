@@ -12,6 +12,7 @@
 #include "passes/lower/integer_products.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
+#include "passes/lower/merge_groups.h"
 #include "passes/lower/pack_contractions.h"
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
@@ -51,6 +52,7 @@ class CpuBackend final : public Backend {
                                         {"lower-attention", on_each_function(lower_attention)},
                                         {"sink-dequantize", sink_dequantize},
                                         {"integer-products", for_target(use_integer_products)},
+                                        {"merge-groups", for_target(merge_groups)},
                                         {"winograd", for_target(use_winograd)},
                                         {"exact-float-sums", on_each_function(use_exact_float_sums)},
                                         {"pack-contractions", for_target(pack_contractions)},
