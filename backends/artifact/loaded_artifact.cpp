@@ -11,6 +11,12 @@
 namespace onnxc::backends {
 namespace {
 
+#if defined(__aarch64__)
+constexpr uint16_t own_machine = EM_AARCH64;
+#else
+constexpr uint16_t own_machine = EM_X86_64;
+#endif
+
 /// Calls a function of the C interface, whose last parameter is the error.
 template <class Function, class... Arguments>
 void call(Function function, Arguments... arguments) {
@@ -31,6 +37,12 @@ void check_file(const std::string& path) {
   std::memcpy(&header, bytes.data(), sizeof header);
   if (header.e_shoff > bytes.size() || bytes.size() - header.e_shoff < header.e_shnum * sizeof(Elf64_Shdr)) {
     fail("the library is cut off");
+  }
+  // The loader would say that there is no such file.
+  if (header.e_machine != own_machine) {
+    throw UserError(fmt::format("the library is for {}, which this machine is not",
+                                header.e_machine == EM_AARCH64 ? "aarch64" : "x86_64"),
+                    "run it there, or compile it again without --mtriple");
   }
 }
 

@@ -253,3 +253,11 @@ def test_a_profile_counts_only_the_rows_that_a_gather_reads():
     printed = cli("bench", "model.so", "--inputs", "inputs.npz", "--profile", "--json", "--runs", 1).stdout
     (gather,) = json.loads(printed)["profile"]
     assert gather["bytes"] == 2 * 8 + 2 * (2 * 4096 * 4)
+
+
+def test_a_library_for_another_architecture_says_so():
+    other = "aarch64" if os.uname().machine == "x86_64" else "x86_64"
+    build(AFFINE, "model.so", "--mtriple", f"{other}-linux-gnu")
+    assert f"the library is for {other}" in cli("bench", "model.so", status=1).stderr
+    with pytest.raises(onnx_compile.Error, match=f"the library is for {other}"):
+        onnx_compile.InferenceSession("model.so")

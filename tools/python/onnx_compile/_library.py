@@ -10,7 +10,8 @@ from collections.abc import Callable
 from . import _interface as c
 from ._errors import Error
 
-_ELF_HEADER = struct.Struct("<5s27xQ16xH")  # The magic with the class, e_phoff and e_phnum.
+_ELF_HEADER = struct.Struct("<5s13xH12xQ16xH")  # The magic with the class, e_machine, e_phoff and e_phnum.
+_MACHINES = {62: "x86_64", 183: "aarch64"}
 _SEGMENT = struct.Struct("<8xQ16xQ16x")  # p_offset and p_filesz.
 
 
@@ -22,9 +23,11 @@ def on_collection(owner: object, release: Callable[[], object]) -> None:
 def _check_whole_library(path: str) -> None:
     """The dynamic loader would kill the process on a file that is cut short."""
     with open(path, "rb") as file:
-        magic, table, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\0"))
+        magic, machine, table, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\0"))
         if magic != b"\x7fELF\x02":
             raise Error(f"{path}: this is not a compiled model; `onnx-compile MODEL.onnx` makes one")
+        if _MACHINES.get(machine, os.uname().machine) != os.uname().machine:
+            raise Error(f"{path}: the library is for {_MACHINES[machine]}, which this machine is not")
         size = os.fstat(file.fileno()).st_size
         if table + count * _SEGMENT.size <= size:
             file.seek(table)
