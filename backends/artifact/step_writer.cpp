@@ -1,19 +1,12 @@
 #include "backends/artifact/step_writer.h"
 
+#include "compiler/ir/operands.h"
+
 namespace onnxc::backends {
 
 using passes::Place;
 using runtime::Address;
 using runtime::Cell;
-
-namespace {
-
-ir::Value without_reshapes(ir::Value value) {
-  while (value.as<ir::Reshape>() != nullptr) value = value.operand(0);
-  return value;
-}
-
-}  // namespace
 
 StepWriter::StepWriter(Schedule& schedule, const ir::Function& function)
     : schedule_(schedule), plan_(schedule.plan.of(function)) {

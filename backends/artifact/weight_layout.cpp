@@ -6,6 +6,7 @@
 #include "backends/artifact/library_file.h"
 #include "backends/artifact/weight_pieces.h"
 #include "compiler/interpreter/evaluate_weights.h"
+#include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends {
@@ -53,7 +54,7 @@ WeightLayout::WeightLayout(std::span<const ir::Module* const> modules) {
     if (module->initializer == nullptr) continue;
     // A function never holds two equal nodes.
     for (ir::Value weight : ir::inline_body(*merged_.initializer, *module->initializer, {})) {
-      while (weight.as<ir::Reshape>() != nullptr) weight = weight.operand(0);
+      weight = without_reshapes(weight);
       const auto [entry, is_new] = offsets.try_emplace(weight);
       if (is_new) {
         int64_t offset = entry->second = reserve(weight.type().bytes().value());

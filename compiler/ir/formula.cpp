@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::ir {
@@ -33,7 +34,7 @@ Expr Formula::read_at(Value tensor, const std::vector<Expr>& index) {
 }
 
 Expr Formula::read_flat(Value tensor, const Expr& position) {
-  while (tensor.as<Reshape>() != nullptr) tensor = tensor.operand(0);
+  tensor = without_reshapes(tensor);
   if (position.kind() == Expr::Kind::dim) {
     if (const std::optional<Scalar> value = uniform_value(tensor)) return Expr::constant(*value);
   }

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
+#include "compiler/ir/operands.h"
 #include "passes/matcher.h"
 
 namespace onnxc::passes {
@@ -102,7 +103,7 @@ std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Functi
   std::vector<std::pair<Value, Value>> needed;
   ValueSet seen;
   const auto need = [&](Value value) {
-    while (value.as<Reshape>() != nullptr) value = value.operand(0);
+    value = without_reshapes(value);
     const bool computed = value.as<Constant>() == nullptr && value.as<Parameter>() == nullptr;
     if (computed && copies.contains(value) && seen.insert(value).second) needed.emplace_back(value, copies.at(value));
   };
@@ -148,9 +149,6 @@ void split(Family& family) {
   initializer.sweep();
   family.initializer = &initializer;
 }
-
-/// The operand of `node` that is the first argument of its callees.
-size_t first_argument(const Node& node) { return node.as<Call>() != nullptr ? 0 : 1; }
 
 void pass_new_weights(Function& function, Families& families);
 

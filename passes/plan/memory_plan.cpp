@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::passes {
@@ -42,11 +43,6 @@ class Planner {
   }
 
  private:
-  static ir::Value without_reshapes(ir::Value value) {
-    while (value.as<ir::Reshape>() != nullptr) value = value.operand(0);
-    return value;
-  }
-
   /// The first value that had this memory.
   [[nodiscard]] ir::Value owner(ir::Value value) const {
     value = without_reshapes(value);
@@ -68,7 +64,7 @@ class Planner {
       return updated(callee) == parameter || without_reshapes(callee->results()[k]) == callee->parameters()[*parameter];
     };
     if (!parameter || !std::ranges::all_of(callees, agrees)) return std::nullopt;
-    return node.operand(*parameter + std::ssize(callees) - 1);
+    return node.operand(first_argument(node) + *parameter);
   }
 
   void find_updates() {

@@ -1,5 +1,7 @@
 #include "passes/state/lineage.h"
 
+#include "compiler/ir/operands.h"
+
 #include <algorithm>
 
 namespace onnxc::passes {
@@ -18,7 +20,7 @@ std::optional<size_t> continued_operand(ir::Value value, int64_t axis) {
   const std::vector<ir::Function*> callees = ir::callees_of(value.node().operation());
   for (const ir::Function* callee : callees) {
     if (const std::optional<int64_t> parameter = lineage_start(callee->results()[value.index()], axis)) {
-      return *parameter + callees.size() - 1;
+      return first_argument(value.node()) + *parameter;
     }
   }
   return std::nullopt;

@@ -1,5 +1,7 @@
 #include "passes/state/update_in_place.h"
 
+#include "compiler/ir/operands.h"
+
 #include <algorithm>
 #include <set>
 #include <unordered_set>
@@ -10,14 +12,6 @@ namespace {
 using namespace ir;
 using ValueSet = std::unordered_set<Value, ValueHash>;
 using NodeSet = std::unordered_set<const Node*>;
-
-Value without_reshapes(Value value) {
-  while (value.as<Reshape>() != nullptr) value = value.operand(0);
-  return value;
-}
-
-/// The operand of a node with callees that is their first argument.
-size_t first_argument(const Node& node) { return node.as<Call>() != nullptr ? 0 : 1; }
 
 /// Moves the nodes after `writer` that do not need it before it, up to `last_reader`. False if a reader needs it.
 bool move_readers_before(Function& function, const Node& writer, const NodeSet& readers, size_t last_reader) {
