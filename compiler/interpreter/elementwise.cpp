@@ -61,6 +61,7 @@ RowKernel converted(const View& operand, Tensor& result, Convert convert) {
     To* out = place_in<To>(result) + start[0];
     const std::byte* in = operand.base.bytes().data() + start[1] * int64_t{sizeof(From)};
     const auto loop = [=, count = row.size](auto step) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number here, and keeps its sign.
       for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(convert(read<From>(in, i * step)));
     };
     row.strides[1] == 1 ? loop(std::integral_constant<int64_t, 1>()) : loop(row.strides[1]);

@@ -32,6 +32,7 @@ constexpr size_t memory_bytes = 512 << 20;
 constexpr size_t huge_page = 2 << 20;
 constexpr size_t cache_line = 64;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Vector is a type.
 /// Defines a function that runs the chains and gives the operations that it did. It is a macro because a template
 /// cannot take the instruction set as a parameter.
 #define ONNXC_MULTIPLY_ADDS(name, Vector, multiply_add)                        \
@@ -47,6 +48,7 @@ constexpr size_t cache_line = 64;
     _Pragma("GCC unroll 32") for (const Vector& sum : sums) kept = sum;        \
     return 2.0 * steps * chains * sizeof(Vector) / sizeof(float);              \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #if defined(__x86_64__)
 [[gnu::target("avx512f")]] ONNXC_MULTIPLY_ADDS(with_avx512, __m512, _mm512_fmadd_ps(sum, factor, factor));

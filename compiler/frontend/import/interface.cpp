@@ -9,7 +9,7 @@ namespace {
 using ops::Item;
 using Declared = DeclaredType::Kind;
 
-const DeclaredType& held_type(const DeclaredType& type) {
+DeclaredType held_type(const DeclaredType& type) {
   return type.kind == Declared::optional && type.contained ? *type.contained : type;
 }
 
