@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compiler/ir/module.h"
+#include "compiler/ir/operands.h"
 
 namespace onnxc::passes {
 
@@ -12,7 +13,7 @@ struct CallSite {
   const ir::Node* node = nullptr;
 
   /// Parameter k gets operand `k + first_argument()`.
-  [[nodiscard]] size_t first_argument() const { return node->as<ir::Call>() != nullptr ? 0 : 1; }
+  [[nodiscard]] size_t first_argument() const { return ir::first_argument(*node); }
   /// The value that a parameter has whenever the function runs from here; empty for those that a loop changes.
   [[nodiscard]] ir::Value argument(size_t parameter) const;
 };
