@@ -261,3 +261,8 @@ def test_a_library_for_another_architecture_says_so():
     assert f"the library is for {other}" in cli("bench", "model.so", status=1).stderr
     with pytest.raises(onnx_compile.Error, match=f"the library is for {other}"):
         onnx_compile.InferenceSession("model.so")
+
+
+def test_a_pass_that_init_operations_lack_can_be_disabled():
+    path = build(TABLE, "model.so", "--disable-pass", "tie-weights", *init_ops("products"))
+    np.testing.assert_array_equal(onnx_compile.InferenceSession(path).run(None, {"index": [1]})[0], [np.arange(4096)])

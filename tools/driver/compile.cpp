@@ -136,7 +136,11 @@ class Compilation {
             ? backend.pipeline()
             : make_pipeline(backend, options_, [this](const std::string& warning) { warn(warning); });
     module.add_passes(pipeline);
-    const passes::PassOptions settings{.disabled = options_.disabled_passes,
+    // The names have been checked, but the init operations go through fewer passes.
+    std::vector<std::string> disabled = options_.disabled_passes;
+    std::erase_if(disabled,
+                  [&](const auto& name) { return std::ranges::count(pipeline, name, &passes::Pass::name) == 0; });
+    const passes::PassOptions settings{.disabled = disabled,
                                        .dump_folder = is_main ? options_.dump_folder : "",
                                        .verify = !options_.dump_folder.empty(),
                                        .on_start = [&](const std::string& name, int, int) { announce(name); }};
