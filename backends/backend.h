@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "compiler/ir/function.h"
-#include "passes/pass.h"
+#include "passes/portable_passes.h"
 
 namespace onnxc::backends {
 
 /// How to run one node. Its kernel is a hidden C function:
 ///
-///     int32_t kernel(void* const* buffers, const int64_t* scalars, int64_t first_task, int64_t end_task, void*
-///     scratch);
+///     int32_t kernel(void* const* buffers, const int64_t* scalars, int64_t first_task, int64_t end_task,
+///                    void* scratch);
 ///
 /// `buffers` are the node's operands and then its results. They need only their elements' alignment, are not accessed
 /// outside their bounds, and no result overlaps an operand. Tasks are independent and take about equal time; neighbours
@@ -20,6 +20,7 @@ namespace onnxc::backends {
 /// first operand. A kernel on a device takes what runtime::device::Call describes.
 struct KernelLaunch {
   int64_t kernel = 0;
+  bool on_device = false;
   std::vector<Dim> scalars;
   /// May be zero. Like all sizes here, it may depend on thread_count().
   Dim tasks;
@@ -95,9 +96,15 @@ class Backend {
 
   [[nodiscard]] virtual const Machine& machine() const = 0;
 
-  /// The passes to run on an imported module. After them, the module has an initializer, and the entry and its callees
-  /// hold only Parameter, Constant, Reshape (an alias of its operand), control nodes, and nodes for add_kernel().
-  [[nodiscard]] virtual passes::Pipeline pipeline() const = 0;
+  /// The passes to run on an imported module: the portable ones, `precision`, and lowering().
+  [[nodiscard]] passes::Pipeline pipeline(const passes::Pipeline& precision = {}) const {
+    passes::Pipeline all = passes::portable_passes();
+    for (const passes::Pipeline& more : {precision, lowering()}) all.insert(all.end(), more.begin(), more.end());
+    return all;
+  }
+  /// After these passes, the module has an initializer, and the entry and its callees hold only Parameter, Constant,
+  /// Reshape (an alias of its operand), control nodes, and nodes for add_kernel().
+  [[nodiscard]] virtual passes::Pipeline lowering() const = 0;
 
   /// Decides which nodes run on the device. It is called for each module, after the pipeline and before add_kernel().
   virtual std::vector<Placement> place(const ir::Module& /*module*/) { return {}; }

@@ -18,6 +18,10 @@ struct TargetFacts {
   bool reads_blocks = false;
   /// The left operand of its integer products: i16, u8 or i8. Nothing if it has none.
   std::optional<ElementType> integer_left;
+  /// The second-level cache of one core.
+  int64_t cache_bytes = 512 << 10;
+  /// What it costs to write a byte to the next cache and read it again.
+  double cycles_per_byte = 0.1;
 };
 
 }  // namespace onnxc::passes

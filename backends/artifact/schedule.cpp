@@ -10,8 +10,7 @@ namespace {
 
 void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
   const KernelLaunch kernel = backend.add_kernel(node);
-  const bool on_device = writer.schedule().has_device && backend.kernels().at(kernel.kernel).on_device;
-  const runtime::Sides side = on_device ? runtime::on_device : runtime::on_host;
+  const runtime::Sides side = kernel.on_device ? runtime::on_device : runtime::on_host;
   SlotTable& slots = writer.slots();
   ScheduledLaunch launch{.kernel = kernel.kernel, .buffers = writer.addresses(node.operands()), .node = &node};
   for (const ir::Value operand : node.operands()) writer.need(operand, side);
@@ -23,7 +22,7 @@ void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
   Slot bytes = SlotTable::zero;
   for (const Dim& touched : bytes_touched(node)) bytes = slots.add(bytes, slots.size(touched));
   for (const Dim& scalar : kernel.scalars) launch.scalars.push_back(slots.of(scalar));
-  for (size_t axis = 0; on_device && axis < kernel.blocks.size(); ++axis)
+  for (size_t axis = 0; kernel.on_device && axis < kernel.blocks.size(); ++axis)
     launch.blocks.push_back(slots.of(kernel.blocks[axis]));
   launch.sizes = {slots.of(kernel.tasks),
                   slots.of(kernel.scratch_bytes),

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/ir/classify.h"
+#include "compiler/ir/left_operand.h"
+
 namespace onnxc::backends {
 namespace {
 
@@ -44,11 +47,13 @@ std::vector<Dim> bytes_touched(const ir::Node& node) {
   std::vector<ir::Compute> formulas;
   if (const auto* compute = node.as<ir::Compute>()) formulas = {*compute};
   if (const auto* attention = node.as<ir::FusedAttention>()) formulas = ir::inputs_of(*attention);
+  if (ir::is_contraction(node.operation())) formulas = {ir::left_operand(node)};
   const auto reduces = [](const ir::Compute& formula) { return formula.element.reduction_depth() > 0; };
   if (formulas.empty() || std::ranges::any_of(formulas, reduces)) return bytes;
   std::vector<Dim> elements(node.operands().size());
   for (const ir::Compute& formula : formulas) count_loads(formula, elements);
   for (size_t k = 0; k < elements.size(); ++k) {
+    if (elements[k] == 0) continue;
     bytes[k] = min(bytes[k], ceil_div(elements[k] * bit_width(node.operand(k).element()), 8));
   }
   return bytes;

@@ -78,7 +78,6 @@ int64_t WeightLayout::add_constant(const Tensor& tensor) {
 }
 
 int64_t WeightLayout::reserve(int64_t bytes) {
-  constexpr int64_t cache_line = 64;
   // A quarter of the address space of a process.
   constexpr int64_t most_bytes = int64_t{1} << 45;
   if (bytes > most_bytes - bytes_) fail("the model is too large: its weights do not fit in the address space");

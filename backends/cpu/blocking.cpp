@@ -32,7 +32,7 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
   blocking.slices = blocking.slices_per_tap * ceil_div(form.taps, blocking.slice_taps);
 
   const Dim panels = ceil_div(form.columns, form.panel);
-  const Dim weight_bytes = panels * form.panel * form.taps * form.depth * element_bytes;
+  const Dim weight_bytes = form.matrices * panels * form.panel * form.taps * form.depth * element_bytes;
   blocking.tile_by_tile =
       !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
   // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
@@ -46,7 +46,7 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
     return blocking;
   }
   // Partial sums share the cache with the rows.
-  const int64_t sum_bytes = blocking.block_tiles * tiles.heights().front() * form.panel * element_bytes;
+  const int64_t sum_bytes = form.matrices * blocking.block_tiles * tiles.heights().front() * form.panel * element_bytes;
   const Dim fewest_blocks =
       blocking.slices == 1 ? 1 : ceil_div(panels, std::max<int64_t>(target.cache_bytes / 4 / sum_bytes, 1));
   const Dim wanted_blocks =

@@ -6,6 +6,7 @@
 #include "backends/cpu/transposes.h"
 #include "backends/cpu/windows.h"
 #include "backends/kernel/formula_emitter.h"
+#include "compiler/ir/positions.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::cpu {
@@ -19,6 +20,8 @@ using ir::Expr;
 constexpr double task_cost = 16384;
 /// A larger formula has enough independent work in one vector, and would only compile slower with two.
 constexpr int64_t largest_doubled_formula = 40;
+/// Such as the colours of a pixel.
+constexpr int64_t longest_unrolled_row = 4;
 
 int64_t scattered_loads(const Expr& expr, int64_t index) {
   int64_t count = 0;
@@ -68,6 +71,12 @@ Schedule choose_schedule(const Compute& loops, const CpuTarget& target, double e
   }
   const auto vectors = static_cast<int64_t>(std::ceil(task_cost / element_cost / static_cast<double>(schedule.width)));
   if (!shared_reduction && extent.range().max > vectors * schedule.width) schedule.chunk = vectors * schedule.width;
+  // Short rows share a task, which finds its indices once.
+  while (schedule.chunk == 0 && schedule.task_axes > 0) {
+    const Dim elements = product(std::span(loops.shape).subspan(schedule.task_axes - 1));
+    if (static_cast<double>(elements.range().max) * element_cost > task_cost) break;
+    --schedule.task_axes;
+  }
   return schedule;
 }
 
@@ -99,6 +108,13 @@ class ComputeGenerator {
     if (axis + 1 < std::ssize(loops_.shape)) {
       return frame_.builder().loop(
           size, [&](const Value& at) { emitter_.with_indices(axis, {at}, [&] { emit_loops(axis + 1, base + at); }); });
+    }
+    if (schedule_.width == 1 && schedule_.chunk == 0 && extent().is_constant() &&
+        extent().value() <= longest_unrolled_row && passes::formula_size(loops_.element) <= largest_doubled_formula) {
+      for (int64_t at = 0; at < extent().value(); ++at) {
+        emitter_.with_indices(axis, {at}, [&] { emitter_.store(frame_.result(), base + at, loops_.element); });
+      }
+      return;
     }
     const Value start = chunk_ * schedule_.chunk;
     const Value count = schedule_.chunk == 0 ? size : lesser(size - start, schedule_.chunk);

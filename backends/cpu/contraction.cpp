@@ -12,18 +12,22 @@ using namespace kernel;
 using ir::Expr;
 using Form = ContractionForm;
 
-constexpr int64_t cache_line = 64;
 /// Up to this length of the reduction, the call and the trip of the sums through memory cost over a tenth. The tile is
 /// then generated in place, with its epilogue unrolled, if that is at most this large.
 constexpr int64_t longest_inlined_reduction = 160;
 constexpr int64_t largest_unrolled_epilogue = 20;
+
+bool has_zeros(const Expr& view) {
+  return view.is(ir::ScalarOp::select) ? has_zeros(view.argument(1)) || has_zeros(view.argument(2))
+                                       : view.kind() == Expr::Kind::constant;
+}
 
 class TileGenerator : ContractionParts {
  public:
   TileGenerator(Frame& frame, const CpuTarget& target, Microkernels& microkernels)
       : ContractionParts(frame, target, microkernels),
         microkernels_(microkernels),
-        tiles_(form_.rows, target.tile_rows(form_.panel)),
+        tiles_(form_.rows, target.tile_rows(form_.panel, right_.dot() == Dot::i16_by_i16)),
         blocking_(choose_blocking(form_, tiles_, right_, target)),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
@@ -39,7 +43,7 @@ class TileGenerator : ContractionParts {
       emitter_.with_indices(Form::batch, {batch}, [&] {
         builder_.when(not_equal(tabled.get(), rows_id), [&] { fill_row_table(); });
         tabled.set(rows_id);
-        weights_ = operand_at(1, form_.weights_start);
+        weights_ = matrices();
         blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
       });
     });
@@ -55,12 +59,19 @@ class TileGenerator : ContractionParts {
   };
 
   [[nodiscard]] bool keeps_partial_sums() const { return !blocking_.tile_by_tile && blocking_.slices != 1; }
+  /// Whether each tile of a block has its own sums, because they are not finished at once.
+  [[nodiscard]] bool keeps_all_tiles() const {
+    return keeps_partial_sums() || (!blocking_.tile_by_tile && form_.matrices > 1);
+  }
+  /// The sums of one panel of one matrix.
+  [[nodiscard]] int64_t panel_sums() const {
+    return (keeps_all_tiles() ? block_rows_ : tiles_.heights().front()) * form_.panel;
+  }
 
   void allocate_scratch() {
     const Dim block_panels = ceil_div(panels(), max(blocking_.panel_blocks, 1));
     row_table_ = frame_.scratch(form_.taps * block_rows_, Base::pointer);
-    const bool padded = form_.run_exists != Expr::constant(ElementType::boolean, 1);
-    if (padded) {
+    if (has_zeros(form_.run)) {
       const Dim length = ceil_div(form_.depth, target_.lanes) * target_.lanes;
       zeros_ = frame_.scratch(length);
       builder_.loop(0, size(length), target_.lanes, [&](const Value& at) {
@@ -71,8 +82,7 @@ class TileGenerator : ContractionParts {
       expanded_ = frame_.scratch(blocking_.slice_taps * ceil_div(blocking_.slice_depth, right_.block_steps()) *
                                  right_.block_steps() * form_.panel);
     }
-    sums_ =
-        frame_.scratch((keeps_partial_sums() ? block_panels * block_rows_ : tiles_.heights().front()) * form_.panel);
+    sums_ = frame_.scratch((keeps_partial_sums() ? block_panels : 1) * form_.matrices * panel_sums());
   }
 
   void locate(const Value& row_block, const Value& panel_block) {
@@ -86,9 +96,7 @@ class TileGenerator : ContractionParts {
   void fill_row_table() {
     const auto fill = [&](const Value& row, const Value& tap) {
       emitter_.with_indices(Form::tap, {tap}, [&] {
-        Value run = operand_at(0, form_.run_start);
-        if (zeros_) run = select(emitter_.emit(form_.run_exists), run, zeros_);
-        builder_.store(offset(row_table_, tap * block_rows_ + (row - first_row_), Base::pointer), run);
+        builder_.store(offset(row_table_, tap * block_rows_ + (row - first_row_), Base::pointer), run_start(zeros_));
       });
     };
     builder_.loop(first_row_, tiles_.first_row(frame_, end_tile_), 1, [&](const Value& row) {
@@ -108,8 +116,8 @@ class TileGenerator : ContractionParts {
             lesser(size(form_.depth) - first, blocking_.slice_depth)};
   }
 
-  Value weights_at(const Value& panel, const Slice& slice) {
-    return right_.at(weights_, panel, slice.first_tap * size(form_.depth) + slice.first);
+  Value weights_at(int64_t matrix, const Value& panel, const Slice& slice) {
+    return right_.at(weights_[matrix], panel, slice.first_tap * size(form_.depth) + slice.first);
   }
 
   void multiply_tile_by_tile() {
@@ -119,7 +127,10 @@ class TileGenerator : ContractionParts {
         builder_.when(
             stays_in_registers() ? is_whole(panel) : 0, [&] { multiply_in_registers(tile, panel, whole); },
             [&] {
-              multiply(tile, panel, whole, sums_, weights_, 0);
+              for (int64_t matrix = 0; matrix < form_.matrices; ++matrix) {
+                multiply(tile, product_of(tile, weights_at(matrix, panel, whole), whole),
+                         offset(sums_, matrix * panel_sums()), weights_[0], 0);
+              }
               finish_tile(tile, panel, sums_);
             });
       });
@@ -128,7 +139,7 @@ class TileGenerator : ContractionParts {
 
   [[nodiscard]] bool stays_in_registers() const {
     return provably_at_most(form_.taps * form_.depth, longest_inlined_reduction) && form_.rows.is_constant() &&
-           passes::formula_size(form_.epilogue) <= largest_unrolled_epilogue &&
+           form_.matrices == 1 && passes::formula_size(form_.epilogue) <= largest_unrolled_epilogue &&
            passes::formula_cost(form_.epilogue, {}) <= largest_unrolled_epilogue / 2.0;
   }
 
@@ -137,7 +148,7 @@ class TileGenerator : ContractionParts {
     const std::pair<Expr, Expr> epilogue = epilogue_of({});
     tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
       const RegisterTile sums(builder_, rows, form_.panel, target_.lanes, right_.dot());
-      sums.add(product_of(tile, panel, slice));
+      sums.add(product_of(tile, weights_at(0, panel, slice), slice));
       for (int64_t row = 0; row < rows; ++row) {
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
           const Value start = emitter_.emit(form_.result_start);
@@ -158,41 +169,48 @@ class TileGenerator : ContractionParts {
       const Slice slice = slice_at(number);
       const Value last = equal(number + 1, size(blocking_.slices));
       const Value after_block =
-          select(last, weights_at(end_panel_, slice_at(0)), weights_at(first_panel_, slice_at(number + 1)));
+          select(last, weights_at(0, end_panel_, slice_at(0)), weights_at(0, first_panel_, slice_at(number + 1)));
       // The tiles take turns to fetch the weights that come next, at an even pace.
       const Value step = lesser(
           quotient(Microkernels::unroll * right_.block_bytes() / right_.block_steps() - 1, end_tile_ - first_tile_) + 1,
           cache_line);
       const Value share = step * slice.taps * quotient(slice.depth, Microkernels::unroll);
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
-        const Value next = select(panel + 1 < end_panel_, weights_at(panel + 1, slice), after_block);
-        if (expanded_) right_.expand(weights_at(panel, slice), slice.taps * slice.depth, expanded_);
-        builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
-          const Value row = (panel - first_panel_) * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
-          const Value sums = keeps_partial_sums() ? offset(sums_, row * form_.panel) : sums_;
-          multiply(tile, panel, slice, sums, offset(next, (tile - first_tile_) * share, Base::i8), step);
-          builder_.when(last, [&] { finish_tile(tile, panel, sums); });
-        });
+        const Value next_panel = select(panel + 1 < end_panel_, weights_at(0, panel + 1, slice), after_block);
+        const Value of_panel =
+            offset(sums_, keeps_partial_sums() ? (panel - first_panel_) * (form_.matrices * panel_sums()) : 0);
+        for (int64_t matrix = 0; matrix < form_.matrices; ++matrix) {
+          const bool closes = matrix + 1 == form_.matrices;
+          const Value weights = weights_at(matrix, panel, slice);
+          const Value next = closes ? next_panel : weights_at(matrix + 1, panel, slice);
+          if (expanded_) right_.expand(weights, slice.taps * slice.depth, expanded_);
+          builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
+            const Value row = keeps_all_tiles() ? tiles_.first_row(frame_, tile) - first_row_ : 0;
+            const Value sums = offset(of_panel, row * form_.panel);
+            multiply(tile, product_of(tile, expanded_ ? expanded_ : weights, slice),
+                     offset(sums, matrix * panel_sums()), offset(next, (tile - first_tile_) * share, Base::i8), step);
+            if (closes) builder_.when(last, [&] { finish_tile(tile, panel, sums); });
+          });
+        }
       });
     });
   }
 
-  TileProduct product_of(const Value& tile, const Value& panel, const Slice& slice) {
+  TileProduct product_of(const Value& tile, const Value& weights, const Slice& slice) {
     const Value entry = slice.first_tap * block_rows_ + (tiles_.first_row(frame_, tile) - first_row_);
     return {.row_table = offset(row_table_, entry, Base::pointer),
             .table_stride = block_rows_,
             .taps = slice.taps,
             .first = slice.first,
             .depth = slice.depth,
-            .weights = expanded_ ? expanded_ : weights_at(panel, slice),
+            .weights = weights,
             .sums_stride = form_.panel,
             .accumulate = slice.number,
             .dot = right_.dot()};
   }
 
-  void multiply(const Value& tile, const Value& panel, const Slice& slice, const Value& sums, const Value& prefetch,
+  void multiply(const Value& tile, TileProduct product, const Value& sums, const Value& prefetch,
                 const Value& prefetch_step) {
-    TileProduct product = product_of(tile, panel, slice);
     product.sums = sums;
     product.prefetch = prefetch;
     product.prefetch_step = prefetch_step;
@@ -200,7 +218,7 @@ class TileGenerator : ContractionParts {
   }
 
   void finish_tile(const Value& tile, const Value& panel, const Value& sums) {
-    finish_rows(tiles_.first_row(frame_, tile), tiles_.height(frame_, tile), panel, sums, form_.panel);
+    finish_rows(tiles_.first_row(frame_, tile), tiles_.height(frame_, tile), panel, sums, form_.panel, panel_sums());
   }
 
   Microkernels& microkernels_;
@@ -213,7 +231,7 @@ class TileGenerator : ContractionParts {
   Value sums_;
   Value expanded_;
   // Of the current task.
-  Value weights_;
+  Values weights_;
   Value first_tile_;
   Value end_tile_;
   Value first_row_;

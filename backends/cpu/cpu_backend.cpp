@@ -7,17 +7,19 @@
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
+#include "passes/lower/absorb_views.h"
 #include "passes/lower/exact_float_sums.h"
 #include "passes/lower/fuse.h"
+#include "passes/lower/fuse_bands.h"
 #include "passes/lower/integer_products.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
 #include "passes/lower/merge_groups.h"
 #include "passes/lower/pack_contractions.h"
+#include "passes/lower/pair_products.h"
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
 #include "passes/lower/winograd.h"
-#include "passes/portable_passes.h"
 #include "passes/precision/sink_dequantize.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
@@ -30,9 +32,10 @@ namespace {
 constexpr int32_t values_per_object = 1500;
 
 /// The initializer is for the interpreter, which is faster on the operations as they are.
-std::function<bool(ir::Module&)> on_run_time_functions(bool (*pass)(ir::Function&)) {
-  return passes::on_each_function(
-      [pass](ir::Function& function) { return &function != function.module().initializer && pass(function); });
+std::function<bool(ir::Module&)> on_run_time_functions(std::function<bool(ir::Function&)> pass) {
+  return passes::on_each_function([pass = std::move(pass)](ir::Function& function) {
+    return &function != function.module().initializer && pass(function);
+  });
 }
 
 class CpuBackend final : public Backend {
@@ -41,29 +44,31 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] const Machine& machine() const override { return target_.machine; }
 
-  [[nodiscard]] passes::Pipeline pipeline() const override {
+  [[nodiscard]] passes::Pipeline lowering() const override {
     using namespace passes;
     const auto for_target = [&](bool (*pass)(ir::Function&, const TargetFacts&)) {
       return on_each_function(
           [pass, facts = target_.facts()](ir::Function& function) { return pass(function, facts); });
     };
-    Pipeline pipeline = portable_passes();
-    pipeline.insert(pipeline.end(), {
-                                        {"lower-attention", on_each_function(lower_attention)},
-                                        {"sink-dequantize", sink_dequantize},
-                                        {"integer-products", for_target(use_integer_products)},
-                                        {"merge-groups", for_target(merge_groups)},
-                                        {"winograd", for_target(use_winograd)},
-                                        {"exact-float-sums", on_each_function(use_exact_float_sums)},
-                                        {"pack-contractions", for_target(pack_contractions)},
-                                        {"propagate-layouts", propagate_layouts},
-                                        {"simplify", on_each_function(simplify)},
-                                        {"split-weights", split_weights, true},
-                                        {"prune-signatures", prune_signatures},
-                                        {"to-formulas", on_run_time_functions(to_formulas), true},
-                                        {"fuse", on_run_time_functions(fuse)},
-                                    });
-    return pipeline;
+    return {
+        {"lower-attention", on_each_function(lower_attention)},
+        {"sink-dequantize", sink_dequantize},
+        {"integer-products", for_target(use_integer_products)},
+        {"merge-groups", for_target(merge_groups)},
+        {"winograd", for_target(use_winograd)},
+        {"exact-float-sums", on_each_function(use_exact_float_sums)},
+        {"pack-contractions", for_target(pack_contractions)},
+        {"propagate-layouts", propagate_layouts},
+        {"simplify", on_each_function(simplify)},
+        {"split-weights", split_weights, true},
+        {"prune-signatures", prune_signatures},
+        {"to-formulas", on_run_time_functions(to_formulas), true},
+        {"fuse", on_run_time_functions(fuse)},
+        {"pair-products", on_run_time_functions(pair_products)},
+        {"absorb-views", on_run_time_functions(absorb_views)},
+        {"fuse-bands",
+         on_run_time_functions([facts = target_.facts()](ir::Function& f) { return fuse_bands(f, facts); })},
+    };
   }
 
   KernelLaunch add_kernel(const ir::Node& node) override {
@@ -127,7 +132,12 @@ class CpuBackend final : public Backend {
       generate_attention(frame, target_, microkernels_);
       return "attention";
     }
-    if (node.as<ir::Compute>() != nullptr) {
+    if (node.as<ir::Bands>() != nullptr) {
+      generate_bands(frame, [&](const ir::Node& part) {
+        const KernelLaunch launch = add_kernel(part);
+        return std::pair(launch, kernels_[launch.kernel].name);
+      });
+    } else if (node.as<ir::Compute>() != nullptr) {
       generate_compute(frame, target_);
     } else if (node.as<ir::Scatter>() != nullptr) {
       generate_scatter(frame);

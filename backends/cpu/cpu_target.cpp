@@ -14,15 +14,18 @@ constexpr int64_t most_tile_rows = 8;
 
 bool CpuTarget::has(std::string_view feature) const { return std::ranges::count(machine.features, feature) > 0; }
 
-int64_t CpuTarget::tile_rows(int64_t panel) const {
-  // Besides the sums, registers hold a row of the panel, one element of the left operand, and without FMA a product.
+int64_t CpuTarget::tile_rows(int64_t panel, bool pairs) const {
+  // Besides the sums, registers hold a row of the panel, one element of the left operand, and any products that are
+  // added by an instruction of their own.
   const int64_t vectors = panel / lanes;
-  return std::min((registers - vectors - (has("fma") || has("neon") ? 1 : 2)) / vectors, most_tile_rows);
+  const int64_t products = pairs ? 2 : has("fma") || has("neon") ? 0 : 1;
+  return std::min((registers - vectors - 1 - products) / vectors, most_tile_rows);
 }
 
 passes::TargetFacts CpuTarget::facts() const {
-  if (registers >= 32) return {lanes, {3 * lanes, 4 * lanes, 2 * lanes, lanes}, true, integer_left};
-  return {lanes, {2 * lanes, 3 * lanes, lanes}, true, integer_left};
+  const auto panels =
+      registers >= 32 ? std::vector{3 * lanes, 4 * lanes, 2 * lanes, lanes} : std::vector{2 * lanes, 3 * lanes, lanes};
+  return {lanes, panels, true, integer_left, cache_bytes, cycles_per_byte};
 }
 
 CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {

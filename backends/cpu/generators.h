@@ -13,6 +13,10 @@ void generate_compute(kernel::Frame& frame, const CpuTarget& target);
 void generate_contraction(kernel::Frame& frame, const CpuTarget& target, Microkernels& microkernels);
 void generate_attention(kernel::Frame& frame, const CpuTarget& target, Microkernels& microkernels);
 
+/// Makes the kernel for a node, and gives the name of its routine.
+using PartMaker = std::function<std::pair<KernelLaunch, std::string>(const ir::Node&)>;
+void generate_bands(kernel::Frame& frame, const PartMaker& make_part);
+
 void generate_scatter(kernel::Frame& frame);
 void generate_scan(kernel::Frame& frame);
 void generate_sort(kernel::Frame& frame);

@@ -340,7 +340,8 @@ void RightOperand::expand(const Value& from, const Value& steps, const Value& to
 }
 
 Dim RightOperand::streams_rows() const {
-  if (frame_.node().as<ir::PackedMatMul>() == nullptr) return 0;
+  if (frame_.node().as<ir::PackedMatMul>() == nullptr || form_.taps != 1 || form_.run.kind() != ir::Expr::Kind::load)
+    return 0;
   return left_bits_ != word_bits ? 1 : min(max(block_rows() + 1 - form_.rows, 0), 1);
 }
 

@@ -7,6 +7,7 @@ using namespace kernel;
 using Form = ContractionForm;
 
 constexpr int64_t streams = RightOperand::streams;
+static_assert(streams == 2, "the matrices of a pair are the streams");
 /// Each task starts its streams of weights anew, so a thread has few parts, of about this size or more.
 constexpr int64_t part_bytes = 256 << 10;
 constexpr int64_t most_parts_for_thread = 16;
@@ -14,7 +15,8 @@ constexpr int64_t most_parts_for_thread = 16;
 }  // namespace
 
 Dim StreamedRows::parts() const {
-  const Dim bytes = form_.batches * panels() * ceil_div(form_.depth, right_.block_steps()) * right_.block_bytes();
+  const Dim bytes =
+      form_.matrices * form_.batches * panels() * ceil_div(form_.depth, right_.block_steps()) * right_.block_bytes();
   return min(thread_count() * min(ceil_div(bytes + 1, thread_count() * part_bytes), most_parts_for_thread), panels());
 }
 
@@ -33,7 +35,7 @@ void StreamedRows::generate() {
         builder_.loop(rows_, [&](const Value& row) { right_.prepare_row(stored_row(row), ready_row(row)); });
         prepared_for.set(rows_id);
       });
-      weights_ = operand_at(1, form_.weights_start);
+      weights_ = matrices();
       multiply_part(part_start(part, size(panels()), size(parts())),
                     part_start(part + 1, size(panels()), size(parts())));
     });
@@ -42,7 +44,7 @@ void StreamedRows::generate() {
 
 Value StreamedRows::stored_row(const Value& row) {
   Value start;
-  emitter_.with_indices(Form::row, {first_row_ + row}, [&] { start = operand_at(0, form_.run_start); });
+  emitter_.with_indices(Form::row, {first_row_ + row}, [&] { start = run_start(); });
   return start;
 }
 
@@ -52,20 +54,26 @@ Value StreamedRows::ready_row(const Value& row) {
 
 // Goes through the panels as several streams at once, and then through any that are left over.
 void StreamedRows::multiply_part(const Value& first_panel, const Value& end_panel) {
+  if (form_.matrices == streams) {
+    return builder_.loop(first_panel, end_panel, 1, [&](const Value& panel) {
+      multiply_panels(right_.at(weights_[0], panel, 0), right_.at(weights_[1], panel, 0), streams);
+      finish_rows(first_row_, rows_, panel, sums_, streams * form_.panel, form_.panel);
+    });
+  }
   const Value length = quotient(end_panel - first_panel, streams);
   builder_.loop(end_panel - first_panel - length * (streams - 1), [&](const Value& turn) {
     const Value together = turn < length;
     const Value panel = first_panel + select(together, turn, turn + length * (streams - 1));
     const Value count = select(together, streams, 1);
-    multiply_panels(panel, length, count);
+    multiply_panels(right_.at(weights_[0], panel, 0), right_.at(weights_[0], panel + length, 0), count);
     builder_.loop(count, [&](const Value& k) {
-      finish_rows(first_row_, rows_, panel + length * k, offset(sums_, k * form_.panel), streams * form_.panel);
+      finish_rows(first_row_, rows_, panel + length * k, offset(sums_, k * form_.panel), streams * form_.panel, 0);
     });
   });
 }
 
-void StreamedRows::multiply_panels(const Value& panel, const Value& gap, const Value& count) {
-  const auto weights = [&](const Value& k) { return right_.at(weights_, panel + gap * k, 0); };
+void StreamedRows::multiply_panels(const Value& first, const Value& second, const Value& count) {
+  const auto weights = [&](const Value& k) { return select(equal(k, 0), first, second); };
   const auto sums = [&](const Value& row, const Value& k) { return offset(sums_, (row * streams + k) * form_.panel); };
   const int64_t together = right_.rows_together();
   const Value grouped = together == 1 ? 0 : rows_ - remainder(rows_, together);

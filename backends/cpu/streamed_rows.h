@@ -23,13 +23,13 @@ class StreamedRows : public ContractionParts {
   kernel::Value stored_row(const kernel::Value& row);
   kernel::Value ready_row(const kernel::Value& row);
   void multiply_part(const kernel::Value& first_panel, const kernel::Value& end_panel);
-  /// With `count` panels that are `gap` apart.
-  void multiply_panels(const kernel::Value& panel, const kernel::Value& gap, const kernel::Value& count);
+  /// With the first `count` of two panels.
+  void multiply_panels(const kernel::Value& first, const kernel::Value& second, const kernel::Value& count);
 
   kernel::Value prepared_;
   kernel::Value sums_;
   // Of the current task.
-  kernel::Value weights_;
+  kernel::Values weights_;
   kernel::Value first_row_;
   kernel::Value rows_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/kernel/formula_emitter.h"
+#include "compiler/ir/positions.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::cpu {
@@ -20,9 +21,7 @@ constexpr int64_t squares_per_task = 32;
 /// Whether the whole formula is evaluated for every element, so that any load may be made ahead.
 bool is_eager(const Expr& element) {
   bool eager = element.reduction_depth() == 0;
-  for_each_part(element, [&](const Expr& part) {
-    eager = eager && (part.kind() != Expr::Kind::apply || part.op() != ir::ScalarOp::select);
-  });
+  for_each_part(element, [&](const Expr& part) { eager = eager && !part.is(ir::ScalarOp::select); });
   return eager;
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
+#include "compiler/ir/positions.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -17,9 +18,6 @@ using Kind = Expr::Kind;
 constexpr int64_t most_totals = 8;
 /// The innermost reduction is unrolled, and each step of the others has a row in a table.
 constexpr int64_t longest_window = 32;
-
-bool is_op(const Expr& part, ScalarOp op) { return part.kind() == Kind::apply && part.op() == op; }
-bool varies(const Expr& part, int64_t axis) { return (part.index_mask() & index_bit(axis)) != 0; }
 
 /// The distinct parts of `formulas` for which `wanted` holds.
 std::vector<Expr> parts_of(const std::vector<Expr>& formulas, const std::function<bool(const Expr&)>& wanted) {
@@ -40,8 +38,7 @@ Expr sole_reduction(Expr element) {
   };
   if (parts_of({element}, is_outermost).size() != 1) return {};
   for (const int depth = element.reduction_depth(); element.kind() == Kind::apply;) {
-    const auto eager =
-        std::span(element.arguments()).first(is_op(element, ScalarOp::select) ? 1 : element.arguments().size());
+    const auto eager = element.eager_arguments();
     const auto next = std::ranges::find(eager, depth, &Expr::reduction_depth);
     if (next == eager.end()) return {};
     element = Expr(*next);
@@ -70,7 +67,7 @@ std::vector<Expr> steps_of(const Expr& window) {
 }
 
 std::vector<Expr> loads_along(const std::vector<Expr>& formulas, int64_t axis) {
-  return parts_of(formulas, [&](const Expr& part) { return part.kind() == Kind::load && varies(part, axis); });
+  return parts_of(formulas, [&](const Expr& part) { return part.kind() == Kind::load && part.depends_on(axis); });
 }
 
 int64_t place_of_input(const Expr& term, int64_t axis) {
@@ -129,14 +126,14 @@ class NeighbourGenerator {
   /// A run along the last axis, or else a constant. A branch for each would drive the totals out of their registers, so
   /// a table points at the run or at a run of that constant.
   [[nodiscard]] bool is_padded_read(const Expr& part) const {
-    if (!is_op(part, ScalarOp::select) || part.type() != ElementType::f32 || part.argument(2).kind() != Kind::constant)
+    if (!part.is(ScalarOp::select) || part.type() != ElementType::f32 || part.argument(2).kind() != Kind::constant)
       return false;
     const Expr& load = part.argument(1);
     const auto reads_data = [](const Expr& inner) {
       return inner.kind() == Kind::load || inner.kind() == Kind::checked;
     };
-    return load.kind() == Kind::load && load.argument(0).kind() == Kind::dim && varies(load, last_) &&
-           !varies(part.argument(0), last_) && parts_of({part.argument(0)}, reads_data).empty();
+    return load.kind() == Kind::load && load.argument(0).kind() == Kind::dim && load.depends_on(last_) &&
+           !part.argument(0).depends_on(last_) && parts_of({part.argument(0)}, reads_data).empty();
   }
 
   void allocate_scratch() {
@@ -176,7 +173,7 @@ class NeighbourGenerator {
 
   Value added(const Value& total, const Expr& term) {
     const ir::ReduceKind kind = neighbours_.windows[0].reduce_kind();
-    if (kind != ir::ReduceKind::sum || !is_op(term, ScalarOp::mul))
+    if (kind != ir::ReduceKind::sum || !term.is(ScalarOp::mul))
       return apply(combiner_of(kind), ElementType::f32, {total, emitter_.emit(term)}, ElementType::f32);
     const Value left = emitter_.emit(term.argument(0));
     return mul_add(left, emitter_.emit(term.argument(1)), total);
@@ -219,7 +216,7 @@ class NeighbourGenerator {
 
 /// A read under a select within a select is valid only where the outer one says so.
 bool has_nested_selects(const Expr& window) {
-  const auto is_select = [](const Expr& part) { return is_op(part, ScalarOp::select); };
+  const auto is_select = [](const Expr& part) { return part.is(ScalarOp::select); };
   return std::ranges::any_of(parts_of({window}, is_select),
                              [&](const Expr& part) { return !parts_of(part.arguments(), is_select).empty(); });
 }
@@ -231,7 +228,7 @@ std::optional<Neighbours> find_neighbours(const ir::Compute& loops, const CpuTar
   const Expr window = sole_reduction(loops.element);
   const std::vector<Expr> own_steps = steps_of(window);
   const auto is_scattered = [&](const Expr& load) { return !is_contiguous(load.argument(0), axis + 1); };
-  if (axis < 0 || own_steps.empty() || loops.shape[axis].range().max < 2 || !varies(window, axis + 1) ||
+  if (axis < 0 || own_steps.empty() || loops.shape[axis].range().max < 2 || !window.depends_on(axis + 1) ||
       std::ranges::any_of(loads_along({loops.element}, axis + 1), is_scattered) || has_nested_selects(window)) {
     return std::nullopt;
   }

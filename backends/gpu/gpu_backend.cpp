@@ -42,7 +42,7 @@ class GpuBackend final : public Backend {
   }
 
   [[nodiscard]] const Machine& machine() const override { return machine_; }
-  [[nodiscard]] passes::Pipeline pipeline() const override { return gpu_pipeline(kernel_options_); }
+  [[nodiscard]] passes::Pipeline lowering() const override { return gpu_lowering(kernel_options_); }
 
   std::vector<Placement> place(const ir::Module& module) override {
     const PlacementRules rules{[&](const ir::Node& node) { return obstacle(node); }, needs_device, fallback_,
@@ -61,6 +61,7 @@ class GpuBackend final : public Backend {
     const bool on_device = placed == on_device_.end() ? !obstacle(node) : placed->second;
     KernelLaunch launch = on_device ? device_.add(node) : host_->add_kernel(node);
     launch.kernel = numbers_.try_emplace({on_device, launch.kernel}, std::ssize(numbers_)).first->second;
+    launch.on_device = on_device;
     return launch;
   }
 

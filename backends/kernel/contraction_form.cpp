@@ -1,5 +1,8 @@
 #include "backends/kernel/contraction_form.h"
 
+#include <numeric>
+
+#include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
 
 namespace onnxc::kernel {
@@ -12,12 +15,20 @@ int64_t in_word(const Node& node) { return elements_in_word(node.operand(0).elem
 int64_t panel_of(const Node& node) { return node.operand(1).dim(-1).value() / in_word(node); }
 
 /// `index` in a tensor whose leading axes broadcast.
-Dim broadcast_position(std::vector<Dim> index, const Shape& shape) {
+std::vector<Dim> broadcast_index(std::vector<Dim> index, const Shape& shape) {
   index.resize(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) index[axis] = 0;
   }
-  return flatten_index(index, shape);
+  return index;
+}
+
+/// Into how many runs each of the `groups` parts of the last axis falls.
+int64_t runs_in_group(const Compute& left, int64_t groups) {
+  const Dim run = *longest_run(left);
+  if (run == left.shape.back()) return 1;
+  const int64_t length = left.shape.back().value() / groups;
+  return length / std::gcd(length, run.value());
 }
 
 /// Sets what follows from the result's index at a batch and a row, and at their first column.
@@ -33,50 +44,61 @@ Form matmul_form(const Node& node, const PackedMatMul& op) {
   const size_t batch_axes = packed.size() - 3;
   const auto batch_shape = std::span(shape).first(batch_axes);
   const auto row_shape = std::span(shape).subspan(batch_axes, shape.size() - batch_axes - 1);
+  const Compute left = left_operand(node);
+  const int64_t runs = runs_in_group(left, 1);
   Form form{.batches = product(batch_shape),
             .rows = product(row_shape),
             .columns = op.columns,
-            .depth = op.format ? node.operand(0).dim(-1) : packed.end()[-2],
+            .taps = runs,
+            .depth = floor_div(op.format ? left.shape.back() : packed.end()[-2], runs),
             .panel = op.format ? op.format->panel : panel_of(node),
-            .run_exists = Expr::constant(ElementType::boolean, 1)};
+            .matrices = op.paired ? 2 : 1};
   std::vector<Dim> index = unflatten_index(Dim::index(Form::batch, form.batches), batch_shape);
-  form.weights_start = broadcast_position(index, packed);
+  form.weights_start = flatten_index(broadcast_index(index, packed), packed);
   for (const Dim& part : unflatten_index(Dim::index(Form::row, form.rows), row_shape)) index.push_back(part);
+  std::vector<Dim> source = broadcast_index(index, left.shape);
+  source.back() = Dim::index(Form::tap, runs) * floor_div(left.shape.back(), runs);
+  form.run = at_index(left.element, source);
   index.emplace_back(0);
-  form.run_start = broadcast_position(index, node.operand(0).shape());
   place_result(form, index, shape, op.epilogue);
   return form;
 }
 
+/// Without padding or gaps, the taps along the last axis lie one after the other in memory.
+bool has_adjacent_taps(const PackedConv& op, const Compute& left) {
+  const int64_t last = std::ssize(left.shape) - 1;
+  return op.dilations.back() == 1 && op.pads_before.back() == 0 && op.pads_after.back() == 0 &&
+         has_stride(left.element, last - 1, left.shape.back());
+}
+
 Form conv_form(const Node& node, const PackedConv& op) {
   const Shape& shape = node.result().shape();
-  const Shape& input = node.operand(0).shape();
+  const Compute left = left_operand(node);
   const Shape& packed = node.operand(1).shape();
   const Dim& groups = packed[0];
   const auto row_shape = std::span(shape).first(shape.size() - 1);
-  Ints kernel = op.kernel;
-  // Without padding or gaps, the taps along the last axis lie one after the other in memory.
-  if (groups == 1 && op.dilations.back() == 1 && op.pads_before.back() == 0 && op.pads_after.back() == 0)
-    kernel.back() = 1;
+  const int64_t runs = runs_in_group(left, groups.value());
+  Ints taps = op.kernel;
+  if (groups == 1 && runs == 1 && has_adjacent_taps(op, left)) taps.back() = 1;
+  taps.push_back(runs);
   Form form{.batches = groups,
             .rows = product(row_shape),
             .columns = floor_div(op.channels, groups),
-            .taps = element_count(kernel),
-            .depth = floor_div(packed[2], element_count(kernel)),
-            .panel = panel_of(node),
-            .run_exists = Expr::constant(ElementType::boolean, 1)};
+            .taps = element_count(taps),
+            .depth = floor_div(packed[2], element_count(taps)),
+            .panel = panel_of(node)};
   const Dim group = Dim::index(Form::batch, groups);
-  form.weights_start = broadcast_position({group}, packed);
+  form.weights_start = flatten_index(broadcast_index({group}, packed), packed);
   std::vector<Dim> index = unflatten_index(Dim::index(Form::row, form.rows), row_shape);
-  const std::vector<Dim> tap = unflatten_index(Dim::index(Form::tap, form.taps), to_shape(kernel));
+  const std::vector<Dim> tap = unflatten_index(Dim::index(Form::tap, form.taps), to_shape(taps));
   std::vector<Dim> source{index[0]};
-  for (size_t k = 0; k < kernel.size(); ++k) {
+  Expr exists = Expr::constant(ElementType::boolean, 1);
+  for (size_t k = 0; k < op.kernel.size(); ++k) {
     source.push_back(index[1 + k] * op.strides[k] + tap[k] * op.dilations[k] - op.pads_before[k]);
-    if (op.pads_before[k] == 0 && op.pads_after[k] == 0) continue;
-    form.run_exists = form.run_exists && in_bounds(source.back(), input[1 + k]);
+    if (op.pads_before[k] != 0 || op.pads_after[k] != 0) exists = exists && in_bounds(source.back(), left.shape[1 + k]);
   }
-  source.push_back(group * floor_div(input.back(), groups));
-  form.run_start = flatten_index(source, input);
+  source.push_back((group * runs + tap.back()) * floor_div(left.shape.back(), groups * runs));
+  form.run = select(exists, at_index(left.element, source), Expr::constant(left.element.type(), 0));
   index.push_back(group * form.columns);
   place_result(form, index, shape, op.epilogue);
   return form;

@@ -16,10 +16,11 @@ struct ContractionForm {
   int64_t taps = 1;
   Dim depth;
   int64_t panel = 0;
+  /// How many right operands there are.
+  int64_t matrices = 1;
 
-  /// Where a run starts in the left operand, and whether it exists rather than being padding.
-  Dim run_start;
-  ir::Expr run_exists;
+  /// The first element of a run, as a view: see compiler/ir/left_operand.h.
+  ir::Expr run;
   /// Where a batch's first panel starts in the packed operand.
   Dim weights_start;
   /// Where a row starts in the result.

@@ -17,8 +17,6 @@ constexpr int32_t f32_magnitude = std::numeric_limits<int32_t>::max();
 constexpr int32_t f32_infinity = 0x7F800000;
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
-bool is_narrow_float(ElementType type) { return is_float(type) && bit_width(type) < 32; }
-
 Value decode_narrow(ElementType type, const Value& bits) {
   if (type == ElementType::bf16) return bitcast(bits << 16, Base::f32);
   if (type == ElementType::f8e8m0) {
@@ -90,8 +88,6 @@ Base storage_base(ElementType type) {
   const int bits = bit_width(type);
   return bits <= 8 ? Base::i8 : bits == 16 ? Base::i16 : bits == 32 ? Base::i32 : Base::i64;
 }
-
-ElementType summed_as(ElementType type) { return is_narrow_float(type) ? ElementType::f32 : type; }
 
 Value decode(ElementType type, const Value& stored) {
   if (type == ElementType::boolean) return not_equal(stored, 0);

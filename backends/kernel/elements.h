@@ -13,9 +13,6 @@ Base register_base(ElementType type);
 /// The unit in which elements are loaded and stored.
 Base storage_base(ElementType type);
 
-/// The type in which a reduction keeps its total: narrow floats are rounded once, at the end.
-ElementType summed_as(ElementType type);
-
 /// From stored bits to a register and back. An element narrower than a byte is in the low bits of an i8.
 Value decode(ElementType type, const Value& stored);
 Value encode(ElementType type, const Value& value);

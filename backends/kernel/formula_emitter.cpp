@@ -6,6 +6,7 @@
 
 #include "backends/kernel/elements.h"
 #include "backends/kernel/vector_maths.h"
+#include "compiler/ir/positions.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::kernel {
@@ -14,26 +15,6 @@ namespace {
 using ir::Expr;
 using ir::ScalarOp;
 using Kind = Expr::Kind;
-
-bool is_select(const Expr& expr) { return expr.kind() == Kind::apply && expr.op() == ScalarOp::select; }
-bool depends_on(const Expr& expr, int64_t index) { return (expr.index_mask() & index_bit(index)) != 0; }
-
-/// A position as `uniform + stride * index + more`, where only the stride has to do with that index.
-struct LinearPosition {
-  Expr uniform;
-  Dim symbolic;
-  Dim stride;
-};
-
-std::optional<LinearPosition> as_linear(const Expr& position, int64_t index) {
-  const bool sum =
-      position.kind() == Kind::apply && position.op() == ScalarOp::add && !depends_on(position.argument(0), index);
-  const Expr& varying = sum ? position.argument(1) : position;
-  if (varying.kind() != Kind::dim) return std::nullopt;
-  const std::optional<Dim> stride = stride_along(varying.dim(), index);
-  if (!stride) return std::nullopt;
-  return LinearPosition{sum ? position.argument(0) : Expr(), varying.dim(), *stride};
-}
 
 /// The quotient or remainder as Dim defines them.
 Value divide(const Atom& atom, const Value& a, const Value& b) {
@@ -53,12 +34,6 @@ Value divide(const Atom& atom, const Value& a, const Value& b) {
 }
 
 }  // namespace
-
-bool is_contiguous(const Expr& position, int64_t index) {
-  if (!depends_on(position, index)) return true;
-  const std::optional<LinearPosition> linear = as_linear(position, index);
-  return linear && linear->stride == 1;
-}
 
 FormulaEmitter::FormulaEmitter(Frame& frame, int64_t lanes)
     : frame_(frame), builder_(frame.builder()), register_lanes_(lanes) {}
@@ -151,7 +126,7 @@ void FormulaEmitter::hoist(const Expr& expr, uint64_t unbound, std::unordered_se
   // What an empty reduction would read may not exist. It hoists for itself, behind a test.
   if (expr.kind() == Kind::reduce && expr.extent().range().min <= 0) return;
   for (size_t k = 0; k < expr.arguments().size(); ++k) {
-    if (k == 0 || !is_select(expr) || is_harmless(expr.argument(k))) hoist(expr.argument(k), unbound, seen);
+    if (k == 0 || !expr.is(ScalarOp::select) || is_harmless(expr.argument(k))) hoist(expr.argument(k), unbound, seen);
   }
 }
 
@@ -181,7 +156,8 @@ Value FormulaEmitter::emit_new(const Expr& expr) {
     case Kind::apply:
       break;
   }
-  if (is_select(expr) && !(is_harmless(expr.argument(1)) && is_harmless(expr.argument(2)))) return emit_select(expr);
+  if (expr.is(ScalarOp::select) && !(is_harmless(expr.argument(1)) && is_harmless(expr.argument(2))))
+    return emit_select(expr);
   Values arguments;
   for (const Expr& argument : expr.arguments()) arguments.push_back(emit(argument));
   if (register_lanes_ > 1 && expr.type() == ElementType::f32) {
@@ -243,7 +219,7 @@ Value FormulaEmitter::emit_load(const Expr& load) {
 Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& position) {
   if (!varies(position.index_mask())) return builder_.load({base}, offset(pointer, emit(position), base));
   const Type type{base, state_.lanes};
-  const std::optional<LinearPosition> linear = as_linear(position, state_.vector_index);
+  const std::optional<ir::LinearPosition> linear = as_linear(position, state_.vector_index);
   if (!linear || (state_.mask && linear->stride != 1)) {
     const Value positions = builder_.as(emit(position), {Base::i64, state_.lanes});
     if (!state_.mask || register_lanes_ == 1) return builder_.gather(base, pointer, positions, state_.mask);

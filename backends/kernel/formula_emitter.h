@@ -82,7 +82,4 @@ class FormulaEmitter {
   std::unordered_map<ir::Expr, bool, ir::ExprHash> harmless_;
 };
 
-/// Whether `position` is `uniform + index`, or does not depend on that index: whether a vector along it is one load.
-bool is_contiguous(const ir::Expr& position, int64_t index);
-
 }  // namespace onnxc::kernel

@@ -8,7 +8,6 @@ namespace onnxc::kernel {
 namespace {
 
 enum Parameter : int32_t { buffers, scalars, first_task, end_task, scratch_space };
-constexpr int64_t cache_line = 64;
 
 }  // namespace
 

@@ -175,8 +175,8 @@ class SymbolicEvaluator {
       const std::optional<Dim> value = value_of(argument, known);
       if (!value) return std::nullopt;
       arguments.push_back(*value);
-      const bool is_select = expr.kind() == Kind::apply && expr.op() == ScalarOp::select;
-      if (is_select && arguments[0].is_constant()) return value_of(expr.argument(arguments[0] == 0 ? 2 : 1), known);
+      if (expr.is(ScalarOp::select) && arguments[0].is_constant())
+        return value_of(expr.argument(arguments[0] == 0 ? 2 : 1), known);
     }
     std::optional<Dim> value;
     if (expr.kind() == Kind::apply) value = apply_symbolically(expr.op(), arguments, expr.type());

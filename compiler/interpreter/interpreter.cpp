@@ -94,6 +94,7 @@ class Machine {
     if (const auto* op = node.as<ir::Call>()) return call(*op->callee, std::move(operands));
     if (const auto* op = node.as<ir::If>()) return branch(*op, operands);
     if (const auto* op = node.as<ir::Loop>()) return loop(*op, operands, node.types());
+    if (const auto* op = node.as<ir::Bands>()) return {bands(*op, operands, node.types()[0])};
     if (const auto* op = node.as<ir::Bind>()) {
       symbols_.bind(op->symbol, only_element(operands[0]));
       return {};
@@ -133,6 +134,20 @@ class Machine {
     Views results(arguments.begin() + 1, arguments.begin() + 1 + op.carried);
     for (Views& items : stacks) results.push_back(stack(std::move(items), types[results.size()]));
     return results;
+  }
+
+  View bands(const ir::Bands& op, const Views& operands, const ir::Type& type) {
+    const Shape counts = to_shape(symbols_.values_of(op.counts));
+    Views items;
+    for (int64_t band = 0; band < product(counts).value(); ++band) {
+      const std::vector<Dim> index = unflatten_index(band, counts);
+      for (size_t k = 0; k < index.size(); ++k) symbols_.bind(op.binds[k], index[k].value());
+      items.push_back(call(*op.body, operands).front());
+    }
+    Shape stacked = op.body->results().front().shape();
+    stacked.insert(stacked.begin(), product(counts));
+    const View all = stack(std::move(items), {type.element, stacked});
+    return evaluate_operation(ir::Reshape{op.shape}, Views{all}, type, symbols_, pool_);
   }
 
   [[nodiscard]] View stack(Views items, const ir::Type& type) const {

@@ -47,6 +47,7 @@ Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Scal
 
 Value map(ScalarOp op, Values operands);
 Value cast(Value x, ElementType type);
+inline Value as_f32(Value x) { return cast(x, ElementType::f32); }
 Value bitcast(Value x, ElementType type);
 Value select(Value condition, Value if_true, Value if_false);
 Value operator-(Value x);

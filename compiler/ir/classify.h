@@ -11,6 +11,14 @@ bool is_any_of(const Operation& operation) {
 
 inline bool is_control(const Operation& operation) { return is_any_of<Call, If, Loop, Bind, Check>(operation); }
 
+inline bool is_contraction(const Operation& operation) { return is_any_of<PackedMatMul, PackedConv>(operation); }
+
+/// How many of the first operands have their meaning from their place. Only formulas read the others.
+inline size_t fixed_operands(const Operation& operation) {
+  const auto* product = std::get_if<PackedMatMul>(&operation);
+  return product != nullptr && product->paired ? 3 : is_contraction(operation) ? 2 : 0;
+}
+
 /// Calls `visitor` on each symbol that the attributes mention, perhaps several times.
 inline void for_each_symbol(const Operation& operation, const std::function<void(const Atom&)>& visitor) {
   substitute(operation, [&](const Atom& atom) {

@@ -15,8 +15,7 @@ namespace {
 using Index = std::vector<Dim>;
 using ElementAt = std::function<Expr(const Index&)>;
 
-/// Narrow floats are summed as f32.
-Expr widened(const Expr& x) { return is_float(x.type()) && bit_width(x.type()) < 32 ? cast(x, ElementType::f32) : x; }
+Expr widened(const Expr& x) { return cast(x, summed_as(x.type())); }
 
 /// Reduces `element` over the given axes of `shape`, at `index` in the others. Neighbouring axes become one loop.
 Expr reduce_over(ReduceKind kind, const Shape& shape, std::span<const int64_t> axes, Index index,
@@ -144,9 +143,7 @@ class Decomposer {
   }
 
   std::optional<Value> operator()(const Attention& op) {
-    const auto wide = [&](size_t k) {
-      return bit_width(type_.element) < 32 ? cast(operands_[k], ElementType::f32) : operands_[k];
-    };
+    const auto wide = [&](size_t k) { return cast(operands_[k], summed_as(type_.element)); };
     const Value query = wide(0) * op.scale;
     Value scores = matmul(query, swap_axes(wide(1), -1, -2));
     if (operands_.size() == 4) scores = scores + wide(3);
@@ -197,22 +194,30 @@ class Decomposer {
   }
 
   std::optional<Value> operator()(const PackedMatMul& op) {
-    const Value right = op.format ? dequantized(*op.format, op.columns) : unpacked(op.columns);
-    return with_epilogue(op.epilogue, function_.make(MatMul{}, {cast(x(), right.element()), right}));
+    const Value input = left(op);
+    Values sums;
+    for (const Value packed : std::span(operands_).subspan(1, op.paired ? 2 : 1)) {
+      const Value right =
+          op.format ? dequantized(packed, *op.format, input.dim(-1), op.columns) : unpacked(packed, op.columns);
+      sums.push_back(function_.make(MatMul{}, {cast(input, right.element()), right}));
+    }
+    return with_epilogue(op.epilogue, sums);
   }
 
   std::optional<Value> operator()(const PackedConv& op) {
+    const Value input = left(op);
     const int64_t rank = type_.rank();
     const int64_t groups = operands_[1].dim(0).value();
     Ints channels_first = identity_permutation(rank);
     std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
     Shape kernel = to_shape(op.kernel);
     kernel.insert(kernel.begin(), op.channels);
-    kernel.push_back(floor_div(x().dim(-1), groups));
-    const Value weights = transpose(reshape(swap_axes(unpacked(op.channels / groups), 1, 2), kernel), channels_first);
+    kernel.push_back(floor_div(input.dim(-1), groups));
+    const Value weights =
+        transpose(reshape(swap_axes(unpacked(operands_[1], op.channels / groups), 1, 2), kernel), channels_first);
     const Value sums = function_.make(Conv{op.strides, op.dilations, op.pads_before, op.pads_after, groups},
-                                      {transpose(cast(x(), weights.element()), channels_first), weights});
-    return with_epilogue(op.epilogue, transpose(sums, inverse_permutation(channels_first)));
+                                      {transpose(cast(input, weights.element()), channels_first), weights});
+    return with_epilogue(op.epilogue, {transpose(sums, inverse_permutation(channels_first))});
   }
 
   std::optional<Value> operator()(const FusedAttention& op) {
@@ -267,9 +272,13 @@ class Decomposer {
     return cast(formula_.read(operands_[operand], source), ElementType::f32);
   }
 
-  /// The right operand as a matrix, in the type of the sums.
-  [[nodiscard]] Value unpacked(const Dim& columns) const {
-    const Value packed = cast(operands_[1], sum_type(x().element()));
+  [[nodiscard]] Value left(const auto& op) const {
+    return op.left.empty() ? x() : Formula(function_, op.left_shape, operands_).finish(op.left);
+  }
+
+  /// A right operand as a matrix, in the type of the sums.
+  [[nodiscard]] Value unpacked(Value stored, const Dim& columns) const {
+    const Value packed = cast(stored, sum_type(x().element()));
     const int64_t together = elements_in_word(x().element());
     const auto with_batch = [&](Shape shape) {
       shape.insert(shape.begin(), packed.shape().begin(), packed.shape().end() - 3);
@@ -280,16 +289,16 @@ class Decomposer {
     return slice(reshape(swap_axes(words, -2, -1), with_batch({packed.dim(-2) * together, padded})), -1, 0, columns);
   }
 
-  [[nodiscard]] Value dequantized(const BlockFormat& format, const Dim& columns) const {
-    Formula matrix(function_, {x().dim(-1), columns});
-    const auto read = [&](const Expr& position) { return matrix.read_flat(operands_[1], position); };
-    return matrix.finish(block_element(format, x().dim(-1), read, matrix.index(0), matrix.index(1)));
+  [[nodiscard]] Value dequantized(Value stored, const BlockFormat& format, const Dim& depth, const Dim& columns) const {
+    Formula matrix(function_, {depth, columns});
+    const auto read = [&](const Expr& position) { return matrix.read_flat(stored, position); };
+    return matrix.finish(block_element(format, depth, read, matrix.index(0), matrix.index(1)));
   }
 
-  Value with_epilogue(const Expr& epilogue, Value sums) {
-    const Expr sum = formula_.read(sums, index());
-    return finish(transform(formula_.adopt(epilogue, operands_), [&](const Expr& part) {
-      return part.kind() == Expr::Kind::accumulator ? std::optional(sum) : std::nullopt;
+  Value with_epilogue(const Expr& epilogue, const Values& sums) {
+    return finish(transform(formula_.adopt(epilogue, operands_), [&](const Expr& part) -> std::optional<Expr> {
+      if (part.kind() != Expr::Kind::accumulator) return std::nullopt;
+      return formula_.read(sums[part.operand()], index());
     }));
   }
 

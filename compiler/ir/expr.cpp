@@ -188,7 +188,9 @@ Expr Expr::load(int64_t operand, ElementType type, const Expr& position) {
   return Expr(Data{.kind = Kind::load, .type = type, .arguments = {position}, .detail = operand});
 }
 
-Expr Expr::accumulator(ElementType type) { return Expr(Data{.kind = Kind::accumulator, .type = type}); }
+Expr Expr::accumulator(ElementType type, int64_t matrix) {
+  return Expr(Data{.kind = Kind::accumulator, .type = type, .detail = matrix});
+}
 
 Expr Expr::apply(ScalarOp op, std::vector<Expr> arguments, ElementType target) {
   std::vector<ElementType> types;
@@ -233,6 +235,9 @@ Expr Expr::checked(const Expr& condition, const Expr& value, std::string message
 Kind Expr::kind() const { return data_->kind; }
 ElementType Expr::type() const { return data_->type; }
 const std::vector<Expr>& Expr::arguments() const { return data_->arguments; }
+std::span<const Expr> Expr::eager_arguments() const {
+  return std::span(arguments()).first(is(ScalarOp::select) ? 1 : arguments().size());
+}
 Scalar Expr::value() const { return Scalar::from_bits(type(), data_->detail); }
 const Dim& Expr::dim() const { return data_->dim; }
 int64_t Expr::operand() const { return data_->detail; }

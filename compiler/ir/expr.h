@@ -22,7 +22,7 @@ class Expr {
     constant,
     dim,          ///< A symbolic integer, as i64.
     load,         ///< The element of operand() at the row-major position given by argument 0.
-    accumulator,  ///< In an epilogue, the sum that the contraction made for this element.
+    accumulator,  ///< In an epilogue, the sum for this element, with the matrix numbered operand().
     apply,
     reduce,   ///< Argument 0, combined over all values of the loop index dim().
     checked,  ///< Argument 1. The run fails with message() unless argument 0 holds.
@@ -34,7 +34,7 @@ class Expr {
   static Expr constant(Scalar value);
   static Expr constant(ElementType type, double value) { return constant(Scalar::from_double(type, value)); }
   static Expr load(int64_t operand, ElementType type, const Expr& position);
-  static Expr accumulator(ElementType type = ElementType::f32);
+  static Expr accumulator(ElementType type = ElementType::f32, int64_t matrix = 0);
   static Expr apply(ScalarOp op, std::vector<Expr> arguments, ElementType target = ElementType::f32);
   /// `body` is given the reduction's loop index.
   static Expr reduce(ReduceKind kind, const Dim& extent, const std::function<Expr(const Dim&)>& body);
@@ -46,6 +46,10 @@ class Expr {
   [[nodiscard]] ElementType type() const;
   [[nodiscard]] const std::vector<Expr>& arguments() const;
   [[nodiscard]] const Expr& argument(size_t k) const { return arguments()[k]; }
+  /// The arguments that are evaluated whenever this is: all but the sides of a select.
+  [[nodiscard]] std::span<const Expr> eager_arguments() const;
+  [[nodiscard]] bool is(ScalarOp wanted) const { return kind() == Kind::apply && op() == wanted; }
+  [[nodiscard]] bool depends_on(int64_t index) const { return (index_mask() & index_bit(index)) != 0; }
   [[nodiscard]] Scalar value() const;
   [[nodiscard]] const Dim& dim() const;
   [[nodiscard]] int64_t operand() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/classify.h"
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
 
@@ -63,13 +64,13 @@ Expr Formula::adopt(const Expr& expr, const Values& operands) {
 Value Formula::finish(const Expr& element) {
   Operation operation = Compute{shape_, element};
   Values operands = operands_;
-  drop_unread_operands(operation, operands, 0);
+  drop_unread_operands(operation, operands);
   return function_->make(std::move(operation), std::move(operands));
 }
 
-void drop_unread_operands(Operation& operation, Values& operands, size_t first_optional) {
+void drop_unread_operands(Operation& operation, Values& operands) {
   // Numbering in the order of first use makes equal computations equal nodes, which then share a kernel.
-  std::vector<int64_t> kept = identity_permutation(static_cast<int64_t>(first_optional));
+  std::vector<int64_t> kept = identity_permutation(static_cast<int64_t>(fixed_operands(operation)));
   const std::vector<Expr*> formulas = formulas_of(operation);
   for (const Expr* formula : formulas) {
     for_each_part(*formula, [&](const Expr& part) {

@@ -40,7 +40,7 @@ class Formula {
   Values operands_;
 };
 
-/// Drops the operands from `first_optional` on that none of the operation's formulas read.
-void drop_unread_operands(Operation& operation, Values& operands, size_t first_optional);
+/// Drops the operands after the fixed ones that none of the operation's formulas read.
+void drop_unread_operands(Operation& operation, Values& operands);
 
 }  // namespace onnxc::ir

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/function.h"
+#include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
 #include "compiler/support/error.h"
 
@@ -37,6 +38,8 @@ Shape common_shape(std::span<const Dim> a, std::span<const Dim> b) {
 std::span<const Dim> batch_of(const Type& type, size_t inner = 2) {
   return std::span(type.shape).first(type.shape.size() - inner);
 }
+
+bool is_symbol(const Dim& dim) { return dim.as_atom() != nullptr && dim.as_atom()->kind == Atom::Kind::symbol; }
 
 void expect_permutation(const Ints& order, int64_t rank) {
   expect(std::ranges::is_permutation(order, identity_permutation(rank)), "the order is not a permutation of {} axes",
@@ -152,7 +155,7 @@ class Inference {
     expect_same_element(0, 1);
     expect_reducible(ReduceKind::sum);
     expect(at(1).rank() >= 2, "a matrix needs two axes");
-    return {at(0).element, product_shape(batch_of(at(1)), at(1).shape.end()[-2], at(1).shape.back())};
+    return {at(0).element, product_shape(at(0).shape, batch_of(at(1)), at(1).shape.end()[-2], at(1).shape.back())};
   }
 
   Type operator()(const Conv& op) const {
@@ -211,7 +214,7 @@ class Inference {
   }
 
   std::vector<Type> operator()(const Bind& op) const {
-    expect(op.symbol.as_atom() != nullptr && op.symbol.as_atom()->kind == Atom::Kind::symbol, "only symbols are bound");
+    expect(is_symbol(op.symbol), "only symbols are bound");
     expect(only().element == ElementType::i64 && only().element_count() == 1, "a size must be one int64");
     return {};
   }
@@ -287,20 +290,23 @@ class Inference {
   }
 
   Type operator()(const PackedMatMul& op) const {
+    const Shape& left = left_shape(op);
+    expect(!op.paired || at(2) == at(1), "the matrices of a pair differ in type");
+    const int64_t matrices = op.paired ? 2 : 1;
     if (op.format) {
       expect_format(*op.format);
-      expect(at(0).element == ElementType::f32 && at(0).rank() > 0 &&
-                 at(1) == blocks_type(*op.format, at(0).shape.back(), op.columns),
+      expect(at(0).element == ElementType::f32 && !left.empty() &&
+                 at(1) == blocks_type(*op.format, left.back(), op.columns),
              "the operands do not fit the format");
-      return with_epilogue(op.epilogue, product_shape({}, at(0).shape.back(), op.columns));
+      return with_epilogue(op.epilogue, product_shape(left, {}, left.back(), op.columns), matrices);
     }
     expect_packed(op.columns);
     const Dim depth = at(1).shape.end()[-2] * elements_in_word(at(0).element);
-    return with_epilogue(op.epilogue, product_shape(batch_of(at(1), 3), depth, op.columns));
+    return with_epilogue(op.epilogue, product_shape(left, batch_of(at(1), 3), depth, op.columns), matrices);
   }
 
   Type operator()(const PackedConv& op) const {
-    const Shape &input = at(0).shape, &weights = at(1).shape;
+    const Shape &input = left_shape(op), &weights = at(1).shape;
     expect(input.size() >= 3 && weights.size() == 4, "the input or the packed weights have the wrong rank");
     expect_packed(floor_div(op.channels, weights[0]));
     const Dim runs = weights[0] * elements_in_word(at(0).element);
@@ -309,7 +315,17 @@ class Inference {
     Shape shape = window_counts(op, std::span(input).subspan(1, input.size() - 2), to_shape(op.kernel));
     shape.insert(shape.begin(), input[0]);
     shape.emplace_back(op.channels);
-    return with_epilogue(op.epilogue, shape);
+    return with_epilogue(op.epilogue, shape, 1);
+  }
+
+  Type operator()(const Bands& op) const {
+    expect_arguments(*op.body, 0);
+    expect(op.binds.size() == op.counts.size() && std::ranges::all_of(op.binds, is_symbol),
+           "there must be a symbol for each count");
+    const Values& results = op.body->results();
+    expect(results.size() == 1 && results[0].type().element_count() * product(op.counts) == product(op.shape),
+           "the bands do not fill the shape");
+    return {results[0].element(), op.shape};
   }
 
   Type operator()(const FusedAttention& op) const {
@@ -399,11 +415,18 @@ class Inference {
 
   static void expect_format(const BlockFormat& format) { expect(is_valid(format), "the format is not valid"); }
 
-  [[nodiscard]] Type with_epilogue(const Expr& epilogue, const Shape& shape) const {
+  [[nodiscard]] const Shape& left_shape(const auto& op) const {
+    if (op.left.empty()) return at(0).shape;
+    expect_formula(op.left, op.left_shape);
+    expect(op.left.type() == at(0).element && longest_run({op.left_shape, op.left}), "the left operand is not a view");
+    return op.left_shape;
+  }
+
+  [[nodiscard]] Type with_epilogue(const Expr& epilogue, const Shape& shape, int64_t matrices) const {
     expect_formula(epilogue, shape);
     for_each_part(epilogue, [&](const Expr& part) {
-      expect(part.kind() != Expr::Kind::accumulator || part.type() == sum_type(at(0).element),
-             "the accumulator has the wrong type");
+      if (part.kind() != Expr::Kind::accumulator) return;
+      expect(part.type() == sum_type(at(0).element) && part.operand() < matrices, "there is no such accumulator");
     });
     return {epilogue.type(), shape};
   }
@@ -414,15 +437,14 @@ class Inference {
     return only();
   }
 
-  [[nodiscard]] Shape product_shape(std::span<const Dim> right_batch, const Dim& depth, const Dim& columns) const {
-    const Type& left = at(0);
-    expect(left.rank() >= 2 && (right_batch.empty() || right_batch.size() + 2 == left.shape.size()),
+  static Shape product_shape(const Shape& left, std::span<const Dim> right_batch, const Dim& depth,
+                             const Dim& columns) {
+    expect(left.size() >= 2 && (right_batch.empty() || right_batch.size() + 2 == left.size()),
            "the ranks of the matrices do not fit");
-    if (left.shape.back() != depth) {
-      fail("the inner dimensions differ: {} and {}", left.shape.back().to_string(), depth.to_string());
-    }
-    Shape shape = common_shape(batch_of(left), right_batch);
-    shape.insert(shape.end(), {left.shape.end()[-2], columns});
+    if (left.back() != depth)
+      fail("the inner dimensions differ: {} and {}", left.back().to_string(), depth.to_string());
+    Shape shape = common_shape(std::span(left).first(left.size() - 2), right_batch);
+    shape.insert(shape.end(), {left.end()[-2], columns});
     return shape;
   }
 

@@ -248,13 +248,15 @@ struct Quantize {
 };
 
 // Lowered forms, which back ends take whole. An epilogue gives each element of the result from the accumulator, the
-// result's indices and loads from the operands after the first two. The first two operands of a contraction are:
+// result's indices and loads from the operands after the matrices. The first two operands of a contraction are:
 //
 // - f32, and f32, f16, bf16 or the result of PackBlocks. The accumulator is f32. With `round_left`, a kernel may round
 //   the left operand: to the type of a narrow right operand, or to 8 bits block by block for a quantized one.
-// - i16 and i8 or i16, or else u8 or i8 and i8. The accumulator is the exact i32 sum. The n = 2 or 4 elements of the
-// left
-//   operand that share 32 bits meet n neighbours on the right: the matrix that went through Pack is [K / n, N * n].
+// - i16 and i8 or i16, or else u8 or i8 and i8. The accumulator is the exact i32 sum. The n = 2 or 4 elements on the
+//   left that share 32 bits meet n neighbours on the right: the matrix that went through Pack is [K / n, N * n].
+//
+// If `left` is not empty, the left operand is that formula over `left_shape`, and the first operand gives only its
+// element type. The formula must be a view, which left_operand.h defines.
 
 /// [batch..., K, N] to [batch..., ceil(N / panel), K, panel], padded with zeros.
 struct Pack {
@@ -282,13 +284,17 @@ struct PackBlocks {
   ONNXC_OPERATION(PackBlocks, "pack_blocks", format);
 };
 
-/// A MatMul whose right operand went through Pack, or with `format`, through PackBlocks.
+/// A MatMul whose right operand went through Pack, or with `format`, through PackBlocks. If it is `paired`, the third
+/// operand is another such matrix, whose sums are the second accumulator.
 struct PackedMatMul {
   Dim columns;
   Expr epilogue;
   bool round_left = false;
   std::optional<BlockFormat> format;
-  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format);
+  bool paired = false;
+  Shape left_shape;
+  Expr left;
+  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format, paired, left_shape, left);
 };
 
 /// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack as
@@ -302,8 +308,10 @@ struct PackedConv {
   int64_t channels = 0;
   Expr epilogue;
   bool round_left = false;
+  Shape left_shape;
+  Expr left;
   ONNXC_OPERATION(PackedConv, "packed_conv", kernel, strides, dilations, pads_before, pads_after, channels, epilogue,
-                  round_left);
+                  round_left, left_shape, left);
 };
 
 /// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` may be empty.
@@ -321,13 +329,24 @@ struct FusedAttention {
   ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias);
 };
 
+/// Formulas and contractions that run as one kernel, band by band. `body` takes the operands, and gives one band of the
+/// result for each value of the symbols in `binds`, which run over `counts`. The bands follow each other in row-major
+/// order. Only the body knows those symbols, and none of its shapes depends on them.
+struct Bands {
+  Function* body = nullptr;
+  std::vector<Dim> binds;
+  Shape counts;
+  Shape shape;
+  ONNXC_OPERATION(Bands, "bands", body, binds, counts, shape);
+};
+
 /// The query, key, value and any bias, each with the shape that its formula runs over.
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
 using Operation =
     std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
                  Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax, Normalize, Attention, Narrow,
-                 SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, FusedAttention>;
+                 SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.
@@ -335,7 +354,7 @@ std::vector<Function**> callees_of(Operation& operation);
 std::vector<Function*> callees_of(const Operation& operation);
 std::vector<Expr*> formulas_of(Operation& operation);
 std::vector<Expr> formulas_of(const Operation& operation);
-/// The symbols that an operation gives values to.
+/// The symbols that an operation gives values to, for the nodes after it.
 std::vector<Dim> symbols_bound_by(const Operation& operation);
 /// The operation with symbols replaced in all its attributes.
 Operation substitute(Operation operation, const Substitution& replacement);

@@ -232,8 +232,8 @@ Expr FieldParser::read_expr() {
     if (!parts_.contains(number)) fail("#{} is not defined", number);
     return parts_.at(number);
   }
-  if (scanner_.accept_word("accumulator"))
-    return Expr::accumulator(scanner_.accept('.') ? read<ElementType>() : ElementType::f32);
+  if (const bool second = scanner_.accept_word("second_accumulator"); second || scanner_.accept_word("accumulator"))
+    return Expr::accumulator(scanner_.accept('.') ? read<ElementType>() : ElementType::f32, second ? 1 : 0);
   if (scanner_.accept_word("reduce")) return read_reduction();
   if (!element_type_from_short_name(scanner_.peek_word())) return read_application();
   const auto tensor = read<Tensor>();

@@ -96,7 +96,8 @@ class FormulaPrinter {
       case Expr::Kind::accumulator:
         break;
     }
-    return part.type() == ElementType::f32 ? "accumulator" : fmt::format("accumulator.{}", type);
+    const std::string name = part.operand() == 0 ? "accumulator" : "second_accumulator";
+    return part.type() == ElementType::f32 ? name : fmt::format("{}.{}", name, type);
   }
 
   Extents extents_;

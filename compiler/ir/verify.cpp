@@ -68,6 +68,9 @@ class Verifier {
 
   void verify_symbols(const Node& node) {
     for (const Dim& symbol : symbols_bound_by(node.operation())) bind(symbol);
+    if (const auto* bands = node.as<Bands>()) {
+      for (const Dim& symbol : bands->binds) bind(symbol);
+    }
     for (const Function* callee : callees_of(node.operation())) verify(*callee);
     substitute(node.operation(), [&](const Atom& atom) -> std::optional<Dim> {
       if (atom.kind == Atom::Kind::symbol && !bound_.contains(atom.name)) bug("the symbol {} is not bound", atom.name);

@@ -34,6 +34,9 @@ enum class ElementType : uint8_t {
   i2 = 26,
 };
 
+/// In bytes, on every target. Buffers start on one.
+inline constexpr int64_t cache_line = 64;
+
 /// Bits that one stored element takes. Elements narrower than a byte are packed, lowest bits first.
 /// A string element is a pointer and a length.
 int bit_width(ElementType type);
@@ -41,6 +44,9 @@ int bit_width(ElementType type);
 int64_t storage_bytes(ElementType type, int64_t count);
 
 bool is_float(ElementType type);
+inline bool is_narrow_float(ElementType type) { return is_float(type) && bit_width(type) < 32; }
+/// The type in which sums are kept: narrow floats are rounded once, at the end.
+inline ElementType summed_as(ElementType type) { return is_narrow_float(type) ? ElementType::f32 : type; }
 bool is_signed_integer(ElementType type);
 bool is_unsigned_integer(ElementType type);
 inline bool is_integer(ElementType type) { return is_signed_integer(type) || is_unsigned_integer(type); }

@@ -52,8 +52,6 @@ int64_t exact_terms(const Node& node) {
   return static_cast<int64_t>(exact_limit / largest);
 }
 
-Value as_f32(Value x) { return cast(x, ElementType::f32); }
-
 /// Pads `axis` to `pieces` of `length`, and makes the pieces a new first axis.
 Value in_pieces(Value x, int64_t axis, const Dim& pieces, const Dim& length) {
   const Shape none(x.rank(), 0);

@@ -5,6 +5,7 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/formula.h"
+#include "compiler/ir/operands.h"
 #include "passes/lower/load_indices.h"
 #include "passes/lower/loop_nest.h"
 
@@ -27,13 +28,6 @@ struct Draft {
   Operation operation;
   Values operands;
 };
-
-bool is_contraction(const Operation& operation) { return is_any_of<PackedMatMul, PackedConv>(operation); }
-
-Value source_of(Value value) { return value.as<Reshape>() != nullptr ? source_of(value.operand(0)) : value; }
-bool is_sole_use(Value value) {
-  return value.uses() == 1 && (value.as<Reshape>() == nullptr || is_sole_use(value.operand(0)));
-}
 
 /// `shape` is that of the result.
 double cost_of(const Operation& operation, const Shape& shape) {
@@ -81,7 +75,7 @@ Expr replace_loads(const Expr& element, const Node& node, Value source, Formula&
   bool complete = true;
   const Expr result = rewrite_loads(element, [&](const Expr& load, const IndicesIn& indices_in) {
     const Value operand = node.operand(load.operand());
-    if (source_of(operand) != source) return formula.read_flat(operand, load.argument(0));
+    if (without_reshapes(operand) != source) return formula.read_flat(operand, load.argument(0));
     const Expr replaced = replacement(load, indices_in);
     complete = complete && !replaced.empty();
     return replaced.empty() ? load : replaced;
@@ -89,21 +83,19 @@ Expr replace_loads(const Expr& element, const Node& node, Value source, Formula&
   return complete ? result : Expr();
 }
 
-size_t fixed_operands(const Operation& operation) { return is_contraction(operation) ? 2 : 0; }
-
 Formula formula_for(const Node& node) {
   const auto fixed = static_cast<ptrdiff_t>(fixed_operands(node.operation()));
   return {node.function(), node.result().shape(), {node.operands().begin(), node.operands().begin() + fixed}};
 }
 
 Value finish(Function& function, Draft draft) {
-  drop_unread_operands(draft.operation, draft.operands, fixed_operands(draft.operation));
+  drop_unread_operands(draft.operation, draft.operands);
   return function.make(std::move(draft.operation), std::move(draft.operands));
 }
 
 /// The contraction that makes `operand`, with `node` in its epilogue.
 std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute, Value operand) {
-  const Value sums = source_of(operand);
+  const Value sums = without_reshapes(operand);
   if (!is_contraction(sums.node().operation()) || !is_sole_use(operand) || compute.element.reduction_depth() > 0 ||
       sums.type().element_count() != node.result().type().element_count()) {
     return std::nullopt;
@@ -137,7 +129,7 @@ std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute) {
 
 /// Computes `operand` inside the formulas of `node`.
 std::optional<Value> absorb_producer(const Node& node, Value operand) {
-  const Value source = source_of(operand);
+  const Value source = without_reshapes(operand);
   const auto* producer = source.as<Compute>();
   const bool dies = is_sole_use(operand);
   // What others still need is repeated here only if it is a single load.

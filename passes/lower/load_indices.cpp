@@ -13,16 +13,14 @@ using Facts = std::vector<Dim>;
 /// Far more terms than the position in a tensor of the largest rank has.
 constexpr int most_division_steps = 64;
 
-bool is_op(const Expr& part, ScalarOp op) { return part.kind() == Kind::apply && part.op() == op; }
-
 /// Adds what follows from `condition` being `truth`.
 void add_facts(const Expr& condition, bool truth, Facts& facts) {
-  if (is_op(condition, truth ? ScalarOp::bit_and : ScalarOp::bit_or)) {
+  if (condition.is(truth ? ScalarOp::bit_and : ScalarOp::bit_or)) {
     for (const Expr& argument : condition.arguments()) add_facts(argument, truth, facts);
     return;
   }
-  const bool strict = is_op(condition, ScalarOp::less);
-  if (!strict && !is_op(condition, ScalarOp::less_equal)) return;
+  const bool strict = condition.is(ScalarOp::less);
+  if (!strict && !condition.is(ScalarOp::less_equal)) return;
   // Only sizes and indices can be subtracted without overflow.
   const auto is_size = [](const Expr& side) {
     return side.kind() == Kind::dim && (!side.dim().is_constant() || (side.dim().value() >= -largest_dimension &&
@@ -132,7 +130,7 @@ class Rewriter {
     for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
       for (size_t k = 0; k < part->arguments().size(); ++k) {
         Facts here = facts_.at(*part);
-        if (k > 0 && is_op(*part, ScalarOp::select)) add_facts(part->argument(0), k == 1, here);
+        if (k > 0 && part->is(ScalarOp::select)) add_facts(part->argument(0), k == 1, here);
         const auto [entry, is_new] = facts_.try_emplace(part->argument(k), here);
         if (!is_new) std::erase_if(entry->second, [&](const Dim& fact) { return std::ranges::count(here, fact) == 0; });
       }

@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "compiler/ir/positions.h"
+
 namespace onnxc::passes {
 namespace {
 
@@ -126,23 +128,15 @@ class CostModel {
     } else {
       total_ += trips * (part.kind() == Kind::apply ? operation_cost(part) : 1);
     }
-    const bool lazy = part.kind() == Kind::apply && part.op() == ScalarOp::select;
     for (size_t k = 0; k < part.arguments().size(); ++k)
-      add(part.argument(k), loops, lazy && k > 0 ? loops.size() : pinned);
+      add(part.argument(k), loops, k < part.eager_arguments().size() ? pinned : loops.size());
   }
 
   [[nodiscard]] double total() const { return total_; }
 
  private:
-  static double cost_along(Expr position, int64_t index) {
-    const auto varies = [&](const Expr& part) { return (part.index_mask() & index_bit(index)) != 0; };
-    if (position.kind() == Kind::apply && position.op() == ScalarOp::add && !varies(position.argument(0))) {
-      position = Expr(position.argument(1));
-    }
-    if (!varies(position)) return 1;
-    const std::optional<Dim> stride = position.kind() == Kind::dim ? stride_along(position.dim(), index) : std::nullopt;
-    if (!stride) return gather_cost;
-    return *stride == 1 ? 1 : strided_load_cost;
+  static double cost_along(const Expr& position, int64_t index) {
+    return is_contiguous(position, index) ? 1 : as_linear(position, index) ? strided_load_cost : gather_cost;
   }
 
   /// Vectors run along the last axis or along a reduction, whichever is better.

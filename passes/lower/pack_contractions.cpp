@@ -23,7 +23,6 @@ constexpr int64_t block_multiple = 16;
 constexpr int64_t longest_block = 128;
 
 bool computes_in_f32(Value x) { return is_float(x.element()) && bit_width(x.element()) <= 32; }
-Value as_f32(Value x) { return cast(x, ElementType::f32); }
 
 /// The right operand of a product, as it is best kept in memory.
 Value as_stored(Value x) {

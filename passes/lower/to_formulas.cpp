@@ -22,8 +22,7 @@ bool is_repeated(const Expr& reduction, const Shape& shape) {
 /// The innermost reduction that is repeated. One under a select may not be valid everywhere, so it stays.
 Expr find_repeated(const Expr& part, const Shape& shape) {
   if (part.reduction_depth() == 0) return {};
-  const bool lazy = part.kind() == Expr::Kind::apply && part.op() == ScalarOp::select;
-  for (const Expr& argument : std::span(part.arguments()).first(lazy ? 1 : part.arguments().size())) {
+  for (const Expr& argument : part.eager_arguments()) {
     if (Expr found = find_repeated(argument, shape); !found.empty()) return found;
   }
   return part.kind() == Expr::Kind::reduce && is_repeated(part, shape) ? part : Expr();

@@ -21,6 +21,11 @@ int64_t typical_value(const Dim& dim) {
   }
 }
 
+/// The body of Bands is part of a kernel, which keeps its values in scratch space.
+std::vector<ir::Function*> planned_callees(const ir::Node& node) {
+  return node.as<ir::Bands>() != nullptr ? std::vector<ir::Function*>() : ir::callees_of(node.operation());
+}
+
 class Planner {
  public:
   Planner(const MemoryPlan& module_plan, const ir::Function& function)
@@ -126,7 +131,7 @@ class Planner {
   }
 
   void place_workspace(const ir::Node& node) {
-    const std::vector<ir::Function*> callees = ir::callees_of(node.operation());
+    const std::vector<ir::Function*> callees = planned_callees(node);
     if (callees.empty()) return;
     int64_t typical_bytes = 0;
     for (const ir::Function* callee : callees) {
@@ -178,7 +183,7 @@ MemoryPlan::MemoryPlan(const ir::Module& module) {
 void MemoryPlan::collect(const ir::Function& function) {
   if (!plans_.try_emplace(&function).second) return;
   for (const auto& node : function.nodes()) {
-    for (const ir::Function* callee : ir::callees_of(node->operation())) collect(*callee);
+    for (const ir::Function* callee : planned_callees(*node)) collect(*callee);
     for (const Dim& symbol : ir::symbols_bound_by(node->operation())) bound_by_nodes_.insert(symbol);
   }
   functions_.push_back(&function);

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnx import TensorProto, helper
 
 from helpers import ROOT, cli
@@ -54,15 +55,33 @@ def decode(stream):
     return np.frombuffer(stream.read(number()), helper.tensor_dtype_to_np_dtype(element)).reshape(shape)
 
 
-def run(runner, artifact, all_feeds, cpu="cortex-a53"):
-    """The outputs of all runs, one after the other. The default CPU has no extension beyond NEON."""
-    runs = b"".join(numbers(len(feeds)) + b"".join(map(encode, feeds, feeds.values())) for feeds in all_feeds)
-    command = ["qemu-aarch64", "-cpu", cpu, "-L", SYSTEM, runner, artifact, "2"]
-    done = subprocess.run(command, input=runs, capture_output=True, check=False)
-    if done.returncode != 0:
-        raise RuntimeError(done.stderr.decode())
-    stream = io.BytesIO(done.stdout)
+def encode_runs(all_feeds):
+    return b"".join(numbers(len(feeds)) + b"".join(map(encode, feeds, feeds.values())) for feeds in all_feeds)
+
+
+def decode_all(data):
+    stream = io.BytesIO(data)
     outputs = []
-    while stream.tell() < len(done.stdout):
+    while stream.tell() < len(data):
         outputs.append(decode(stream))
     return outputs
+
+
+def tensors(data_set, kind):
+    """The "input" or "output" tensors of a case's data set."""
+    count = len(list(data_set.glob(f"{kind}_*.pb")))
+    return [onnx.load_tensor(data_set / f"{kind}_{k}.pb") for k in range(count)]
+
+
+def case_feeds(case):
+    data_sets = sorted(case.glob("test_data_set_*"))
+    return [{t.name: onnx.numpy_helper.to_array(t) for t in tensors(data_set, "input")} for data_set in data_sets]
+
+
+def run(runner, artifact, all_feeds, cpu="cortex-a53"):
+    """The outputs of all runs, one after the other. The default CPU has no extension beyond NEON."""
+    command = ["qemu-aarch64", "-cpu", cpu, "-L", SYSTEM, runner, artifact, "2"]
+    done = subprocess.run(command, input=encode_runs(all_feeds), capture_output=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr.decode())
+    return decode_all(done.stdout)

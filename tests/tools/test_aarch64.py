@@ -22,18 +22,12 @@ def runner(tmp_path_factory):
     return emulated.build_runner(tmp_path_factory.mktemp("runner"))
 
 
-def tensors(data_set, kind):
-    count = len(list(data_set.glob(f"{kind}_*.pb")))
-    return [onnx.load_tensor(data_set / f"{kind}_{k}.pb") for k in range(count)]
-
-
 @pytest.mark.parametrize("case", REPORTED, ids=lambda case: case.name)
 def test_reported_case(runner, case):
     facts = json.loads((case / "case.json").read_text())
     data_sets = sorted(case.glob("test_data_set_*"))
-    feeds = [{t.name: onnx.numpy_helper.to_array(t) for t in tensors(data_set, "input")} for data_set in data_sets]
-    expected = [onnx.numpy_helper.to_array(t) for data_set in data_sets for t in tensors(data_set, "output")]
-    found = emulated.run(runner, emulated.cross_compile(case / "model.onnx"), feeds)
+    expected = [onnx.numpy_helper.to_array(t) for data_set in data_sets for t in emulated.tensors(data_set, "output")]
+    found = emulated.run(runner, emulated.cross_compile(case / "model.onnx"), emulated.case_feeds(case))
     Runner.assert_similar_outputs(expected, found, rtol=facts.get("rtol", 1e-3), atol=facts.get("atol", 1e-5))
 
 

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <memory>
 
+#include "compiler/support/element_type.h"
 #include "compiler/support/parallel.h"
 #include "tools/driver/stopwatch.h"
 
@@ -30,7 +31,6 @@ constexpr int chains = 12;
 constexpr int64_t steps = 6'000'000;
 constexpr size_t memory_bytes = 512 << 20;
 constexpr size_t huge_page = 2 << 20;
-constexpr size_t cache_line = 64;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): Vector is a type.
 /// Defines a function that runs the chains and gives the operations that it did. It is a macro because a template

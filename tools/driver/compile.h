@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -14,6 +15,8 @@
 
 /// The compiler as a library. It keeps no global state and prints nothing.
 namespace onnxc::driver {
+
+inline constexpr std::array<std::string_view, 3> backend_names{"cpu", "cuda", "opencl"};
 
 enum class Emit : uint8_t { shared, ir, llvm, assembly, archive, source };
 

@@ -1,10 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/gpu/gpu_backend.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
-#include "passes/portable_passes.h"
 #include "passes/precision/precision.h"
 #include "tools/driver/compile.h"
 
@@ -52,8 +53,9 @@ std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
 
 std::vector<BackendPointer> make_backends(const CompileOptions& options) {
   if (options.target == "cpu") return make_cpu_backends(options);
-  if (options.target != "cuda" && options.target != "opencl") {
-    throw UsageError(fmt::format("there is no target {}", quote(options.target)), "the targets are: cpu, cuda, opencl");
+  if (std::ranges::count(backend_names, options.target) == 0) {
+    throw UsageError(fmt::format("there is no target {}", quote(options.target)),
+                     fmt::format("the targets are: {}", fmt::join(backend_names, ", ")));
   }
   if (cpu_names(options.cpu).size() > 1)
     throw UsageError("an artifact for a GPU has code for one kind of CPU", "give --mcpu the oldest");
@@ -67,10 +69,7 @@ BackendPointer make_backend(const CompileOptions& options) { return std::move(ma
 
 passes::Pipeline make_pipeline(const backends::Backend& backend, const CompileOptions& options,
                                const std::function<void(const std::string&)>& warn) {
-  passes::Pipeline pipeline = backend.pipeline();
-  const passes::Pipeline precision = passes::precision_passes(options.precision, warn);
-  pipeline.insert(pipeline.begin() + std::ssize(passes::portable_passes()), precision.begin(), precision.end());
-  return pipeline;
+  return backend.pipeline(passes::precision_passes(options.precision, warn));
 }
 
 }  // namespace onnxc::driver

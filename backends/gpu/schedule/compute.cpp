@@ -4,6 +4,7 @@
 #include "backends/gpu/schedule/generators.h"
 #include "backends/gpu/schedule/reductions.h"
 #include "backends/kernel/elements.h"
+#include "compiler/ir/positions.h"
 #include "passes/lower/loop_nest.h"
 
 namespace onnxc::backends::gpu {
@@ -37,7 +38,7 @@ struct Schedule {
 int64_t strided_loads(const Expr& expr, int64_t index) {
   int64_t count = 0;
   for_each_part(expr, [&](const Expr& part) {
-    count += part.kind() == Expr::Kind::load && !kernel::is_contiguous(part.argument(0), index) ? 1 : 0;
+    count += part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), index) ? 1 : 0;
   });
   return count;
 }
@@ -178,7 +179,7 @@ class ComputeGenerator {
     const int64_t lanes = wide ? vector_lanes : 1;
     extents.back() = floor_div(extents.back(), lanes);
 
-    const ElementType type = kernel::summed_as(reduction.type());
+    const ElementType type = summed_as(reduction.type());
     const auto combine = [&](const Value& a, const Value& b) {
       return kernel::apply(combiner_of(reduction.reduce_kind()), type, {a, b}, type);
     };

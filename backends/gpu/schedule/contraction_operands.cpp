@@ -37,8 +37,10 @@ ContractionOperands::Step ContractionOperands::step_at(const Value& k, const Dim
 }
 
 Value ContractionOperands::left(const Value& row, const Step& step, int64_t lanes) {
-  const Expr load = Expr::load(0, ElementType::f32, form_.run_start + Dim::index(depth_index, form_.depth));
-  const Expr element = select(form_.run_exists, load, Expr::constant(ElementType::f32, 0));
+  const Expr element = transform(form_.run, [&](const Expr& part) -> std::optional<Expr> {
+    if (part.kind() != Expr::Kind::load) return std::nullopt;
+    return Expr::load(0, ElementType::f32, part.argument(0) + Dim::index(depth_index, form_.depth));
+  });
   Value result;
   block_.emitter().with_indices(Form::row, {row}, [&] {
     block_.emitter().with_indices(Form::tap, {step.tap}, [&] {

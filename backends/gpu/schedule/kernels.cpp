@@ -14,7 +14,6 @@
 #include "passes/lower/pack_contractions.h"
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
-#include "passes/portable_passes.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
 
@@ -59,7 +58,7 @@ std::optional<Generator> generator_for(const ir::Node& node) {
 
 }  // namespace
 
-passes::Pipeline gpu_pipeline(const KernelOptions& options) {
+passes::Pipeline gpu_lowering(const KernelOptions& options) {
   using namespace passes;
   const auto at_run_time = [](std::function<bool(ir::Function&)> pass) {
     return on_each_function(
@@ -69,22 +68,19 @@ passes::Pipeline gpu_pipeline(const KernelOptions& options) {
   const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
     return split_long_reductions(function, blocks);
   };
-  Pipeline pipeline = portable_passes();
-  pipeline.insert(pipeline.end(),
-                  {
-                      {"lower-attention", on_each_function(lower_attention)},
-                      {"exact-float-sums", on_each_function(use_exact_float_sums)},
-                      {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},
-                      {"propagate-layouts", propagate_layouts},
-                      {"simplify", on_each_function(simplify)},
-                      {"split-weights", split_weights, true},
-                      {"prune-signatures", prune_signatures},
-                      {"split-concats", at_run_time(split_wide_concats), true},
-                      {"to-formulas", at_run_time(to_formulas), true},
-                      {"fuse", at_run_time(fuse)},
-                      {"split-reductions", at_run_time(split_reductions)},
-                  });
-  return pipeline;
+  return {
+      {"lower-attention", on_each_function(lower_attention)},
+      {"exact-float-sums", on_each_function(use_exact_float_sums)},
+      {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},
+      {"propagate-layouts", propagate_layouts},
+      {"simplify", on_each_function(simplify)},
+      {"split-weights", split_weights, true},
+      {"prune-signatures", prune_signatures},
+      {"split-concats", at_run_time(split_wide_concats), true},
+      {"to-formulas", at_run_time(to_formulas), true},
+      {"fuse", at_run_time(fuse)},
+      {"split-reductions", at_run_time(split_reductions)},
+  };
 }
 
 std::optional<std::string> obstacle_to_device(const ir::Node& node) {

@@ -29,7 +29,7 @@ struct KernelOptions {
   double wanted_blocks = 90;
 };
 
-passes::Pipeline gpu_pipeline(const KernelOptions& options);
+passes::Pipeline gpu_lowering(const KernelOptions& options);
 
 /// Why there is no GPU kernel for a node that the pipeline left, if there is none.
 std::optional<std::string> obstacle_to_device(const ir::Node& node);

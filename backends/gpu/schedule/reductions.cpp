@@ -21,11 +21,9 @@ void collect(const Expr& part, Dim is_reached, std::unordered_set<Expr, ir::Expr
              std::vector<SharedReduction>& found) {
   if (part.reduction_depth() == 0 || !seen.insert(part).second) return;
   const bool reduces = part.kind() == Expr::Kind::reduce;
-  const bool lazy = part.kind() == Expr::Kind::apply && part.op() == ir::ScalarOp::select;
   if (!reduces || part.extent().index_mask() == 0) {
     const Dim inside = reduces ? min(is_reached, part.extent()) : is_reached;
-    for (const Expr& argument : std::span(part.arguments()).first(lazy ? 1 : part.arguments().size()))
-      collect(argument, inside, seen, found);
+    for (const Expr& argument : part.eager_arguments()) collect(argument, inside, seen, found);
   }
   if (reduces && part.index_mask() >> ir::first_reduction_index == 0 && part.extent().index_mask() == 0)
     found.push_back({part, std::move(is_reached)});

@@ -125,7 +125,7 @@ void generate_scan(ThreadBlock& block) {
   const Team team{passes::typical(lines) >= many_lines ? 1 : power_of_two_for(longest / 16, 1, most_threads)};
   block.set_grid(ceil_div(lines, most_threads / team.size), most_threads);
 
-  const ElementType total_type = kernel::summed_as(type.element);
+  const ElementType total_type = summed_as(type.element);
   const Value neutral = element_constant(builder, identity_of(op.kind, total_type));
   const Variable total(builder, neutral.type(), neutral);
   const auto include = [&](const Value& item) {

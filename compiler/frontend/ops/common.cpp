@@ -4,9 +4,7 @@
 
 namespace onnxc::frontend::ops {
 
-Value widened(Value x) {
-  return x && is_float(x.element()) && bit_width(x.element()) < 32 ? cast(x, ElementType::f32) : x;
-}
+Value widened(Value x) { return x ? cast(x, summed_as(x.element())) : x; }
 
 void require_float(Value x) {
   if (!is_float(x.element())) fail("the input must have a floating-point type, but is {}", long_name(x.element()));

@@ -17,7 +17,7 @@ namespace {
 class ProbeBackend : public backends::Backend {
  public:
   [[nodiscard]] const backends::Machine& machine() const override { return machine_; }
-  [[nodiscard]] passes::Pipeline pipeline() const override { return {}; }
+  [[nodiscard]] passes::Pipeline lowering() const override { return {}; }
   [[nodiscard]] std::vector<backends::KernelInfo> kernels() const override { return {{"probe", "probe"}}; }
 
   backends::KernelLaunch add_kernel(const ir::Node& node) override {

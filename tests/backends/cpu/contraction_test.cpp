@@ -13,14 +13,6 @@ using namespace ir;
 class Contractions : public KernelTest {};
 INSTANTIATE_TEST_SUITE_P(, Contractions, all_targets());
 
-Value relu(Value x) { return map(ScalarOp::max, {x, scalar_like(x, 0)}); }
-
-Value convolve(Value x, Value weights, int64_t stride, int64_t pad, int64_t groups = 1) {
-  const size_t axes = x.rank() - 2;
-  return x.function().make(Conv{Ints(axes, stride), Ints(axes, 1), Shape(axes, pad), Shape(axes, pad), groups},
-                           {x, weights});
-}
-
 TEST_P(Contractions, MatMulOfFixedShapesWithEpilogues) {
   expect_agreement([&](Function& f) {
     Values results;

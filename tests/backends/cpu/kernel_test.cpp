@@ -8,6 +8,12 @@ namespace onnxc::test {
 namespace {
 
 backends::cpu::CpuTarget target_named(const std::string& name) {
+  if (name == "slow-memory") {
+    backends::cpu::CpuTarget target = backends::cpu::describe_cpu("", "native");
+    target.cache_bytes = 24 << 10;
+    target.cycles_per_byte = 1000;
+    return target;
+  }
   if (name != "wide" && name != "signed-bytes") return backends::cpu::describe_cpu("", name);
   backends::cpu::CpuTarget target = backends::cpu::describe_cpu("", "native");
   // The layouts for VNNI and for Arm's dot products.
@@ -26,15 +32,16 @@ void KernelTest::expect_agreement(const Graph& graph, int runs, const Inputs& in
   const std::mt19937_64 before = random_;
   const std::unique_ptr<ir::Module> reference = build_module(graph);
   random_ = before;
-  const std::unique_ptr<ir::Module> module = build_module(graph);
-  const CompiledModule compiled(*module, *backends::cpu::make_cpu_backend(target_named(GetParam())));
+  module_ = build_module(graph);
+  const CompiledModule compiled(*module_, *backends::cpu::make_cpu_backend(target_named(GetParam())));
+  module_->initializer = nullptr;  // It has run, and its nodes are no kernels.
   for (int run = 0; run < runs; ++run) {
     const std::vector<Tensor> arguments = inputs(*reference, run);
     const std::vector<Tensor> expected = interpreter::run(*reference, arguments);
     for (const int threads : {1, 3}) {
       ASSERT_TRUE(all_close(compiled.run(arguments, threads), expected, tolerance))
           << "run " << run << " on " << threads << " threads of\n"
-          << print(*module);
+          << print(*module_);
     }
   }
 }

@@ -22,12 +22,6 @@ Value byte_input(Function& f, ElementType type, const Shape& shape) {
 
 Value centered(Value x, Value zero_point, ElementType type) { return cast(x, type) - cast(zero_point, type); }
 
-Value convolve(Value x, Value weights, int64_t stride, int64_t pad, int64_t groups = 1) {
-  const size_t axes = x.rank() - 2;
-  return x.function().make(Conv{Ints(axes, stride), Ints(axes, 1), Shape(axes, pad), Shape(axes, pad), groups},
-                           {x, weights});
-}
-
 struct Form {
   ElementType values;
   int64_t block;

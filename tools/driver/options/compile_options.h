@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <span>
 #include <string>
@@ -58,8 +57,6 @@ struct CompileOption {
 };
 
 std::span<const CompileOption> compile_options();
-
-constexpr std::array<std::string_view, 3> backend_names{"cpu", "cuda", "opencl"};
 
 /// The back end of a value of --target.
 std::string_view backend_of(const Document& target);

@@ -37,7 +37,8 @@ backends::gpu::Dialect dialect_under_test() {
 GpuProgram::GpuProgram(const Graph& graph, const backends::gpu::KernelOptions& options,
                        const passes::Pipeline& more_passes)
     : module_(build_module(graph)), kernels_(options), dialect_(options.dialect) {
-  for (const passes::Pass& pass : gpu_pipeline(options)) pass.run(*module_);
+  for (const passes::Pass& pass : passes::portable_passes()) pass.run(*module_);
+  for (const passes::Pass& pass : gpu_lowering(options)) pass.run(*module_);
   for (const passes::Pass& pass : more_passes) pass.run(*module_);
   for (const auto& node : module_->entry->nodes()) {
     if (!ir::is_any_of<ir::Constant, ir::Reshape, ir::Check>(node->operation()))
