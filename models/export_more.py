@@ -1,4 +1,4 @@
-"""Export six architectures outside the suite: python export_more.py OUT [NAME ...]
+"""Export nine architectures outside the suite: python export_more.py OUT [NAME ...]
 
 They were chosen before the compiler had been timed on them, to show whether its speed carries over. As in the suite,
 the sizes are the published ones and the weights are seeded. Writes OUT/<name>/model.onnx and OUT/<name>/inputs.npz.
@@ -56,6 +56,15 @@ def deberta_v3_xsmall() -> Workload:
     return plain(hf.DebertaV2Model(config), text(), dynamo=False)
 
 
+def mobilevit_small_batch8() -> Workload:
+    model = hf.MobileViTForImageClassification(hf.MobileViTConfig(num_labels=1000))
+    # The library's small weights would leave nothing of the picture after so many convolutions.
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
+    return plain(model, {"pixel_values": torch.randn(8, 3, 256, 256)}, dynamo=False)
+
+
 MORE: dict[str, Callable[[], Workload]] = {
     "convnext_tiny": lambda: plain(hf.ConvNextForImageClassification(hf.ConvNextConfig(num_labels=1000)), image()),
     "efficientnet_b0_batch8": efficientnet_b0_batch8,
@@ -65,6 +74,9 @@ MORE: dict[str, Callable[[], Workload]] = {
     ),
     "swin_tiny": lambda: plain(hf.SwinForImageClassification(hf.SwinConfig(num_labels=1000)), image(), dynamo=False),
     "deberta_v3_xsmall": deberta_v3_xsmall,
+    "bit_50": lambda: plain(hf.BitForImageClassification(hf.BitConfig(num_labels=1000)), image()),
+    "mobilevit_small_batch8": mobilevit_small_batch8,
+    "segformer_b0": lambda: plain(hf.SegformerForSemanticSegmentation(hf.SegformerConfig(num_labels=150)), image(512)),
 }
 
 if __name__ == "__main__":

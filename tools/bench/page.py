@@ -18,7 +18,7 @@ Figures = dict[str, dict[str, float]]
 
 ENGINES = {"ours": "onnx-compile", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "iree": "IREE"}
 PACKAGES = {"iree": "iree-base-compiler"}
-GROUPS = {"suite": "The suite", "more": "Six more", "int8": "Int8"}
+GROUPS = {"suite": "The suite", "unseen": "Six unseen", "studied": "Three more", "int8": "Int8"}
 PANELS = [
     chart.Panel("run_seconds", "Latency, ms", 1e3),
     chart.Panel("share", "Share of the ceiling, %", 100, logarithmic=False),

@@ -26,6 +26,8 @@ import roofline
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx-compile-dev"
 IREE_RUNS = 2
+# Models of export_more.py whose profiles have led to changes in the compiler, so that they no longer count as unseen.
+STUDIED = ["convnext_tiny", "deberta_v3_xsmall", "efficientnet_b0_batch8"]
 
 
 def start_up(engine: str, files: list[Path], folder: Path, outputs: Path, args: argparse.Namespace) -> dict[str, Any]:
@@ -48,6 +50,8 @@ def measure_footprint(folder: Path, scratch: Path, args: argparse.Namespace) -> 
     engines["ours"] |= compiling
     loads = "  ".join(f"{name} {result['load_seconds']:.3f} s" for name, result in engines.items())
     print(f"{folder.name:22} load: {loads}", flush=True)
+    # Bands compute some rows twice, which a ceiling must not count.
+    race.time_command([*race.compile_command(model, artifact, args), "--disable-pass", "fuse-bands"])
     flops = roofline.flops(artifact, folder / "inputs.npz", args)
     input_bytes = sum(value.nbytes for value in np.load(folder / "inputs.npz").values())
     return {"engines": engines, "flops": flops, "bytes": roofline.weight_bytes(model) + input_bytes}
@@ -110,8 +114,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     beside = args.suite.absolute().parent
-    groups = {"suite": args.suite, "more": args.more or beside / "more", "int8": args.int8 or beside / "more_int8"}
-    folders = {name: folder / name for folder in groups.values() for name in race.models_in(folder)}
+    groups = [args.suite, args.more or beside / "more", args.int8 or beside / "more_int8"]
+    folders = {name: folder / name for folder in groups for name in race.models_in(folder)}
     if missing := [name for name in args.names if name not in folders] or not race.models_in(args.suite):
         raise SystemExit(f"{args.suite}: models not found{f': {missing}' if args.names else ''}")
 
@@ -119,7 +123,9 @@ def main() -> None:
     results = json.loads(file.read_text()) if file.exists() else {}
     if results.get("setting") != description:
         results = {"setting": description}
-    results["groups"] = {group: race.models_in(folder) for group, folder in groups.items()}
+    suite, more, int8 = map(race.models_in, groups)
+    unseen, studied = ([name for name in more if (name in STUDIED) == wanted] for wanted in (False, True))
+    results["groups"] = {"suite": suite, "unseen": unseen, "studied": studied, "int8": int8}
     args.work.mkdir(parents=True, exist_ok=True)
 
     def keep(part: str, values: dict[str, Any]) -> None:
