@@ -25,6 +25,7 @@ for model in /models/*.so; do
   /busybox base64 /out
   echo ">"
 done
+/busybox dmesg | /busybox grep -i "trap\\|segfault"
 /busybox sleep 2  # for the serial port
 /busybox poweroff -f
 """

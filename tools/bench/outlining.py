@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 import race
 
 # Linux counts the size of whatever started a process in that one's peak, so a small process starts the compiler.
@@ -30,13 +28,7 @@ def compare(folder: Path, scratch: Path, args: argparse.Namespace) -> Result:
     command = race.compile_command(model, outlined, args)
     peak = int(subprocess.check_output([sys.executable, "-S", "-c", PEAK_OF_COMMAND, *command]))
     flat_seconds = race.time_command(race.compile_command(model, flat, args, "--no-outline"))
-
-    feeds = dict(np.load(folder / "inputs.npz"))
-    engines = {artifact.stem: race.load_artifact(artifact, feeds, args.threads) for artifact in (outlined, flat)}
-    error = race.relative_error(engines["outlined"](), engines["flat"]())
-    if not error <= race.MAX_RELATIVE_ERROR:
-        sys.exit(f"{folder.name}: the two artifacts differ by {error:.1e}")
-    ratio = race.median_ratio(race.take_turns(engines, args.rounds), "outlined", "flat")
+    ratio = race.time_ratio(folder, outlined, flat, args)
     print(
         f"{folder.name:22} peak {peak / 2**20:5.0f} MiB  flat compile {flat_seconds:4.1f} s  "
         f"outlined runs in {ratio:.3f}x the time",

@@ -51,7 +51,7 @@ def measure_footprint(folder: Path, scratch: Path, args: argparse.Namespace) -> 
     loads = "  ".join(f"{name} {result['load_seconds']:.3f} s" for name, result in engines.items())
     print(f"{folder.name:22} load: {loads}", flush=True)
     # Bands compute some rows twice, which a ceiling must not count.
-    race.time_command([*race.compile_command(model, artifact, args), "--disable-pass", "fuse-bands"])
+    race.time_command(race.compile_command(model, artifact, args, "--disable-pass", "fuse-bands"))
     flops = roofline.flops(artifact, folder / "inputs.npz", args)
     input_bytes = sum(value.nbytes for value in np.load(folder / "inputs.npz").values())
     return {"engines": engines, "flops": flops, "bytes": roofline.weight_bytes(model) + input_bytes}
