@@ -53,6 +53,7 @@ class CpuBackend final : public Backend {
     return {
         {"lower-attention", on_each_function(lower_attention)},
         {"sink-dequantize", sink_dequantize},
+        {"integer-winograd", for_target(use_integer_winograd)},
         {"integer-products", for_target(use_integer_products)},
         {"merge-groups", for_target(merge_groups)},
         {"winograd", for_target(use_winograd)},

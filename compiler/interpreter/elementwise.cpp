@@ -77,8 +77,11 @@ RowKernel widened_integers(const View& operand, Tensor& result) {
 /// What quantized weights go through on their way to a kernel. Empty for anything else.
 RowKernel on_small_integers(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   const View& x = operands[0];
-  if (map.op == ScalarOp::sub && x.type() == ElementType::i16)
-    return arithmetic<std::minus<>, int16_t>(operands, result);
+  if (x.type() == ElementType::i16) {
+    if (map.op == ScalarOp::add) return arithmetic<std::plus<>, int16_t>(operands, result);
+    if (map.op == ScalarOp::sub) return arithmetic<std::minus<>, int16_t>(operands, result);
+    if (map.op == ScalarOp::mul) return arithmetic<std::multiplies<>, int16_t>(operands, result);
+  }
   if (x.type() != ElementType::u8 && x.type() != ElementType::i8) return nullptr;
   if (map.op == ScalarOp::bit_xor) return arithmetic<std::bit_xor<>, uint8_t>(operands, result);
   if (map.op == ScalarOp::bitcast) return converted<uint8_t, uint8_t>(x, result, std::identity());

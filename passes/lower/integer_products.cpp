@@ -1,12 +1,14 @@
 #include "passes/lower/integer_products.h"
 
 #include <algorithm>
+#include <array>
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/formula.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
+#include "passes/lower/winograd_scheme.h"
 #include "passes/matcher.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/simplify/mark_weights.h"
@@ -79,9 +81,31 @@ void pad_with_zero_point(Conv& op, Quantized& input) {
   input.values = formula.finish(select(inside, element, formula.read_flat(input.zero_point, Dim(0))));
 }
 
+/// Tiles of 2 by 2, with the halves of the usual weight transform doubled, so that the sums come out this many times
+/// too large. Transformed inputs are within 4 * 255 and transformed weights within 9 * 255, which fit in an i16.
+constexpr int64_t winograd_factor = 4;
+
+WinogradScheme exact_scheme(const TargetFacts& target) {
+  using Row = std::array<double, 4>;
+  static constexpr std::array input{Row{1, 0, -1, 0}, Row{0, 1, 1, 0}, Row{0, -1, 1, 0}, Row{0, 1, 0, -1}};
+  static constexpr std::array weights{Row{2, 0, 0}, Row{1, 1, 1}, Row{1, -1, 1}, Row{0, 0, 2}};
+  static constexpr std::array output{Row{1, 1, 1, 0}, Row{0, 1, -1, -1}};
+  return {.tile = 2,
+          .input = [](int64_t row, int64_t column) { return input[row][column]; },
+          .weights = [](int64_t row, int64_t column) { return weights[row][column]; },
+          .output = [](int64_t row, int64_t column) { return output[row][column]; },
+          .multiply = [&target](Value a, Value b) { return packed_matmul(a, b, target); },
+          .products_per_lane = 2.6,
+          .weight_bytes = sizeof(int16_t),
+          .input_cycles = 100,
+          .output_cycles = 80};
+}
+
 class Lowering {
  public:
-  Lowering(const Function& function, const TargetFacts& target) : target_(target), fixed_(function) {}
+  /// With `winograd`, only the convolutions that gain by that method are lowered.
+  Lowering(const Function& function, const TargetFacts& target, bool winograd)
+      : target_(target), fixed_(function), winograd_(winograd) {}
 
   Value lower(Value value) {
     if (!is_any_of<MatMul, Conv>(value.node().operation())) return {};
@@ -91,6 +115,11 @@ class Lowering {
     const auto* conv = value.as<Conv>();
     const Dim terms = conv != nullptr ? product(std::span(b->values.shape()).subspan(1)) : a->values.dim(-1);
     if (value.element() == f32 && terms.range().max > most_terms) return {};
+    if (winograd_ &&
+        (conv == nullptr || terms.range().max > most_terms / winograd_factor || !fixed_.contains(value.operand(1)) ||
+         !winograd_pays(exact_scheme(target_), value.node(), target_))) {
+      return {};
+    }
     return conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
   }
 
@@ -138,6 +167,10 @@ class Lowering {
 
   Value convolve(Conv op, const Quantized& input, const Quantized& weights, const Shape& shape) {
     Quantized left = left_operand(input);
+    if (winograd_) {
+      return winograd_conv(exact_scheme(target_), op, left.values, taps_first(weights.centered(i16)), shape) /
+             winograd_factor;
+    }
     if (left.zero_point) pad_with_zero_point(op, left);
     const Quantized right = transposed(right_operand(weights), taps_first);
     const Quantized matrix = transposed(right, [](Value part) {
@@ -149,13 +182,20 @@ class Lowering {
 
   const TargetFacts& target_;
   FixedValues fixed_;
+  bool winograd_;
 };
 
 }  // namespace
 
 bool use_integer_products(Function& function, const TargetFacts& target) {
   if (!target.integer_left) return false;
-  Lowering lowering(function, target);
+  Lowering lowering(function, target, false);
+  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+}
+
+bool use_integer_winograd(Function& function, const TargetFacts& target) {
+  if (target.integer_left != i16) return false;
+  Lowering lowering(function, target, true);
   return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
 }
 

@@ -9,4 +9,8 @@ namespace onnxc::passes {
 /// packed integer contractions. The scales, and what the zero points add, are left for the epilogue.
 bool use_integer_products(ir::Function& function, const TargetFacts& target);
 
+/// Does so for 3 by 3 convolutions with four ninths of the multiplications, where that pays. The sums stay exact. It is
+/// for targets that multiply 16-bit integers, since the transformed operands outgrow a byte.
+bool use_integer_winograd(ir::Function& function, const TargetFacts& target);
+
 }  // namespace onnxc::passes

@@ -195,6 +195,41 @@ TEST_P(IntegerProducts, OfDequantizedOperandsAcrossCalls) {
       {{}}, exactly);
 }
 
+class IntegerWinograd : public KernelTest {};
+INSTANTIATE_TEST_SUITE_P(, IntegerWinograd, testing::Values("x86-64"));
+
+TEST_P(IntegerWinograd, IsExactOnImagesOfAnySize) {
+  expect_agreement(
+      [&](Function& f) {
+        const Shape shape{Dim::symbol("n"), 67, Dim::symbol("h", {1, 999}), Dim::symbol("w", {1, 999})};
+        Values results;
+        for (const ElementType type : {u8, i8}) {
+          const Value x = centered(byte_input(f, type, shape), byte_input(f, type, {}), i32);
+          const Value w = centered(integers(f, type, {70, 67, 3, 3}), integers(f, type, {70, 1, 1, 1}), i32);
+          results.push_back(f.make(Conv{{1, 1}, {1, 1}, {2, 1}, {0, 2}, 1}, {x, w}));
+        }
+        return results;
+      },
+      draw_sizes(4, {{"n", {1, 2}}, {"h", {1, 5}}, {"w", {1, 6}}}), exactly);
+  EXPECT_EQ(lowered("packed_conv"), 0);
+}
+
+// With 917 channels, four times the largest sum just fits in an i32.
+TEST_P(IntegerWinograd, StopsWhereASumCouldOverflow) {
+  for (const int64_t channels : {917, 918}) {
+    expect_agreement(
+        [&](Function& f) {
+          const Value highest = scalar(f, Scalar::highest(u8));
+          const Value bytes = byte_input(f, u8, {1, channels, Dim::symbol("h", {3, 999}), 4});
+          const Value x = cast(map(ScalarOp::max, {bytes, scalar(f, Scalar::from_int(u8, 254))}), i32);
+          const Value w = centered(constant(f, Tensor::zeros(u8, {64, channels, 3, 3})), highest, i32);
+          return Values{convolve(x, w, 1, 0)};
+        },
+        {{{"h", 4}}}, exactly);
+    EXPECT_EQ(lowered("packed_conv"), channels == 917 ? 0 : 1);
+  }
+}
+
 TEST(IntegerKernels, UseTheDotProductsOfEachCpu) {
   for (const auto& [triple, cpu, instruction] : {std::tuple{"x86_64-linux-gnu", "x86-64-v3", "vpmaddwd\\s+%ymm"},
                                                  {"x86_64-linux-gnu", "alderlake", "vpdpbusd\\s+%ymm"},
