@@ -36,7 +36,8 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
   blocking.tile_by_tile =
       !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
   // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
-  const int64_t tile_bytes = tiles.heights().front() * blocking.slice_depth * element_bytes;
+  const int64_t row_words = blocking.slice_depth * (form.adjacent_batches ? form.batches.value() : 1);
+  const int64_t tile_bytes = tiles.heights().front() * row_words * element_bytes;
   blocking.block_tiles = std::clamp<int64_t>(target.cache_bytes * 3 / 5 / tile_bytes, 1, most_block_tiles);
   blocking.row_blocks = ceil_div(tiles.count(), blocking.block_tiles);
   const Dim tasks_per_batch = ceil_div(wanted_tasks(), max(form.batches, 1));

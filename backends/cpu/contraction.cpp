@@ -37,12 +37,21 @@ class TileGenerator : ContractionParts {
     allocate_scratch();
     const Variable tabled(builder_, {Base::i64}, -1);
     frame_.for_each_task([&](const Value& task) {
+      // Adjacent batches take turns on a block of rows. They share its table, and its lines of the cache.
+      const bool shared = form_.adjacent_batches;
       const Value rows_id = quotient(task, size(blocking_.panel_blocks));
-      const Value batch = quotient(rows_id, size(blocking_.row_blocks));
-      locate(remainder(rows_id, size(blocking_.row_blocks)), remainder(task, size(blocking_.panel_blocks)));
+      const Value inner_count = size(shared ? form_.batches : blocking_.row_blocks);
+      const Value outer = quotient(rows_id, inner_count);
+      const Value inner = remainder(rows_id, inner_count);
+      const Value batch = shared ? inner : outer;
+      const Value table_id = shared ? outer : rows_id;
+      locate(shared ? outer : inner, remainder(task, size(blocking_.panel_blocks)));
+      batch_offset_ = shared ? batch * size(form_.depth) : Value(0);
+      builder_.when(not_equal(tabled.get(), table_id), [&] {
+        emitter_.with_indices(Form::batch, {shared ? Value(0) : batch}, [&] { fill_row_table(); });
+      });
+      tabled.set(table_id);
       emitter_.with_indices(Form::batch, {batch}, [&] {
-        builder_.when(not_equal(tabled.get(), rows_id), [&] { fill_row_table(); });
-        tabled.set(rows_id);
         weights_ = matrices();
         blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
       });
@@ -72,7 +81,8 @@ class TileGenerator : ContractionParts {
     const Dim block_panels = ceil_div(panels(), max(blocking_.panel_blocks, 1));
     row_table_ = frame_.scratch(form_.taps * block_rows_, Base::pointer);
     if (has_zeros(form_.run)) {
-      const Dim length = ceil_div(form_.depth, target_.lanes) * target_.lanes;
+      const Dim length =
+          ceil_div(form_.depth * (form_.adjacent_batches ? form_.batches : 1), target_.lanes) * target_.lanes;
       zeros_ = frame_.scratch(length);
       builder_.loop(0, size(length), target_.lanes, [&](const Value& at) {
         builder_.store(offset(zeros_, at), builder_.as(0, {Base::f32, target_.lanes}));
@@ -201,7 +211,7 @@ class TileGenerator : ContractionParts {
     return {.row_table = offset(row_table_, entry, Base::pointer),
             .table_stride = block_rows_,
             .taps = slice.taps,
-            .first = slice.first,
+            .first = batch_offset_ + slice.first,
             .depth = slice.depth,
             .weights = weights,
             .sums_stride = form_.panel,
@@ -232,6 +242,8 @@ class TileGenerator : ContractionParts {
   Value expanded_;
   // Of the current task.
   Values weights_;
+  /// In words, from the rows in the table.
+  Value batch_offset_;
   Value first_tile_;
   Value end_tile_;
   Value first_row_;

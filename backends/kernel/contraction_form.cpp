@@ -99,6 +99,7 @@ Form conv_form(const Node& node, const PackedConv& op) {
   }
   source.push_back((group * runs + tap.back()) * floor_div(left.shape.back(), groups * runs));
   form.run = select(exists, at_index(left.element, source), Expr::constant(left.element.type(), 0));
+  form.adjacent_batches = groups != 1 && has_stride(form.run, Form::batch, form.depth * in_word(node));
   index.push_back(group * form.columns);
   place_result(form, index, shape, op.epilogue);
   return form;

@@ -18,6 +18,8 @@ struct ContractionForm {
   int64_t panel = 0;
   /// How many right operands there are.
   int64_t matrices = 1;
+  /// Each run of a batch starts where that of the batch before ends, as with the groups of a convolution.
+  bool adjacent_batches = false;
 
   /// The first element of a run, as a view: see compiler/ir/left_operand.h.
   ir::Expr run;

@@ -95,6 +95,16 @@ TEST_P(Contractions, ConvolutionsOverSeveralBlocks) {
       {{}}, {1e-4, 3e-4});
 }
 
+TEST_P(Contractions, GroupsOverSeveralBlocksOfRows) {
+  expect_agreement(
+      [&](Function& f) {
+        const Value x = input(f, {1, 144, Dim::symbol("h"), 23});
+        return Values{convolve(x, weight(f, {144, 8, 3, 3}), 2, 1, 18), convolve(x, weight(f, {57, 48, 3, 1}), 1, 1, 3),
+                      convolve(input(f, {2, 1060, 9}), weight(f, {18, 530, 3}), 1, 1, 2)};
+      },
+      {{{"h", 2}}, {{"h", 27}}}, {1e-4, 3e-4});
+}
+
 TEST_P(Contractions, WinogradOnABatchOfAnySize) {
   expect_agreement(
       [&](Function& f) {
