@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "backends/artifact/library_file.h"
 
 namespace onnxc::backends {
