@@ -45,7 +45,8 @@ TEST_P(Views, ConvolutionsReadEnlargedAndJoinedImages) {
 
 TEST_P(Views, AProductReadsRowsThatAreLookedUp) {
   const Graph graph = [](Function& f) {
-    const Value rows = gather(input(f, {5, 48}), input(f, {Dim::symbol("n")}, ElementType::i64), 0);
+    const Value table = input(f, {5, 48});
+    const Value rows = gather(table, input(f, {Dim::symbol("n")}, ElementType::i64), 0);
     return Values{matmul(rows, weight(f, {48, 20}))};
   };
   const Inputs inputs = [](const Module& module, int run) {
