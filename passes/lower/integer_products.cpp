@@ -31,6 +31,9 @@ Quantized transposed(const Quantized& x, const std::function<Value(Value)>& move
   return {move(x.values), x.zero_point ? move(x.zero_point) : Value(), x.scale ? move(x.scale) : Value()};
 }
 
+/// How many products go into one sum of a convolution.
+Dim terms_of(Value weights) { return product(std::span(weights.shape()).subspan(1)); }
+
 Value sum_along(Value x, int64_t axis) { return reduce(ReduceKind::sum, cast(x, i32), {x.rank() + axis}); }
 
 /// Takes off what the zero points of the operands added to `sums`. `right` is [batch..., K, N].
@@ -97,6 +100,7 @@ WinogradScheme exact_scheme(const TargetFacts& target) {
           .multiply = [&target](Value a, Value b) { return packed_matmul(a, b, target); },
           .products_per_lane = 2.6,
           .weight_bytes = sizeof(int16_t),
+          // These two are estimates from the count of operations.
           .input_cycles = 100,
           .output_cycles = 80};
 }
@@ -108,22 +112,22 @@ class Lowering {
       : target_(target), fixed_(function), winograd_(winograd) {}
 
   Value lower(Value value) {
-    if (!is_any_of<MatMul, Conv>(value.node().operation())) return {};
+    if (winograd_ ? !suits_winograd(value) : !is_any_of<MatMul, Conv>(value.node().operation())) return {};
     const std::optional<Quantized> a = as_quantized(value.operand(0));
     const std::optional<Quantized> b = a ? as_quantized(value.operand(1)) : std::nullopt;
     if (!b) return {};
     const auto* conv = value.as<Conv>();
-    const Dim terms = conv != nullptr ? product(std::span(b->values.shape()).subspan(1)) : a->values.dim(-1);
+    const Dim terms = conv != nullptr ? terms_of(b->values) : a->values.dim(-1);
     if (value.element() == f32 && terms.range().max > most_terms) return {};
-    if (winograd_ &&
-        (conv == nullptr || terms.range().max > most_terms / winograd_factor || !fixed_.contains(value.operand(1)) ||
-         !winograd_pays(exact_scheme(target_), value.node(), target_))) {
-      return {};
-    }
     return conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
   }
 
  private:
+  bool suits_winograd(Value value) {
+    return value.as<Conv>() != nullptr && terms_of(value.operand(1)).range().max <= most_terms / winograd_factor &&
+           fixed_.contains(value.operand(1)) && winograd_pays(exact_scheme(target_), value.node(), target_);
+  }
+
   [[nodiscard]] Quantized left_operand(const Quantized& x) const {
     return target_.integer_left == i16 ? Quantized{x.centered(i16)} : with_type(x, *target_.integer_left);
   }
@@ -158,7 +162,7 @@ class Lowering {
     const Quantized input = transposed(x, [&](Value part) { return transpose(part, order); });
     const Quantized weights = transposed(w, taps_first);
     // The formula is fastest in floats, where those are exact.
-    const ElementType exact = product(std::span(w.values.shape()).subspan(1)).value() <= most_float_terms ? f32 : i32;
+    const ElementType exact = terms_of(w.values).value() <= most_float_terms ? f32 : i32;
     const Value sums = is_packable(op, weights.values)
                            ? convolve(op, input, w, shape)
                            : direct_conv(op, input.centered(exact), weights.centered(exact), shape);

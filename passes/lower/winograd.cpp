@@ -53,6 +53,7 @@ WinogradScheme make_scheme() {
           .multiply = [](Value a, Value b) { return matmul(a, b); },
           .products_per_lane = 2,
           .weight_bytes = sizeof(float),
+          // These two are measured.
           .input_cycles = 500,
           .output_cycles = 300};
 }

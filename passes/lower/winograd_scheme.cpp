@@ -56,7 +56,7 @@ Expr read_padded(Formula& formula, Value x, const Index& at, int64_t axis) {
   return select(in_bounds(at[axis], x.dim(axis)), formula.read(x, at), Expr::constant(x.element(), 0));
 }
 
-int64_t typical(const Dim& side) {
+Dim with_typical_image(const Dim& side) {
   return evaluate(side, [](const Atom& atom) { return std::clamp(typical_side, atom.range.min, atom.range.max); });
 }
 
@@ -72,9 +72,10 @@ bool winograd_pays(const WinogradScheme& scheme, const Node& conv, const TargetF
   const Shape& shape = conv.result().shape();
   // A batch of any size counts as one image, where the gain is least.
   const auto images = static_cast<double>(std::max<int64_t>(shape[0].range().min, 1));
+  const Dim height = with_typical_image(shape[2]);
+  const Dim width = with_typical_image(shape[3]);
   const auto count_of = [&](int64_t side) {
-    return images * static_cast<double>(
-                        (ceil_div(Dim(typical(shape[2])), side) * ceil_div(Dim(typical(shape[3])), side)).value());
+    return images * static_cast<double>((ceil_div(height, side) * ceil_div(width, side)).value());
   };
   const auto lanes = static_cast<double>(target.lanes);
   const auto outputs = static_cast<double>((*sizes)[0]);

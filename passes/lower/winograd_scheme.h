@@ -20,7 +20,7 @@ struct WinogradScheme {
   /// The batched product of the transformed input and weights.
   std::function<ir::Value(ir::Value, ir::Value)> multiply;
 
-  // Costs, measured on Zen 3 in cycles of one core.
+  // Costs on Zen 3, in cycles of one core.
   double products_per_lane = 0;  ///< In a cycle.
   double weight_bytes = 0;       ///< Of one transformed weight.
   double input_cycles = 0;       ///< To transform a vector of a tile's inputs.
