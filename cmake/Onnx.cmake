@@ -1,6 +1,6 @@
 # Defines the target onnxc_onnx: an installed ONNX if it is new enough, else a pinned release built once into a cache.
 find_package(Protobuf REQUIRED)
-find_package(ONNX 1.21 CONFIG QUIET)
+find_package(ONNX 1.24 CONFIG QUIET)
 
 add_library(onnxc_onnx INTERFACE)
 if(ONNX_FOUND)
@@ -8,8 +8,8 @@ if(ONNX_FOUND)
   return()
 endif()
 
-set(onnx_version 1.21.0)
-set(onnx_wheel_sha256 10c3185a232089335581fabb98fba4e86d3e8246b8140f2e406082438100ebda)
+set(onnx_version 1.24.0)
+set(onnx_wheel_sha256 38fcfadcb9ad00b88f881d5cf97579d85c9ebd2e9445a4e71702f9c5cdda441a)
 
 if(DEFINED ENV{XDG_CACHE_HOME})
   set(user_cache "$ENV{XDG_CACHE_HOME}")

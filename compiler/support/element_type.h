@@ -32,6 +32,8 @@ enum class ElementType : uint8_t {
   f8e8m0 = 24,
   u2 = 25,
   i2 = 26,
+  f6e2m3 = 27,
+  f6e3m2 = 28,
 };
 
 /// In bytes, on every target. Buffers start on one.
