@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx
+
+sys.path.append(str(Path(__file__).parents[1] / "conformance"))
+from write_node_tests import cached_node_tests
 
 TESTS = Path(__file__).parents[1]
-CASES = [TESTS / "cases", Path(onnx.__file__).parent / "backend/test/data/node"]
 MOST_BYTES = 4096
 
 
 def case_files(pattern: str) -> Iterator[bytes]:
-    return (path.read_bytes() for folder in CASES for path in folder.rglob(pattern) if path.is_file())
+    folders = [TESTS / "cases", cached_node_tests()]
+    return (path.read_bytes() for folder in folders for path in folder.rglob(pattern) if path.is_file())
 
 
 def arrays() -> Iterator[bytes]:
