@@ -283,17 +283,7 @@ bool write_control_steps(StepWriter& writer, const ir::Node& node) {
 }
 
 std::string failure_message(const ir::Node& node, std::string_view cause) {
-  // The cause must still fit into an onnxc_error.
-  constexpr size_t longest_list = 500;
-  const ir::Origins& origins = node.origins();
-  if (origins.empty()) return std::string(cause);
-  std::string names;
-  size_t listed = 0;
-  for (; listed < origins.size() && names.size() < longest_list; ++listed) {
-    names += (listed == 0 ? "" : ", ") + quote(std::string_view(origins[listed]).substr(0, longest_list / 2));
-  }
-  if (listed < origins.size()) names += fmt::format(" and {} more", origins.size() - listed);
-  return fmt::format("{} {}: {}", origins.size() == 1 ? "node" : "nodes", names, cause);
+  return node.origins().empty() ? std::string(cause) : fmt::format("{}: {}", describe(node.origins()), cause);
 }
 
 }  // namespace onnxc::backends

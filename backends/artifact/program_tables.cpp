@@ -87,7 +87,7 @@ class ProgramWriter {
       data_.set_text(place + offsetof(Launch, name), kernel.name);
       data_.set_text(place + offsetof(Launch, kind), kernel.kind);
       data_.set_text(place + offsetof(Launch, function), launch.node->function().name());
-      data_.set_texts(place + offsetof(Launch, nodes), launch.node->origins());
+      data_.set_texts(place + offsetof(Launch, nodes), names_of(launch.node->origins()));
       place += sizeof(Launch);
     }
   }

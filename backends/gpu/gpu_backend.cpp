@@ -50,8 +50,8 @@ class GpuBackend final : public Backend {
     std::vector<Placement> placements;
     for (const auto& [node, reason] : place_nodes(module, rules)) {
       on_device_[node] = reason.empty();
-      placements.push_back({node->function().name(), std::string(ir::name_of(node->operation())), node->origins(),
-                            reason.empty(), reason});
+      placements.push_back({node->function().name(), std::string(ir::name_of(node->operation())),
+                            names_of(node->origins()), reason.empty(), reason});
     }
     return placements;
   }
@@ -102,7 +102,7 @@ class GpuBackend final : public Backend {
     if (needs_device(node)) return std::nullopt;
     for (const std::string& pattern : settings_.on_cpu) {
       const auto matches = [&](const std::string& name) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; };
-      if (std::ranges::any_of(node.origins(), matches)) return "the back-end option on_cpu names it";
+      if (std::ranges::any_of(node.origins(), matches, &ir::Origin::name)) return "the back-end option on_cpu names it";
     }
     return obstacle_to_device(node);
   }

@@ -5,7 +5,6 @@
 
 #include "compiler/ir/classify.h"
 #include "compiler/support/error.h"
-#include "compiler/support/text.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -217,9 +216,9 @@ class Placer {
       if (!obstacle) continue;
       if (!rules_.fallback) {
         const ir::Origins& origins = kernel.node->origins();
-        throw UserError(fmt::format("{} cannot run on the device: {}",
-                                    origins.empty() ? "a kernel" : "node " + join(origins, ", ", quote), *obstacle),
-                        "without --no-fallback, it runs on the CPU");
+        throw UserError(
+            fmt::format("{} cannot run on the device: {}", origins.empty() ? "a kernel" : describe(origins), *obstacle),
+            "without --no-fallback, it runs on the CPU");
       }
       kernel.has_obstacle = true;
       kernel.reason = *obstacle;

@@ -31,7 +31,7 @@ struct Task {
 using Tasks = std::vector<Task*>;
 
 std::string describe(const ir::Node& node) {
-  return node.origins().empty() ? "a weight" : "node " + quote(node.origins()[0]);
+  return node.origins().empty() ? "a weight" : ir::describe(node.origins());
 }
 
 bool is_straight_line(const ir::Function& function) {

@@ -83,7 +83,7 @@ class Machine {
     define(function.parameters(), std::move(arguments));
     for (const auto& node : function.nodes()) {
       const auto describe = [&] {
-        return node->origins().empty() ? std::string(name_of(node->operation())) : "node " + quote(node->origins()[0]);
+        return node->origins().empty() ? std::string(name_of(node->operation())) : ir::describe(node->origins());
       };
       with_context(describe, [&] { define(node->results(), step(*node, use(node->operands()))); });
     }

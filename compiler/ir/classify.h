@@ -9,7 +9,7 @@ bool is_any_of(const Operation& operation) {
   return (std::holds_alternative<Ops>(operation) || ...);
 }
 
-inline bool is_control(const Operation& operation) { return is_any_of<Call, If, Loop, Bind, Check>(operation); }
+inline bool is_control(const Operation& operation) { return is_any_of<Call, If, Loop, Bind, Check, RunKey>(operation); }
 
 inline bool is_contraction(const Operation& operation) { return is_any_of<PackedMatMul, PackedConv>(operation); }
 

@@ -37,8 +37,8 @@ uint64_t hash_of(const Node& node) {
 void add_origins(Origins& origins, const Origins& more) {
   // A kernel fused from a very long chain need not name all of it.
   constexpr size_t most_origins = 256;
-  for (const std::string& name : more) {
-    if (origins.size() < most_origins && std::ranges::find(origins, name) == origins.end()) origins.push_back(name);
+  for (const Origin& one : more) {
+    if (origins.size() < most_origins && std::ranges::find(origins, one) == origins.end()) origins.push_back(one);
   }
 }
 
@@ -256,7 +256,7 @@ Values copy_node(Function& target, const Node& node, Values operands) {
   return results;
 }
 
-Values inline_body(Function& target, const Function& source, std::span<const Value> arguments) {
+Values inline_body(Function& target, const Function& source, std::span<const Value> arguments, const Origin* call) {
   ONNXC_ASSERT(&target != &source && arguments.size() == source.parameters().size());
   ValueMap<Value> copies;
   for (size_t k = 0; k < arguments.size(); ++k) copies[source.parameters()[k]] = arguments[k];
@@ -264,10 +264,13 @@ Values inline_body(Function& target, const Function& source, std::span<const Val
     for (Value& value : values) value = copies.at(value);
     return values;
   };
+  Origins outer = target.set_origins({});
   for (const std::unique_ptr<Node>& node : source.nodes()) {
-    const Values results = copy_node(target, *node, copies_of(node->operands()));
+    target.set_origins(call == nullptr ? node->origins() : inside(*call, node->origins()));
+    const Values results = target.make_results(node->operation(), copies_of(node->operands()));
     for (int k = 0; k < std::ssize(results); ++k) copies[node->result(k)] = results[k];
   }
+  target.set_origins(std::move(outer));
   return copies_of(source.results());
 }
 

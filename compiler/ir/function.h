@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/ops.h"
+#include "compiler/ir/origins.h"
 
 namespace onnxc::ir {
 
@@ -47,8 +48,6 @@ class Value {
 };
 
 using Values = std::vector<Value>;
-/// The names of the ONNX nodes that something came from.
-using Origins = std::vector<std::string>;
 
 struct ValueHash {
   size_t operator()(Value value) const { return std::hash<const void*>()(&value.node()) + value.index(); }
@@ -156,7 +155,9 @@ const Op* Value::as() const {
 
 /// Appends a copy of `node` with other operands to `target`, keeping its origins.
 Values copy_node(Function& target, const Node& node, Values operands);
-/// Appends a copy of `source`'s nodes to `target`, and returns what its results became.
-Values inline_body(Function& target, const Function& source, std::span<const Value> arguments);
+/// Appends a copy of `source`'s nodes to `target`, and returns what its results became. The origins of the copies
+/// lie inside `call`, if there is one.
+Values inline_body(Function& target, const Function& source, std::span<const Value> arguments,
+                   const Origin* call = nullptr);
 
 }  // namespace onnxc::ir

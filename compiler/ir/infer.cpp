@@ -53,6 +53,8 @@ class Inference {
   Type operator()(const Parameter& op) const { return op.type; }
   Type operator()(const Constant& op) const { return {op.tensor.type(), to_shape(op.tensor.shape())}; }
 
+  Type operator()(const RunKey& /*op*/) const { return {ElementType::u64, {2}}; }
+
   Type operator()(const Dims& op) const {
     expect(element_count(op.shape) == std::ssize(op.values), "the values do not fill the shape");
     return {op.element, to_shape(op.shape)};

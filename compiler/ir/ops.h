@@ -94,7 +94,8 @@ struct Gather {
 };
 
 /// (data, positions, updates): a copy of data in which each update, in order, replaces or is combined with the
-/// element at its row-major position. Positions are i64, shaped as the updates, and in range.
+/// element at its row-major position. Positions are i64, shaped as the updates, and in range or negative, which drops
+/// the update. Those of a `distinct` scatter are never negative.
 struct Scatter {
   std::optional<ReduceKind> combine;
   bool distinct = false;  ///< No two positions are equal, so the order of the updates does not matter.
@@ -190,6 +191,12 @@ struct Check {
   bool at_most = false;
   std::string message;
   ONNXC_OPERATION(Check, "check", left, right, at_most, message);
+};
+
+/// u64 [2], from which all random numbers follow: a hash of the session's seed and of the number of the run, and that
+/// number alone. It is the same throughout a run. No operands.
+struct RunKey {
+  ONNXC_OPERATION(RunKey, "run_key");
 };
 
 // Composites, each defined by its decomposition.
@@ -343,10 +350,10 @@ struct Bands {
 /// The query, key, value and any bias, each with the shape that its formula runs over.
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
-using Operation =
-    std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
-                 Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, Softmax, Normalize, Attention, Narrow,
-                 SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, FusedAttention, Bands>;
+using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
+                               Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, RunKey,
+                               Softmax, Normalize, Attention, Narrow, SplitBytes, Dequantize, Quantize, Pack,
+                               PackBlocks, PackedMatMul, PackedConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.

@@ -153,7 +153,8 @@ class Parser {
     if (scanner_.accept('(')) scanner_.list_until(')', [&] { operands.push_back(read_operand()); });
     read_attributes(operation);
     const std::vector<Type> types = scanner_.accept(':') ? read_unbracketed<Type>() : std::vector<Type>();
-    function_->set_origins(scanner_.accept_word("from") ? read_unbracketed<std::string>() : Origins());
+    const auto origins = scanner_.accept_word("from") ? read_unbracketed<std::string>() : std::vector<std::string>();
+    function_->set_origins(Origins(origins.begin(), origins.end()));
     scanner_.end_line();
 
     const Values results = function_->make_results(std::move(operation), std::move(operands));

@@ -182,7 +182,7 @@ std::string print(const Function& function, const PrintOptions& options) {
     text += has_results ? "  " + join(node->results(), ", ", name) + " = " : "  ";
     text += operation_text(node->operation(), operands, options);
     if (has_results && node->as<Constant>() == nullptr) text += " : " + join(node->types(), ", ", FieldText{options});
-    if (options.origins && !node->origins().empty()) text += " from " + join(node->origins(), ", ", quote);
+    if (options.origins && !node->origins().empty()) text += " from " + join(names_of(node->origins()), ", ", quote);
     text += '\n';
   }
   return text + (function.results().empty() ? "  return" : "  return ") + join(function.results(), ", ", name) +

@@ -122,7 +122,7 @@ class WeightLowering {
   bool is_exempt(const Node& node) {
     bool exempt = false;
     for (size_t k = 0; k < patterns_.size(); ++k) {
-      if (std::ranges::any_of(node.origins(), patterns_[k])) matched_[k] = exempt = true;
+      if (std::ranges::any_of(node.origins(), patterns_[k], &Origin::name)) matched_[k] = exempt = true;
     }
     return exempt;
   }

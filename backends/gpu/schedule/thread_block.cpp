@@ -19,7 +19,8 @@ ThreadBlock::ThreadBlock(const ir::Node& node, const KernelOptions& options)
 }
 
 ElementType ThreadBlock::requested_precision() const {
-  const bool exempt = options_.keeps_precision && std::ranges::any_of(node().origins(), options_.keeps_precision);
+  const bool exempt =
+      options_.keeps_precision && std::ranges::any_of(node().origins(), options_.keeps_precision, &ir::Origin::name);
   return options_.tensor_cores && !exempt ? options_.precision : ElementType::f32;
 }
 

@@ -34,7 +34,8 @@ class Nesting {
 
 ir::Origins origins_of(const Scope& scope, const Node& node) {
   if (!scope.frame().origins.empty()) return scope.frame().origins;
-  return node.replaced_nodes.empty() ? ir::Origins{display_name(node)} : node.replaced_nodes;
+  return node.replaced_nodes.empty() ? ir::Origins{display_name(node)}
+                                     : ir::Origins(node.replaced_nodes.begin(), node.replaced_nodes.end());
 }
 
 /// In order of name, so that equal sets compare equal.

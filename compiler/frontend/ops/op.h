@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -78,6 +79,10 @@ class Op {
   /// Refuses inputs beyond the last one that was asked for, which would otherwise be silently ignored.
   void require_inputs_read() const;
 
+  /// See random.h. It is made only for a node that asks.
+  [[nodiscard]] ir::Value random_key() const { return make_random_key_(); }
+  void set_random_key(std::function<ir::Value()> make) { make_random_key_ = std::move(make); }
+
   [[nodiscard]] size_t output_count() const { return node_->outputs.size(); }
   [[nodiscard]] bool wants_output(size_t k) const { return k < output_count() && !node_->outputs[k].empty(); }
 
@@ -120,6 +125,7 @@ class Op {
   int64_t opset_;
   Items inputs_;
   BoundAttributes attributes_;
+  std::function<ir::Value()> make_random_key_;
   size_t inputs_read_ = 0;
 };
 

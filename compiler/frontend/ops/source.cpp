@@ -98,7 +98,7 @@ uint64_t stream_of(const Op& op) {
   if (const auto* seed = op.find<float>("seed")) return hash_combine(0, std::bit_cast<uint32_t>(*seed));
   const Origins names = op.function().set_origins({});
   op.function().set_origins(names);
-  return names.empty() ? 0 : hash_text(names.front());
+  return names.empty() ? 0 : hash_text(names.front().name);
 }
 
 /// Floats in [0, 1): SplitMix64, whose n-th number needs no earlier one.

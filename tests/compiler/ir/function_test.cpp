@@ -95,7 +95,7 @@ TEST(Rewrite, MergesSweepsAndKeepsEffectsAndOrigins) {
   EXPECT_EQ(function.nodes().size(), 3);
   EXPECT_EQ(function.results()[0], function.results()[1]);
   EXPECT_EQ(function.results()[0].uses(), 2);
-  EXPECT_THAT(function.results()[0].operand(0).node().origins(), testing::ElementsAre("first", "second"));
+  EXPECT_THAT(names_of(function.results()[0].operand(0).node().origins()), testing::ElementsAre("first", "second"));
   EXPECT_FALSE(function.rewrite(cancel_negations));
 }
 
