@@ -1,12 +1,14 @@
 #include "backends/cpu/right_operand.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <numeric>
 
 #include "backends/kernel/elements.h"
 #include "compiler/ir/packing.h"
 #include "compiler/support/error.h"
+#include "compiler/support/hash.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -55,6 +57,23 @@ Value load_floats(Builder& builder, const CpuTarget& target, ElementType type, c
     return builder.emit(Op::widen_half, {Base::f32, target.lanes}, {stored});
   }
   return type == ElementType::u8 ? convert(convert_unsigned(stored, Base::i32), Base::f32) : decode(type, stored);
+}
+
+/// The entries of a codebook for the low bits of `codes`. As many bits as one permutation takes pick a lane of the
+/// table, and each further bit picks between two halves of it.
+Value look_up(Builder& builder, const CpuTarget& target, std::span<const double> levels, const Value& codes) {
+  const Type floats{Base::f32, target.lanes};
+  const bool permutes = target.has(target.lanes == 8 ? "avx2" : "avx512f") && target.lanes >= 8;
+  if (levels.size() == 1) return builder.as(levels.front(), floats);
+  if (permutes && std::ssize(levels) == target.lanes) {
+    Values entries;
+    for (const double level : levels) entries.push_back(builder.as(level, {Base::f32}));
+    return builder.emit(Op::permute, floats, {builder.emit(Op::join, floats, entries), codes});
+  }
+  const size_t half = levels.size() / 2;
+  const Value lower = look_up(builder, target, levels.first(half), codes);
+  const Value upper = look_up(builder, target, levels.last(half), codes);
+  return select((codes << (word_bits - std::bit_width(half))) < 0, upper, lower);
 }
 
 /// Routines on a panel from Pack.
@@ -114,7 +133,7 @@ struct PlainPanel {
 /// A row takes each word of values in several passes. Pass p keeps the fields whose number is p modulo the
 /// number of passes, which then lie as far apart as the elements in a word of the prepared row. For floats that is one
 /// field, which stays in its place, since the row was scaled to make up for that. Zero points go with the sum of the
-/// block.
+/// block. The fields of a format with a codebook are looked up instead, and always meet floats.
 struct BlockPanel {
   Builder& builder;
   const CpuTarget& target;
@@ -131,12 +150,19 @@ struct BlockPanel {
   }
 
   [[nodiscard]] Value zero_points(const Value& record, int64_t column) const {
+    if (!format.levels.empty()) return 0.0;
     if (!format.zero_point) return static_cast<double>(1 << (format.bits - 1));
     return load_floats(builder, target, *format.zero_point, offset(record, layout.zero_points), column);
   }
 
   [[nodiscard]] Value words(const Value& record, const Value& row, int64_t column) const {
     return builder.load(integers, offset(offset(record, row * format.panel), layout.values + column));
+  }
+
+  [[nodiscard]] Value number_in(const Value& word, int64_t field) const {
+    const Value low = word >> field * format.bits;
+    return format.levels.empty() ? convert(low & ((1 << format.bits) - 1), Base::f32)
+                                 : look_up(builder, target, format.levels, low);
   }
 
   void expand(const Value& from, const Value& blocks, const Value& to) const {
@@ -149,8 +175,7 @@ struct BlockPanel {
           const Value word = words(record, row, column);
           const Value place = offset(to, (block * format.block + row * fields) * format.panel + column);
           for (int64_t k = 0; k < fields; ++k) {
-            const Value value = convert((word >> k * format.bits) & ((1 << format.bits) - 1), Base::f32);
-            builder.store(offset(place, k * format.panel), (value - zero_point) * scale);
+            builder.store(offset(place, k * format.panel), (number_in(word, k) - zero_point) * scale);
           }
         });
       }
@@ -169,6 +194,7 @@ struct BlockPanel {
 
   /// What makes up for the place of each field of a stretch. The top one is moved down, away from the sign.
   [[nodiscard]] Value place_factors() const {
+    if (!format.levels.empty()) return 1.0;
     const Value field = builder.iota({Base::i32, stretch}) & (fields - 1);
     const Value shift = select(equal(field, fields - 1), 0, field * format.bits);
     return bitcast((std::numeric_limits<float>::max_exponent - 1 - shift) << (std::numeric_limits<float>::digits - 1),
@@ -215,6 +241,7 @@ struct BlockPanel {
 
   /// The fields of `word` that a pass takes.
   [[nodiscard]] Value fields_for(int64_t pass, const Value& word) const {
+    if (!format.levels.empty()) return number_in(word, pass);
     const int64_t mask = (1 << format.bits) - 1;
     const int64_t shift = pass * format.bits;
     if (left_bits == word_bits) return convert(pass + 1 == passes ? word >> shift : word & (mask << shift), Base::f32);
@@ -300,6 +327,14 @@ struct BlockPanel {
   }
 };
 
+/// The part of a routine's name that says what the stored values stand for.
+std::string centering_name(const ir::BlockFormat& format) {
+  if (format.levels.empty()) return format.zero_point ? std::string(short_name(*format.zero_point)) : "middle";
+  uint64_t hash = 0;
+  for (const double level : format.levels) hash = hash_combine(hash, std::bit_cast<uint64_t>(level));
+  return fmt::format("levels{:x}", hash);
+}
+
 }  // namespace
 
 RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuTarget& target,
@@ -316,7 +351,7 @@ RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuT
   if (op == nullptr || !op->format) return;
   format_ = op->format;
   ONNXC_ASSERT(format_->block % stretch == 0);
-  if (!op->round_left) return;
+  if (!op->round_left || !format_->levels.empty()) return;
   if (target.has("avx2")) left_bits_ = format_->bits < 8 ? 8 : 16;
   if (target.has("dotprod") && format_->bits < 8) left_bits_ = 8;
 }
@@ -386,10 +421,9 @@ void RightOperand::multiply_rows(const Values& rows, const Values& panels, const
 }
 
 void RightOperand::call(const std::string& purpose, const Values& arguments, const Microkernels::Body& body) const {
-  const std::string stored =
-      !format_ ? fmt::format("{}_{}", short_name(left_), short_name(element_))
-               : fmt::format("a{}_w{}x{}_{}_{}", left_bits_, format_->bits, format_->block, short_name(format_->scale),
-                             format_->zero_point ? short_name(*format_->zero_point) : "middle");
+  const std::string stored = !format_ ? fmt::format("{}_{}", short_name(left_), short_name(element_))
+                                      : fmt::format("a{}_w{}x{}_{}_{}", left_bits_, format_->bits, format_->block,
+                                                    short_name(format_->scale), centering_name(*format_));
   microkernels_.call(frame_.builder(), fmt::format("{}_{}_{}", purpose, stored, form_.panel), arguments, body);
 }
 

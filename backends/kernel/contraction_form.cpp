@@ -54,7 +54,8 @@ Form matmul_form(const Node& node, const PackedMatMul& op) {
             .panel = op.format ? op.format->panel : panel_of(node),
             .matrices = op.paired ? 2 : 1};
   std::vector<Dim> index = unflatten_index(Dim::index(Form::batch, form.batches), batch_shape);
-  form.weights_start = flatten_index(broadcast_index(index, packed), packed);
+  form.weights_start = op.choice.empty() ? Expr(flatten_index(broadcast_index(index, packed), packed))
+                                         : at_index(op.choice, index) * Expr(product(std::span(packed).subspan(1)));
   for (const Dim& part : unflatten_index(Dim::index(Form::row, form.rows), row_shape)) index.push_back(part);
   std::vector<Dim> source = broadcast_index(index, left.shape);
   source.back() = Dim::index(Form::tap, runs) * floor_div(left.shape.back(), runs);

@@ -24,7 +24,7 @@ struct ContractionForm {
   /// The first element of a run, as a view: see compiler/ir/left_operand.h.
   ir::Expr run;
   /// Where a batch's first panel starts in the packed operand.
-  Dim weights_start;
+  ir::Expr weights_start;
   /// Where a row starts in the result.
   Dim result_start;
   ir::Expr epilogue;

@@ -38,6 +38,8 @@ enum class Op : uint8_t {
   extract,  // The lanes from `immediate` on.
   join,     // Scalars into a vector.
   interleave,  // The lanes of two vectors in turn, from lane `immediate` of each.
+  permute,  // (f32 table, i32 places), with equal lanes: for each place, that lane of the table, modulo the lanes.
+            // Only for targets that have an instruction for it.
   any,
   offset,           // (pointer, i64): moves by that many times `immediate` bytes.
   load, store,      // (pointer, [value], [mask]). With `immediate` set, a load is of memory that the kernel never writes.

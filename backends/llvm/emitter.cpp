@@ -200,6 +200,9 @@ class Emitter {
           vector = builder_.CreateInsertElement(vector, operands[lane], lane);
         return vector;
       }
+      case Op::permute:
+        return call_on_fields(lanes == 8 ? "llvm.x86.avx2.permps" : "llvm.x86.avx512.permvar.sf.512", Base::f32,
+                              {{operands[0], Base::f32}, {operands[1], Base::i32}});
       case Op::any:
         return builder_.CreateOrReduce(operands[0]);
       default:

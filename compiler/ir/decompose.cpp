@@ -172,7 +172,8 @@ class Decomposer {
   }
 
   std::optional<Value> operator()(const Dequantize& op) {
-    const Expr value = cast(formula_.read(x(), index()), ElementType::f32);
+    const Expr stored = formula_.read(x(), index());
+    const Expr value = op.levels.empty() ? cast(stored, ElementType::f32) : level_at(op.levels, stored);
     return finish((operands_.size() == 3 ? value - of_block(2, op) : value) * of_block(1, op));
   }
 
@@ -196,7 +197,9 @@ class Decomposer {
   std::optional<Value> operator()(const PackedMatMul& op) {
     const Value input = left(op);
     Values sums;
-    for (const Value packed : std::span(operands_).subspan(1, op.paired ? 2 : 1)) {
+    for (Value packed : std::span(operands_).subspan(1, op.paired ? 2 : 1)) {
+      if (!op.choice.empty())
+        packed = gather(packed, Formula(function_, {input.dim(0)}, operands_).finish(op.choice), 0);
       const Value right =
           op.format ? dequantized(packed, *op.format, input.dim(-1), op.columns) : unpacked(packed, op.columns);
       sums.push_back(function_.make(MatMul{}, {cast(input, right.element()), right}));
@@ -290,9 +293,12 @@ class Decomposer {
   }
 
   [[nodiscard]] Value dequantized(Value stored, const BlockFormat& format, const Dim& depth, const Dim& columns) const {
-    Formula matrix(function_, {depth, columns});
-    const auto read = [&](const Expr& position) { return matrix.read_flat(stored, position); };
-    return matrix.finish(block_element(format, depth, read, matrix.index(0), matrix.index(1)));
+    Shape shape(stored.shape().begin(), stored.shape().end() - 3);
+    shape.insert(shape.end(), {depth, columns});
+    Formula matrix(function_, shape);
+    const Dim start = stored.rank() == 3 ? 0 : matrix.index(0) * product(std::span(stored.shape()).last(3));
+    const auto read = [&](const Expr& position) { return matrix.read_flat(stored, position + start); };
+    return matrix.finish(block_element(format, depth, read, matrix.index(-2), matrix.index(-1)));
   }
 
   Value with_epilogue(const Expr& epilogue, const Values& sums) {

@@ -263,6 +263,9 @@ class Inference {
 
   Type operator()(const Dequantize& op) const {
     expect_blocks(op.axis, op.block, at(0).element);
+    expect(op.levels.empty() ||
+               (op.levels.size() == level_count && at(0).element == ElementType::u4 && operands_.size() == 2),
+           "a codebook has an entry for each value of uint4, and no zero points");
     return {ElementType::f32, at(0).shape};
   }
 
@@ -295,16 +298,23 @@ class Inference {
     const Shape& left = left_shape(op);
     expect(!op.paired || at(2) == at(1), "the matrices of a pair differ in type");
     const int64_t matrices = op.paired ? 2 : 1;
+    Type right = at(1);
+    if (!op.choice.empty()) {
+      expect(left.size() == 3 && right.rank() == 4 && op.choice.type() == ElementType::i64,
+             "a choice takes one matrix of a stack for each batch");
+      expect_formula(op.choice, {left[0]});
+      right.shape.erase(right.shape.begin());
+    }
     if (op.format) {
       expect_format(*op.format);
       expect(at(0).element == ElementType::f32 && !left.empty() &&
-                 at(1) == blocks_type(*op.format, left.back(), op.columns),
+                 right == blocks_type(*op.format, left.back(), op.columns),
              "the operands do not fit the format");
       return with_epilogue(op.epilogue, product_shape(left, {}, left.back(), op.columns), matrices);
     }
     expect_packed(op.columns);
     const Dim depth = at(1).shape.end()[-2] * elements_in_word(at(0).element);
-    return with_epilogue(op.epilogue, product_shape(left, batch_of(at(1), 3), depth, op.columns), matrices);
+    return with_epilogue(op.epilogue, product_shape(left, batch_of(right, 3), depth, op.columns), matrices);
   }
 
   Type operator()(const PackedConv& op) const {

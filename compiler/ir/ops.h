@@ -242,7 +242,10 @@ struct Dequantize {
   int64_t axis = 0;
   int64_t block = 1;
   bool round_left = false;  ///< A product with the result may round its left operand to 8 bits, block by block.
-  ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left);
+  /// A codebook, as for NF4. If there is one, the values are u4, each stands for its entry, and there are no zero
+  /// points.
+  std::vector<double> levels;
+  ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left, levels);
 };
 
 /// The reverse, from f32: `round(x / scale + zero point)`, clipped to the range of `element`. NaN gives its lowest
@@ -281,6 +284,7 @@ struct BlockFormat {
   int64_t block = 0;
   ElementType scale = ElementType::f32;
   std::optional<ElementType> zero_point;
+  std::vector<double> levels;  ///< As in Dequantize.
   bool operator==(const BlockFormat&) const = default;
 };
 
@@ -293,6 +297,9 @@ struct PackBlocks {
 
 /// A MatMul whose right operand went through Pack, or with `format`, through PackBlocks. If it is `paired`, the third
 /// operand is another such matrix, whose sums are the second accumulator.
+///
+/// With a `choice`, it is a grouped GEMM, as for a mixture of experts. The left operand is [batch, M, K], the right one
+/// is a stack of packed matrices, and that i64 formula over the batch index says which of them each batch takes.
 struct PackedMatMul {
   Dim columns;
   Expr epilogue;
@@ -301,7 +308,9 @@ struct PackedMatMul {
   bool paired = false;
   Shape left_shape;
   Expr left;
-  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format, paired, left_shape, left);
+  Expr choice;
+  ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format, paired, left_shape, left,
+                  choice);
 };
 
 /// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack as

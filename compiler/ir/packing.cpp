@@ -44,7 +44,22 @@ bool can_contract(ElementType left, ElementType right) {
   return left == i16 ? right == i8 || right == i16 : (left == u8 || left == i8) && right == i8;
 }
 
+Expr level_at(const std::vector<double>& levels, const Expr& code) {
+  const Expr bits = cast(code, u32);
+  std::vector<Expr> entries;
+  for (const double level : levels) entries.push_back(Expr::constant(f32, level));
+  // Each bit of the code halves the candidates.
+  for (double bit = 1; entries.size() > 1; bit *= 2) {
+    const Expr is_clear = equal(bits && Expr::constant(u32, bit), Expr::constant(u32, 0));
+    for (size_t k = 0; k < entries.size() / 2; ++k) entries[k] = select(is_clear, entries[2 * k], entries[2 * k + 1]);
+    entries.resize(entries.size() / 2);
+  }
+  return entries.front();
+}
+
 bool is_valid(const BlockFormat& format) {
+  if (!format.levels.empty() && (format.levels.size() != level_count || format.bits != 4 || format.zero_point))
+    return false;
   const auto is_real = [](ElementType type) { return type == f32 || is_half(type); };
   return format.panel > 0 && format.panel % 4 == 0 && (format.bits == 2 || format.bits == 4 || format.bits == 8) &&
          format.block > 0 && format.block % (word_bits / format.bits) == 0 && is_real(format.scale) &&
@@ -107,7 +122,9 @@ Expr block_element(const BlockFormat& format, const Dim& depth, const std::funct
   const int64_t count = word_bits / format.bits;
   const Expr word =
       read(panel + lane + Expr(record + layout.values + floor_div(mod(row, format.block), count) * format.panel));
-  const Expr value = cast(cast(field_of(word, mod(row, count), format.bits), i32), f32);
+  const Expr code = field_of(word, mod(row, count), format.bits);
+  if (!format.levels.empty()) return level_at(format.levels, code) * parameter(format.scale, 0);
+  const Expr value = cast(cast(code, i32), f32);
   const Expr zero = format.zero_point ? parameter(*format.zero_point, layout.zero_points)
                                       : Expr::constant(f32, 1 << (format.bits - 1));
   return (value - zero) * parameter(format.scale, 0);

@@ -15,6 +15,11 @@ bool can_contract(ElementType left, ElementType right);
 inline int64_t elements_in_word(ElementType left) { return 32 / bit_width(left); }
 inline ElementType sum_type(ElementType left) { return is_float(left) ? ElementType::f32 : ElementType::i32; }
 
+/// The entries of a codebook.
+inline constexpr int64_t level_count = 16;
+/// The entry for an unsigned `code`, as f32.
+Expr level_at(const std::vector<double>& levels, const Expr& code);
+
 bool is_valid(const BlockFormat& format);
 /// Where the parts of a record start, and its length, in words.
 struct RecordLayout {

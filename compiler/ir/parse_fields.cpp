@@ -76,6 +76,7 @@ void FieldParser::read(BlockFormat& format) {
   }
   read(format.scale);
   if (scanner_.accept(',')) read(format.zero_point);
+  if (scanner_.accept('|')) read(format.levels);
   scanner_.expect(']');
 }
 

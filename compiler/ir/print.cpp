@@ -122,8 +122,9 @@ struct FieldText {
   std::string operator()(const Function* function) const { return "@" + function->name(); }
 
   std::string operator()(const BlockFormat& format) const {
-    return fmt::format("[{}, {}, {}, {}{}]", format.panel, format.bits, format.block, short_name(format.scale),
-                       format.zero_point ? ", " + (*this)(*format.zero_point) : "");
+    return fmt::format("[{}, {}, {}, {}{}{}]", format.panel, format.bits, format.block, short_name(format.scale),
+                       format.zero_point ? ", " + (*this)(*format.zero_point) : "",
+                       format.levels.empty() ? "" : " | " + (*this)(format.levels));
   }
 
   template <class T>

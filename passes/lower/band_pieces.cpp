@@ -90,6 +90,7 @@ std::optional<Stretch> hull_of(const std::vector<std::optional<Stretch>>& stretc
 }  // namespace
 
 bool can_be_cut(const Node& node) {
+  if (const auto* matmul = node.as<PackedMatMul>(); matmul != nullptr && !matmul->choice.empty()) return false;
   return (node.as<Compute>() != nullptr || is_contraction(node.operation())) &&
          bit_width(node.result().element()) >= 8 && node.result().rank() >= 2 &&
          node.result().rank() <= first_reduction_index - first_band_index && node.result().type().element_count() != 0;

@@ -106,8 +106,9 @@ std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute, V
                            ? compute.element
                            : at_index(compute.element, unflatten_index(position, compute.shape));
   Draft draft{sums.node().operation()};
+  for (Expr* place : formulas_of(draft.operation)) *place = formula.adopt(*place, sums.node().operands());
   Expr& epilogue = *formulas_of(draft.operation).front();
-  const Expr earlier = formula.adopt(epilogue, sums.node().operands());
+  const Expr earlier = epilogue;
   epilogue = replace_loads(element, node, sums, formula, [&](const Expr& load, const IndicesIn& /*indices*/) {
     return load.argument(0) == Expr(position) ? earlier : Expr();
   });

@@ -27,7 +27,10 @@ std::string recipe_of(Value weights, int steps = most_weight_steps) {
                        is_map(weights, ScalarOp::sub) || is_map(weights, ScalarOp::mul);
   if (steps == 0 || !(decodes || is_view(weights))) return {};
   std::string recipe = decodes ? element : "";
-  if (const auto* op = weights.as<Dequantize>()) recipe += std::to_string(op->block) + (op->round_left ? "r" : "");
+  if (const auto* op = weights.as<Dequantize>()) {
+    recipe += std::to_string(op->block) + (op->round_left ? "r" : "");
+    for (const double level : op->levels) recipe += " " + std::to_string(level);
+  }
   for (const Value operand : weights.node().operands()) {
     const std::string part = recipe_of(operand, steps - 1);
     if (part.empty()) return {};

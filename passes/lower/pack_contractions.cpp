@@ -54,7 +54,6 @@ void fit_to_format(Values& operands) {
   const ElementType type = operands[0].element();
   const int64_t middle = 1 << (bit_width(type) - 1);
   if (operands.size() == 2) operands.push_back(zeros(operands[0].function(), {type, operands[1].shape()}));
-  if (!is_half(operands[1].element())) operands[1] = as_f32(operands[1]);
   Value& zero_points = operands[2];
   if (uniform_number(zero_points) == (is_signed_integer(type) ? 0 : middle)) return operands.pop_back();
   if (is_signed_integer(type)) {
@@ -70,24 +69,54 @@ void fit_to_format(Values& operands) {
 }
 
 /// `matrix` as the result of PackBlocks, or null if it is not quantized in a way that the kernels take.
-Value pack_blocks(const Blocks& matrix, const TargetFacts& target) {
+Value pack_blocks(const Blocks& matrix, int64_t panel, const TargetFacts& target) {
   Values operands = matrix.operands;
   const int64_t depth = operands[0].dim(0).value();
   const int64_t whole = (ceil_div(depth, block_multiple) * block_multiple).value();
   const int64_t block =
       matrix.op.block >= depth ? std::min(whole, longest_block) : std::gcd(matrix.op.block, longest_block);
   if (!target.reads_blocks || matrix.op.axis != 0 || block % block_multiple != 0) return {};
-  fit_to_format(operands);
+  if (!is_half(operands[1].element())) operands[1] = as_f32(operands[1]);
+  if (matrix.op.levels.empty()) fit_to_format(operands);
   const Dim count = ceil_div(depth, block);
   for (Value& parameter : std::span(operands).subspan(1)) {
     const Dim repeats = parameter.dim(0) == 1 ? count : matrix.op.block / block;
     const Value repeated = stretched(unsqueeze(parameter, 1), {parameter.dim(0), repeats, parameter.dim(1)});
     parameter = slice(reshaped(repeated, {parameter.dim(0) * repeats, parameter.dim(1)}), 0, 0, count);
   }
-  const BlockFormat format{choose_panel(operands[0].dim(1), target), bit_width(operands[0].element()), block,
+  const BlockFormat format{panel,
+                           bit_width(operands[0].element()),
+                           block,
                            operands[1].element(),
-                           operands.size() == 3 ? std::optional(operands[2].element()) : std::nullopt};
+                           operands.size() == 3 ? std::optional(operands[2].element()) : std::nullopt,
+                           matrix.op.levels};
   return operands[0].function().make(PackBlocks{format}, operands);
+}
+
+Value pack_blocks(const Blocks& matrix, const TargetFacts& target) {
+  return pack_blocks(matrix, choose_panel(matrix.operands[0].dim(1), target), target);
+}
+
+/// The same for a stack [count, K, N] that is stored as one quantized matrix [count * N, K]. Each matrix starts a
+/// panel.
+Value pack_stacked_blocks(Value stack, const TargetFacts& target, bool& round_left) {
+  const auto* transposed = stack.as<Transpose>();
+  if (transposed == nullptr || transposed->order != Ints{0, 2, 1}) return {};
+  const Dim &count = stack.dim(0), &columns = stack.dim(2);
+  std::optional<Blocks> blocks = as_blocks(flipped(reshape(stack.operand(0), {count * columns, stack.dim(1)})));
+  if (!blocks || blocks->op.axis != 0) return {};
+  const int64_t panel = choose_panel(columns, target);
+  const Dim padded = ceil_div(columns, panel) * panel;
+  for (Value& part : blocks->operands) {
+    if (padded == columns) break;
+    const std::optional<Scalar> same = uniform_value(part);
+    const Shape shape{count * padded, part.dim(0)};
+    part = flipped(
+        same ? filled(part.function(), *same, shape)
+             : reshape(padded_to_multiple(reshape(flipped(part), {count, columns, part.dim(0)}), 1, panel), shape));
+  }
+  round_left = blocks->op.round_left;
+  return pack_blocks(*blocks, panel, target);
 }
 
 /// Gives an element of a table from the index of its row, which is known only at run time, and its column.
@@ -112,12 +141,35 @@ class Packer {
     const Value b = node.operand(1);
     if (!worth_packing(b.dim(-2), b.dim(-1))) return {};
     const Value a = as_f32(node.operand(0));
+    if (const Value grouped = lower_grouped(a, b, is_half(node.result().element()))) return grouped;
     const std::optional<Blocks> blocks = fixed_.contains(b) ? as_blocks(b) : std::nullopt;
     if (const Value packed = blocks ? pack_blocks(*blocks, target_) : Value()) {
       const PackedMatMul op{b.dim(1), Expr::accumulator(), blocks->op.round_left, packed.as<PackBlocks>()->format};
       return a.function().make(op, {a, packed});
     }
     return packed_matmul(a, as_stored(b), target_, may_round_left(node));
+  }
+
+  /// A product with matrices that are gathered from a fixed stack reads them where they are, packed at compile time.
+  Value lower_grouped(Value a, Value b, bool round_left) {
+    const bool swapped = b.as<Transpose>() != nullptr && b.as<Transpose>()->order == Ints{0, 2, 1};
+    const Value chosen = swapped ? b.operand(0) : b;
+    if (chosen.as<Gather>() == nullptr || chosen.as<Gather>()->axis != 0 || chosen.rank() != 3 ||
+        chosen.operand(0).rank() != 3 || a.dim(0) != b.dim(0) || !fixed_.contains(chosen.operand(0))) {
+      return {};
+    }
+    const Value stack = swapped ? swap_axes(chosen.operand(0), 1, 2) : chosen.operand(0);
+    PackedMatMul op{b.dim(2), Expr::accumulator(), round_left};
+    Value packed = pack_stacked_blocks(stack, target_, op.round_left);
+    if (packed) {
+      op.format = packed.as<PackBlocks>()->format;
+      packed = reshape(packed, {stack.dim(0), floor_div(packed.dim(0), stack.dim(0)), packed.dim(1), packed.dim(2)});
+    } else {
+      packed = pack(as_stored(stack), target_);
+    }
+    Formula formula(a.function(), {a.dim(0)}, {a, packed});
+    op.choice = checked_index(formula.read(chosen.operand(1), formula.index()), stack.dim(0));
+    return a.function().make(op, formula.operands());
   }
 
   /// Reads an embedding in the form in which it is stored, which for a tied one is that of its product.
@@ -148,7 +200,9 @@ class Packer {
         std::vector<Expr> index{row, column};
         Expr& blocked = index[1 - transposed.op.axis];
         if (k > 0) blocked = blocked / Expr(Dim(transposed.op.block));
-        return cast(formula.read_at(flipped(transposed.operands[k]), index), ElementType::f32);
+        const Expr stored = formula.read_at(flipped(transposed.operands[k]), index);
+        return k > 0 || transposed.op.levels.empty() ? cast(stored, ElementType::f32)
+                                                     : level_at(transposed.op.levels, stored);
       };
       return (transposed.operands.size() == 3 ? read(0) - read(2) : read(0)) * read(1);
     };

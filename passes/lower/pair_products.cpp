@@ -11,7 +11,7 @@ namespace {
 
 using namespace ir;
 
-bool is_plain(const PackedMatMul* op) { return op != nullptr && !op->paired && op->left.empty(); }
+bool is_plain(const PackedMatMul* op) { return op != nullptr && !op->paired && op->left.empty() && op->choice.empty(); }
 
 bool can_pair(Value product, Value other) {
   const auto *op = product.as<PackedMatMul>(), *other_op = other.as<PackedMatMul>();

@@ -79,7 +79,9 @@ Value ContractionOperands::load_panel(const Step& step, const Value& column) {
 // The formulas of a word's elements have their loads in common.
 Value ContractionOperands::dequantize_word(const Step& step) {
   const Dim word = Dim::index(depth_index, ceil_div(form_.depth, depth_lanes()));
-  const auto read = [](const Expr& position) { return Expr::load(1, ElementType::u32, position); };
+  const auto read = [&](const Expr& position) {
+    return Expr::load(1, ElementType::u32, form_.weights_start + position);
+  };
   Values elements;
   block_.emitter().with_indices(depth_index, {quotient(step.within, depth_lanes())}, [&] {
     for (int64_t k = 0; k < depth_lanes(); ++k) {
