@@ -70,8 +70,8 @@ void AttentionParts::store_query(const Value& row, const Value& target) {
 AttentionParts::Weights AttentionParts::exponentiate(const Value& row, const Value& scores, const Value& first,
                                                      const Value& count, const Value& earlier_shift) {
   const Value by_key = offset(scores, -first);
-  const Expr product =
-      Expr::load(emitter.set_extra_operand(by_key), ElementType::f32, Dim::index(row_axis + 1, op.keys));
+  Expr product = Expr::load(emitter.set_extra_operand(by_key), ElementType::f32, Dim::index(row_axis + 1, op.keys));
+  if (!op.mask.empty()) product = select(op.mask, product, Expr::constant(ElementType::f32, 0));
   const Variable largest(builder, vector(), earlier_shift);
   // This maximum passes over a NaN, which reaches the sum all the same.
   evaluate_row(op.bias.empty() ? product : product + op.bias, row, first, count, op.keys, minus_infinity,

@@ -22,7 +22,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 bool has_cheap_bias(const ir::FusedAttention& op) {
   constexpr double most_cost = 16;
   if (op.bias.empty()) return false;
-  const Shape shape = inputs_of(op).back().shape;
+  const Shape shape = inputs_of(op).at(3).shape;
   return passes::formula_cost(op.bias, shape) <= most_cost * passes::typical(product(shape));
 }
 

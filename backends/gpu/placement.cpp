@@ -31,7 +31,7 @@ bool is_small(ir::Value value) {
 
 double estimate(const Dim& dim) {
   const auto assume = [](const Atom& atom) { return std::clamp(assumed_size, atom.range.min, atom.range.max); };
-  return static_cast<double>(evaluate(dim, assume));
+  return onnxc::estimate(dim, assume);
 }
 
 double elements_of(ir::Value value) {

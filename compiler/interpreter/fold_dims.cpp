@@ -21,12 +21,13 @@ constexpr int64_t largest_exponent = 4;
 /// they fit; we share it, unless even small sizes break it, as in a hash.
 bool fits(const Dim& value, ElementType type) {
   static constexpr int64_t small_size = 64;
-  Range range = value.range();
+  const Range range = value.range();
   if (type == ElementType::i64) return true;
   if (type == ElementType::u64) return range.min >= 0;
   if (type == ElementType::i32) {
-    range.min = range.max =
-        evaluate(value, [](const Atom& atom) { return std::clamp(small_size, atom.range.min, atom.range.max); });
+    const double typical =
+        estimate(value, [](const Atom& atom) { return std::clamp(small_size, atom.range.min, atom.range.max); });
+    return typical >= Scalar::lowest(type).as_double() && typical <= Scalar::highest(type).as_double();
   }
   return range.min >= Scalar::lowest(type).as_int() && range.max <= Scalar::highest(type).as_int();
 }

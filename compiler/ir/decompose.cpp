@@ -146,7 +146,8 @@ class Decomposer {
     const auto wide = [&](size_t k) { return cast(operands_[k], summed_as(type_.element)); };
     const Value query = wide(0) * op.scale;
     Value scores = matmul(query, swap_axes(wide(1), -1, -2));
-    if (operands_.size() == 4) scores = scores + wide(3);
+    if (operands_.size() == 5) scores = select(operands_[4], scores, scalar_like(scores, 0));
+    if (operands_.size() >= 4) scores = scores + wide(3);
     Value weights = function_.make(Softmax{scores.rank() - 1}, {scores});
     if (op.zero_nan_rows) {
       const Value undefined = map(ScalarOp::is_nan, {weights});

@@ -230,8 +230,9 @@ class Inference {
   Type operator()(const Normalize& op) const { return float_rows(op.first_axis); }
 
   Type operator()(const Attention& /*op*/) const {
-    expect(operands_.size() == 3 || operands_.size() == 4, "attention takes 3 or 4 operands");
-    for (size_t k = 1; k < operands_.size(); ++k) expect_same_element(0, k);
+    expect(operands_.size() >= 3 && operands_.size() <= 5, "attention takes 3 to 5 operands");
+    for (size_t k = 1; k < std::min<size_t>(operands_.size(), 4); ++k) expect_same_element(0, k);
+    expect(operands_.size() < 5 || at(4).element == ElementType::boolean, "a mask must be boolean");
     const Type &query = at(0), &key = at(1), &value = at(2);
     const bool fits = is_float(query.element) && query.rank() >= 2 && key.rank() == query.rank() &&
                       value.rank() == query.rank() && std::ranges::equal(batch_of(query), batch_of(key)) &&
@@ -240,8 +241,10 @@ class Inference {
     if (!fits) fail("attention cannot take {}, {} and {}", query.to_string(), key.to_string(), value.to_string());
     Type result = query;
     result.shape.back() = key.shape.end()[-2];
-    if (operands_.size() == 4 && !broadcasts_statically(at(3).shape, result.shape)) {
-      fail("the bias {} does not broadcast to {}", to_string(at(3).shape), to_string(result.shape));
+    for (size_t k = 3; k < operands_.size(); ++k) {
+      if (broadcasts_statically(at(k).shape, result.shape)) continue;
+      fail("the {} {} does not broadcast to {}", k == 3 ? "bias" : "mask", to_string(at(k).shape),
+           to_string(result.shape));
     }
     result.shape.back() = value.shape.back();
     return result;
@@ -346,6 +349,10 @@ class Inference {
     for (const Expr& formula : {op.query, op.key, op.value, op.bias.empty() ? op.query : op.bias}) {
       expect_formula(formula, op.shape);
       expect(formula.type() == ElementType::f32, "fused attention computes in float32");
+    }
+    if (!op.mask.empty()) {
+      expect_formula(op.mask, op.shape);
+      expect(op.mask.type() == ElementType::boolean && !op.bias.empty(), "a mask is boolean, and comes with a bias");
     }
     return {ElementType::f32, permuted(op.shape, op.order)};
   }

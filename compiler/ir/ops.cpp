@@ -58,6 +58,7 @@ std::vector<Compute> inputs_of(const FusedAttention& attention) {
   add(attention.key, attention.keys, attention.depth);
   add(attention.value, attention.keys, attention.shape.back());
   if (!attention.bias.empty()) add(attention.bias, queries, attention.keys);
+  if (!attention.mask.empty()) add(attention.mask, queries, attention.keys);
   return inputs;
 }
 

@@ -53,7 +53,9 @@ struct Dims {
 struct Map {
   ScalarOp op = ScalarOp::add;
   ElementType target = ElementType::f32;  ///< Of cast and bitcast; else left as it is.
-  ONNXC_OPERATION(Map, "map", op, target);
+  /// During import, marks a cast that the model spells out, whose rounding must stay.
+  bool spelled_out = false;
+  ONNXC_OPERATION(Map, "map", op, target, spelled_out);
 };
 
 /// The element counts must be equal at run time; whoever cannot prove that adds a Check.
@@ -217,6 +219,8 @@ struct Normalize {
 
 /// (query [batch..., S, D], key [batch..., T, D], value [batch..., T, E], and optionally a bias that broadcasts to
 /// [batch..., S, T] as in Map): `softmax(scale * query * transpose(key) + bias) * value`. Batch axes are equal.
+/// A boolean mask, which broadcasts likewise, may follow the bias. Where it is false the score is the bias alone, even
+/// if the product is NaN.
 struct Attention {
   double scale = 1;
   bool zero_nan_rows = false;  ///< Probabilities that are NaN, as in a wholly masked row, count as 0.
@@ -330,8 +334,8 @@ struct PackedConv {
                   round_left, left_shape, left);
 };
 
-/// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` may be empty.
-/// `shape` is [batch..., S, E], and the result is that transposed by `order`, which keeps E last.
+/// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` and `mask`
+/// may be empty. `shape` is [batch..., S, E], and the result is that transposed by `order`, which keeps E last.
 struct FusedAttention {
   Shape shape;
   Ints order;
@@ -342,7 +346,9 @@ struct FusedAttention {
   Expr key;
   Expr value;
   Expr bias;
-  ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias);
+  Expr mask;
+  ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias,
+                  mask);
 };
 
 /// Formulas and contractions that run as one kernel, band by band. `body` takes the operands, and gives one band of the
@@ -356,7 +362,7 @@ struct Bands {
   ONNXC_OPERATION(Bands, "bands", body, binds, counts, shape);
 };
 
-/// The query, key, value and any bias, each with the shape that its formula runs over.
+/// The query, key, value and any bias and mask, each with the shape that its formula runs over.
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
 using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,

@@ -50,7 +50,8 @@ void FieldParser::declare_symbol() {
     if (bounds.size() != 2 || bounds[0] > bounds[1]) fail("a range is a least and a greatest value");
     range = {bounds[0], bounds[1]};
   }
-  if (!symbols_.emplace(name, module_.add_symbol(name, range)).second) fail("{} is declared twice", quote(name));
+  const Dim symbol = scanner_.accept('=') ? abbreviated(read_sum()) : module_.add_symbol(name, range);
+  if (!symbols_.emplace(name, symbol).second) fail("{} is declared twice", quote(name));
 }
 
 void FieldParser::define_function(std::string_view name, Function& function) {

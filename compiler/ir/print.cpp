@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "compiler/ir/fields.h"
 #include "compiler/support/error.h"
@@ -28,6 +29,7 @@ using Extents = std::map<int64_t, Dim>;
 void collect_indices(const Dim& dim, Extents& extents) {
   for (const Term& term : dim.terms()) {
     for (const auto& atom : term.factors) {
+      if (atom->index_mask == 0) continue;
       if (atom->kind == Atom::Kind::index) extents.emplace(atom->number, atom->left);
       collect_indices(atom->left, extents);
       collect_indices(atom->right, extents);
@@ -162,6 +164,26 @@ std::string operation_text(const Operation& operation, const std::string& operan
   return text;
 }
 
+/// Declares each abbreviated size in the module, after those that it mentions.
+std::string abbreviations_in(const Module& module) {
+  std::string text;
+  std::set<std::string> declared;
+  const Substitution declare = [&](const Atom& atom) -> std::optional<Dim> {
+    if (!atom.abbreviation || !declared.insert(atom.name).second) return std::nullopt;
+    for (const Dim& operand : {atom.left, atom.right}) substitute(operand, declare);
+    text += fmt::format("symbol {} = {}\n", atom.name, definition_of(atom));
+    return std::nullopt;
+  };
+  for (const Function* function : module.functions()) {
+    for (const Value parameter : function->parameters()) substitute(parameter.node().operation(), declare);
+    for (const auto& node : function->nodes()) {
+      substitute(node->operation(), declare);
+      for (const Type& type : node->types()) substitute(Parameter{type}, declare);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string print(const Operation& operation, const PrintOptions& options) {
@@ -198,6 +220,7 @@ std::string print(const Module& module, const PrintOptions& options) {
     const bool is_size = range == Range{0, largest_dimension};
     text += "symbol " + symbol.to_string() + (is_size ? "\n" : fmt::format(" in [{}, {}]\n", range.min, range.max));
   }
+  text += abbreviations_in(module);
   for (const Function* function : module.functions()) text += (text.empty() ? "" : "\n") + print(*function, options);
   text += '\n';
   if (module.initializer != nullptr) text += "initializer " + to_text(module.initializer) + "\n";

@@ -8,7 +8,7 @@
 namespace onnxc {
 namespace {
 
-constexpr uint64_t trials = 6;
+constexpr uint64_t trials = std::tuple_size_v<Samples>;
 
 std::optional<int64_t> sample(const Dim& dim, uint64_t trial);
 
@@ -20,6 +20,7 @@ int64_t sample_between(int64_t least, int64_t most, uint64_t bits, uint64_t tria
 
 /// Nothing where simplification takes the atom never to be evaluated: in an empty loop, or with a divisor of zero.
 std::optional<int64_t> sample(const Atom& atom, uint64_t trial) {
+  if (atom.abbreviation) return atom.abbreviation->samples[trial];
   if (atom.range.min > atom.range.max) return std::nullopt;
   const uint64_t bits = hash_combine(trial, atom.hash);
   if (atom.kind == Atom::Kind::symbol) return sample_between(atom.range.min, atom.range.max, bits, trial);
@@ -48,6 +49,12 @@ std::optional<int64_t> sample(const Dim& dim, uint64_t trial) {
 }
 
 }  // namespace
+
+Samples samples_of(const Atom& atom) {
+  Samples samples;
+  for (uint64_t trial = 0; trial < trials; ++trial) samples[trial] = sample(atom, trial);
+  return samples;
+}
 
 bool is_negative_on_a_sample(const Dim& dim) {
   for (uint64_t trial = 0; trial < trials; ++trial) {

@@ -23,19 +23,13 @@ using AtomPointer = std::shared_ptr<const Atom>;
 __extension__ using Wide = __int128;
 constexpr Range unbounded;
 
+/// The sizes in a network of padded, strided convolutions stay below this, and so remain readable in messages.
+constexpr int64_t longest_atom = 32;
+/// The element count of a tensor with eight padded axes has this many terms, and far fewer factors in each.
+constexpr size_t most_product_terms = 256;
+constexpr size_t highest_degree = 32;
+
 [[noreturn]] void overflow() { fail("a size overflows 64 bits"); }
-
-int64_t checked_add(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_add_overflow(a, b, &result)) overflow();
-  return result;
-}
-
-int64_t checked_multiply(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) overflow();
-  return result;
-}
 
 int64_t saturate(Wide value) { return static_cast<int64_t>(std::clamp<Wide>(value, unbounded.min, unbounded.max)); }
 
@@ -66,6 +60,24 @@ bool term_before(const Term& a, const Term& b) {
   return std::ranges::lexicographical_compare(a.factors, b.factors, atom_before);
 }
 
+int64_t length_of(const Dim& dim) {
+  int64_t length = 0;
+  for (const Term& term : dim.terms()) {
+    for (const AtomPointer& atom : term.factors) length += atom->length;
+  }
+  return length;
+}
+
+void abbreviate(Atom& atom) {
+  Abbreviation abbreviation = {symbols_in(atom.left), samples_of(atom)};
+  for (const Dim& symbol : symbols_in(atom.right)) {
+    if (std::ranges::count(abbreviation.symbols, symbol) == 0) abbreviation.symbols.push_back(symbol);
+  }
+  atom.abbreviation = std::make_shared<const Abbreviation>(std::move(abbreviation));
+  atom.name = fmt::format("size_{:012x}", atom.hash >> 16);
+  atom.length = 1;
+}
+
 Dim finish_atom(Atom atom) {
   if (atom.range.min == atom.range.max) return atom.range.min;
   atom.index_mask |= atom.left.index_mask() | atom.right.index_mask();
@@ -74,6 +86,8 @@ Dim finish_atom(Atom atom) {
        {static_cast<uint64_t>(atom.kind), static_cast<uint64_t>(atom.number), atom.left.hash(), atom.right.hash()}) {
     atom.hash = hash_combine(atom.hash, part);
   }
+  if (atom.index_mask == 0) atom.length += length_of(atom.left) + length_of(atom.right);
+  if (atom.length > longest_atom) abbreviate(atom);
   return Dim::of(std::make_shared<const Atom>(std::move(atom)));
 }
 
@@ -84,55 +98,35 @@ std::vector<Term> all_terms(const Dim& dim) {
   return terms;
 }
 
-Dim substitute_atom(const AtomPointer& atom, const Substitution& replacement) {
-  if (atom->kind == Atom::Kind::symbol || atom->kind == Atom::Kind::index) {
-    if (std::optional<Dim> other = replacement(*atom)) return *other;
-  }
-  const Dim left = substitute(atom->left, replacement);
-  const Dim right = substitute(atom->right, replacement);
-  if (left == atom->left && right == atom->right) return Dim::of(atom);
-  switch (atom->kind) {
-    case Atom::Kind::index:
-      return Dim::index(atom->number, left);
-    case Atom::Kind::floor_div:
-      return floor_div(left, right);
-    case Atom::Kind::mod:
-      return mod(left, right);
-    case Atom::Kind::min:
-      return min(left, right);
-    default:
-      return max(left, right);
-  }
-}
+size_t degree_of(const Dim& dim) { return dim.is_constant() ? 0 : dim.terms().front().factors.size(); }
 
-int64_t evaluate_atom(const Atom& atom, const std::function<int64_t(const Atom&)>& value_of) {
-  if (atom.kind == Atom::Kind::symbol || atom.kind == Atom::Kind::index) return value_of(atom);
-  const int64_t left = evaluate(atom.left, value_of);
-  const int64_t right = evaluate(atom.right, value_of);
-  if (atom.kind == Atom::Kind::floor_div) return floor_div_int(left, right);
-  if (atom.kind == Atom::Kind::mod) return mod_int(left, right);
-  return atom.kind == Atom::Kind::min ? std::min(left, right) : std::max(left, right);
-}
-
-void collect_symbols(const Dim& dim, std::vector<Dim>& symbols) {
-  for (const Term& term : dim.terms()) {
-    for (const AtomPointer& atom : term.factors) {
-      if (atom->kind == Atom::Kind::symbol) {
-        const auto same = [&](const Dim& known) { return known.as_atom()->name == atom->name; };
-        if (std::ranges::none_of(symbols, same)) symbols.push_back(Dim::of(atom));
-      } else if (atom->kind != Atom::Kind::index) {
-        collect_symbols(atom->left, symbols);
-        collect_symbols(atom->right, symbols);
-      }
-    }
-  }
+bool is_too_long_to_multiply(const Dim& a, const Dim& b) {
+  if (a.index_mask() != 0 || b.index_mask() != 0) return false;
+  const size_t terms = a.terms().size() * b.terms().size();
+  const bool multiplies_sums = terms > std::max(a.terms().size(), b.terms().size());
+  return terms > 0 && ((multiplies_sums && terms > most_product_terms) || degree_of(a) + degree_of(b) > highest_degree);
 }
 
 }  // namespace
 
+int64_t checked_add(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_add_overflow(a, b, &result)) overflow();
+  return result;
+}
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) overflow();
+  return result;
+}
+
 bool same_atom(const Atom& a, const Atom& b) {
-  return &a == &b || (a.hash == b.hash && a.kind == b.kind && a.name == b.name && a.number == b.number &&
-                      a.left == b.left && a.right == b.right);
+  if (&a == &b) return true;
+  if (a.hash != b.hash || a.kind != b.kind || a.name != b.name || a.number != b.number) return false;
+  // Comparing operands would take exponential time. Equal hashes and equal samples do not happen by chance.
+  if (a.abbreviation && b.abbreviation) return a.abbreviation->samples == b.abbreviation->samples;
+  return a.left == b.left && a.right == b.right;
 }
 
 Dim DimFactory::sum(std::vector<Term> terms, int64_t offset) {
@@ -226,6 +220,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.value(), b.value());
   if (a == 1) return b;
   if (b == 1) return a;
+  if (is_too_long_to_multiply(a, b)) return abbreviated(a) * abbreviated(b);
   std::vector<Term> terms;
   const std::vector<Term> right_terms = all_terms(b);
   for (const Term& left : all_terms(a)) {
@@ -237,30 +232,13 @@ Dim operator*(const Dim& a, const Dim& b) {
   return DimFactory::sum(std::move(terms), 0);
 }
 
-Dim substitute(const Dim& dim, const Substitution& replacement) {
-  Dim result = dim.offset();
-  for (const Term& term : dim.terms()) {
-    Dim product = term.coefficient;
-    for (const AtomPointer& atom : term.factors) product = product * substitute_atom(atom, replacement);
-    result = result + product;
-  }
-  return result;
-}
-
-int64_t evaluate(const Dim& dim, const std::function<int64_t(const Atom&)>& value_of) {
-  int64_t result = dim.offset();
-  for (const Term& term : dim.terms()) {
-    int64_t product = term.coefficient;
-    for (const AtomPointer& atom : term.factors) product = checked_multiply(product, evaluate_atom(*atom, value_of));
-    result = checked_add(result, product);
-  }
-  return result;
-}
-
-std::vector<Dim> symbols_in(const Dim& dim) {
-  std::vector<Dim> symbols;
-  collect_symbols(dim, symbols);
-  return symbols;
+Dim abbreviated(const Dim& dim) {
+  ONNXC_ASSERT(dim.index_mask() == 0);
+  const Atom* atom = dim.as_atom();
+  if (dim.is_constant() || (atom != nullptr && atom->length == 1)) return dim;
+  // Dividing by one makes an atom of any expression.
+  return finish_atom(
+      {.kind = Atom::Kind::floor_div, .left = dim, .right = 1, .range = dim.range(), .length = longest_atom});
 }
 
 std::optional<Dim> stride_along(const Dim& dim, int64_t index_number) {

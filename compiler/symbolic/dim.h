@@ -21,12 +21,17 @@ struct Range {
 /// No dimension may be larger. That lets `min(size, INT64_MAX)`, the end of most slices, simplify.
 inline constexpr int64_t largest_dimension = int64_t{1} << 48;
 
+struct Abbreviation;
 struct Atom;
 struct Term;
 
 /// An integer expression in canonical form: a constant plus a sum of terms, each a product of atoms.
 /// Equal forms have equal values. Unequal forms may still have equal values, which then takes a run-time check.
 /// Arithmetic throws UserError when a constant overflows.
+///
+/// A chain of crops, pads or broadcasts mentions each size several times in the next, so written out it would grow
+/// exponentially. An atom that passes a bound on its length is therefore *abbreviated*: it gets a name, and whatever
+/// walks an expression either stops there or visits it once. A product is multiplied out only up to a bound too.
 class Dim {
  public:
   Dim(int64_t constant = 0) : offset_(constant) {}
@@ -67,13 +72,17 @@ class Dim {
 struct Atom {
   enum class Kind : uint8_t { symbol, index, floor_div, mod, min, max };
   Kind kind;
-  std::string name;    ///< Of a symbol.
+  std::string name;    ///< Of a symbol, or of an abbreviated atom.
   int64_t number = 0;  ///< Of an index.
   Dim left;            ///< The first operand, or an index's extent.
   Dim right;
   Range range;
   uint64_t index_mask = 0;
   uint64_t hash = 0;
+  /// How many atoms it takes to write this one.
+  int64_t length = 1;
+  /// Null unless the atom is abbreviated. One that has a loop index in it never is.
+  std::shared_ptr<const Abbreviation> abbreviation;
 };
 
 struct Term {
@@ -97,6 +106,11 @@ Dim ceil_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
 
+/// One abbreviated atom with the value of `dim`, which has no loop indices.
+Dim abbreviated(const Dim& dim);
+/// The text that the name of an abbreviated atom stands for.
+std::string definition_of(const Atom& atom);
+
 /// Conditions are the numbers 0 and 1.
 Dim is_less(const Dim& a, const Dim& b);
 Dim is_equal(const Dim& a, const Dim& b);
@@ -105,11 +119,13 @@ Dim choose(const Dim& condition, const Dim& if_true, const Dim& if_false);
 /// True only if `a <= b` for all values of the symbols and indices.
 bool provably_at_most(const Dim& a, const Dim& b);
 
-/// Gives the replacement of a symbol or an index, or nothing to keep it.
+/// Gives the replacement of a symbol, an index or an abbreviated atom, or nothing to keep it.
 using Substitution = std::function<std::optional<Dim>(const Atom&)>;
 Dim substitute(const Dim& dim, const Substitution& replacement);
 /// `value_of` is asked for symbols and indices.
 int64_t evaluate(const Dim& dim, const std::function<int64_t(const Atom&)>& value_of);
+/// The same in floating point, for cost models: it cannot overflow.
+double estimate(const Dim& dim, const std::function<int64_t(const Atom&)>& value_of);
 /// The symbols that occur, each once. Those in the extents of indices do not count.
 std::vector<Dim> symbols_in(const Dim& dim);
 

@@ -14,7 +14,10 @@ bool is_identifier(const std::string& name) {
          std::ranges::all_of(name, is_word_character) && name != "min" && name != "max";
 }
 
-bool is_division(const Atom& atom) { return atom.kind == Atom::Kind::floor_div || atom.kind == Atom::Kind::mod; }
+bool is_quotient_or_remainder(const Atom& atom) {
+  return atom.kind == Atom::Kind::floor_div || atom.kind == Atom::Kind::mod;
+}
+bool is_division(const Atom& atom) { return !atom.abbreviation && is_quotient_or_remainder(atom); }
 
 std::string as_operand(const Dim& dim) {
   const Atom* atom = dim.as_atom();
@@ -25,11 +28,7 @@ std::string as_operand(const Dim& dim) {
 std::string atom_text(const Atom& atom) {
   if (atom.kind == Atom::Kind::symbol) return is_identifier(atom.name) ? atom.name : quote(atom.name);
   if (atom.kind == Atom::Kind::index) return fmt::format("${}", atom.number);
-  if (is_division(atom)) {
-    return as_operand(atom.left) + (atom.kind == Atom::Kind::mod ? "%" : "/") + as_operand(atom.right);
-  }
-  return fmt::format("{}({}, {})", atom.kind == Atom::Kind::min ? "min" : "max", atom.left.to_string(),
-                     atom.right.to_string());
+  return atom.abbreviation ? atom.name : definition_of(atom);
 }
 
 void append_term(std::string& text, const Term& term) {
@@ -49,6 +48,14 @@ void append_term(std::string& text, const Term& term) {
 }
 
 }  // namespace
+
+std::string definition_of(const Atom& atom) {
+  if (is_quotient_or_remainder(atom)) {
+    return as_operand(atom.left) + (atom.kind == Atom::Kind::mod ? "%" : "/") + as_operand(atom.right);
+  }
+  return fmt::format("{}({}, {})", atom.kind == Atom::Kind::min ? "min" : "max", atom.left.to_string(),
+                     atom.right.to_string());
+}
 
 std::string Dim::to_string() const {
   std::string text;

@@ -21,9 +21,9 @@ constexpr int64_t shortest_run = 32;
 constexpr int64_t fewest_rows_in_pieces = 16;
 
 /// The rows of a product when each open size is as small as it can be without being zero.
-int64_t fewest_rows(const Shape& left) {
+double fewest_rows(const Shape& left) {
   const Dim rows = product(std::span(left).first(left.size() - 1));
-  return evaluate(rows, [](const Atom& symbol) { return std::max<int64_t>(symbol.range.min, 1); });
+  return estimate(rows, [](const Atom& symbol) { return std::max<int64_t>(symbol.range.min, 1); });
 }
 
 /// The left operand of `node` as a view of the operands of the formula that makes it, if reading through that pays.

@@ -35,7 +35,7 @@ std::optional<Dim> BandCosts::assumed(const Atom& atom) const {
 double BandCosts::count(const Shape& shape) const {
   double count = 1;
   for (const Dim& extent : shape) {
-    count *= static_cast<double>(evaluate(extent, [&](const Atom& atom) { return assumed(atom)->value(); }));
+    count *= estimate(extent, [&](const Atom& atom) { return assumed(atom)->value(); });
   }
   return count;
 }

@@ -191,9 +191,9 @@ Compute in_bytes(const Compute& compute) {
 }
 
 double typical(const Dim& size) {
-  const int64_t value =
-      evaluate(size, [](const Atom& atom) { return std::clamp(typical_symbol, atom.range.min, atom.range.max); });
-  return static_cast<double>(size.is_constant() ? value : std::max<int64_t>(value, 1));
+  const double value =
+      estimate(size, [](const Atom& atom) { return std::clamp(typical_symbol, atom.range.min, atom.range.max); });
+  return size.is_constant() ? value : std::max(value, 1.0);
 }
 
 double formula_cost(const Expr& element, const Shape& shape) {

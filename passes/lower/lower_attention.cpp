@@ -24,11 +24,10 @@ Value fused_attention(const Node& node, const Ints& order) {
                        .query = read(query, query.shape()) * Expr::constant(ElementType::f32, op.scale),
                        .key = read(key, key.shape()),
                        .value = read(node.operand(2), node.operand(2).shape())};
-  if (node.operands().size() == 4) {
-    Shape scores = query.shape();
-    scores.back() = fused.keys;
-    fused.bias = read(node.operand(3), scores);
-  }
+  Shape scores = query.shape();
+  scores.back() = fused.keys;
+  if (node.operands().size() >= 4) fused.bias = read(node.operand(3), scores);
+  if (node.operands().size() == 5) fused.mask = formula.read_broadcast(node.operand(4), indices_over(scores));
   return cast(node.function().make(std::move(fused), formula.operands()), query.element());
 }
 

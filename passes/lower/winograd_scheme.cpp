@@ -56,8 +56,8 @@ Expr read_padded(Formula& formula, Value x, const Index& at, int64_t axis) {
   return select(in_bounds(at[axis], x.dim(axis)), formula.read(x, at), Expr::constant(x.element(), 0));
 }
 
-Dim with_typical_image(const Dim& side) {
-  return evaluate(side, [](const Atom& atom) { return std::clamp(typical_side, atom.range.min, atom.range.max); });
+double with_typical_image(const Dim& side) {
+  return estimate(side, [](const Atom& atom) { return std::clamp(typical_side, atom.range.min, atom.range.max); });
 }
 
 }  // namespace
@@ -72,10 +72,10 @@ bool winograd_pays(const WinogradScheme& scheme, const Node& conv, const TargetF
   const Shape& shape = conv.result().shape();
   // A batch of any size counts as one image, where the gain is least.
   const auto images = static_cast<double>(std::max<int64_t>(shape[0].range().min, 1));
-  const Dim height = with_typical_image(shape[2]);
-  const Dim width = with_typical_image(shape[3]);
+  const double height = with_typical_image(shape[2]);
+  const double width = with_typical_image(shape[3]);
   const auto count_of = [&](int64_t side) {
-    return images * static_cast<double>((ceil_div(height, side) * ceil_div(width, side)).value());
+    return images * std::ceil(height / static_cast<double>(side)) * std::ceil(width / static_cast<double>(side));
   };
   const auto lanes = static_cast<double>(target.lanes);
   const auto outputs = static_cast<double>((*sizes)[0]);

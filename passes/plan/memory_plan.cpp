@@ -13,12 +13,10 @@ namespace {
 constexpr int64_t typical_dimension = 32;
 
 int64_t typical_value(const Dim& dim) {
-  try {
-    return evaluate(dim,
-                    [](const Atom& atom) { return std::clamp(typical_dimension, atom.range.min, atom.range.max); });
-  } catch (const UserError&) {
-    return std::numeric_limits<int64_t>::max();
-  }
+  const double value =
+      estimate(dim, [](const Atom& atom) { return std::clamp(typical_dimension, atom.range.min, atom.range.max); });
+  constexpr double limit = int64_t{1} << 62;
+  return static_cast<int64_t>(std::clamp(value, -limit, limit));
 }
 
 /// The body of Bands is part of a kernel, which keeps its values in scratch space.

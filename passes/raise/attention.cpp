@@ -15,7 +15,7 @@ using ir::Value;
 
 /// More steps than any exporter puts between the product and the softmax.
 constexpr int most_steps = 12;
-/// Adding this or less to a score, which is nowhere near as large, gives the same as replacing the score with it.
+/// Adding this or less to a score, which is nowhere near as large, leaves nothing of the score.
 constexpr double absorbing_fill = -1e30;
 
 bool is_absorbing(Value fill) { return uniform_number(fill).value_or(0) <= absorbing_fill; }
@@ -40,12 +40,14 @@ bool is_transparent(Value value, ElementType element) {
   return value.rank() >= 2 && x.rank() >= 2 && value.dim(-1) == x.dim(-1) && value.dim(-2) == x.dim(-2);
 }
 
-/// `scale * query * keys + bias`, where `keys` is transposed, and all have the batch axes of `shape`.
+/// `scale * query * keys + bias`, where `keys` is transposed, and all have the batch axes of `shape`. Where `visible`
+/// is false there is only the bias.
 struct Scores {
   Value query;
   Value keys;
   double scale = 1;
   Value bias;
+  Value visible;
   Shape shape;
 
   /// Makes a mask that broadcasts to `level` fit `shape`. The first mask decides the batch axes, as it would have to be
@@ -74,7 +76,8 @@ class Matcher {
     const Value values = stretched(value.operand(1), rebatched(value.operand(1).shape(), value.shape()));
     ir::Values operands{batched(scores->query), swap_axes(batched(scores->keys), -1, -2), batched(values)};
     if (scores->bias && scores->bias.element() != value.element()) return {};
-    if (scores->bias && uniform_number(scores->bias) != 0) operands.push_back(scores->bias);
+    if (scores->visible || (scores->bias && uniform_number(scores->bias) != 0)) operands.push_back(scores->bias);
+    if (scores->visible) operands.push_back(scores->visible);
     return reshaped(value.function().make(ir::Attention{scores->scale, zero_nan_rows}, operands), value.shape());
   }
 
@@ -106,7 +109,7 @@ class Matcher {
     const Scaled query = strip_scale(value.operand(0));
     const Scaled keys = strip_scale(value.operand(1));
     const auto batched = [&](Value x) { return stretched(x, rebatched(x.shape(), value.shape())); };
-    return Scores{batched(query.base), batched(keys.base), query.factor * keys.factor, {}, value.shape()};
+    return Scores{batched(query.base), batched(keys.base), query.factor * keys.factor, {}, {}, value.shape()};
   }
 
   std::optional<Scores> match_scores(Value value, int steps) {
@@ -127,7 +130,7 @@ class Matcher {
     const ScalarOp op = value.as<ir::Map>()->op;
     if (op == ScalarOp::add) return true;
     if (op == ScalarOp::sub) return k == 0;
-    if (op == ScalarOp::select) return k > 0 && is_absorbing(value.operand(3 - k));
+    if (op == ScalarOp::select) return k > 0 && uniform_number(value.operand(3 - k));
     if (op == ScalarOp::max) return is_absorbing(value.operand(1 - k));
     const bool scales = op == ScalarOp::mul || (op == ScalarOp::div && k == 0);
     return scales && value.operand(1 - k).type().element_count() == 1;
@@ -142,6 +145,8 @@ class Matcher {
       arms[k] = scores.bias ? scores.bias : scalar_like(value, 0);
       arms[3 - k] = single(value.operand(3 - k));
       scores.bias = map(op, arms);
+      const Value kept = k == 1 ? arms[0] : map(ScalarOp::bit_not, {arms[0]});
+      scores.visible = scores.visible ? map(ScalarOp::bit_and, {scores.visible, kept}) : kept;
     } else if (op == ScalarOp::add || op == ScalarOp::sub) {
       const Value mask = scores.fit(value.operand(1 - k), value.shape());
       scores.bias = scores.bias ? map(op, {scores.bias, mask}) : op == ScalarOp::sub ? -mask : mask;

@@ -119,7 +119,8 @@ class AttentionGenerator {
         key_{block.bounded(op_.key), op_.keys, op_.depth},
         value_{block.bounded(op_.value), op_.keys, width_},
         bias_{op_.bias.empty() ? Expr::constant(ElementType::f32, 0) : block.bounded(op_.bias), queries_, op_.keys,
-              minus_infinity} {}
+              minus_infinity},
+        mask_{op_.mask.empty() ? Expr() : block.bounded(cast(op_.mask, ElementType::f32)), queries_, op_.keys} {}
 
   void generate() {
     block_.frame().launch().flops = 2 * product(head_shape()) * queries_ * op_.keys * (op_.depth + width_);
@@ -167,6 +168,12 @@ class AttentionGenerator {
                                row < block_.size(input.rows), input.fill);
     });
     return result;
+  }
+
+  Value score(Value products, const Value& query, const Value& first_key) {
+    const int64_t lanes = products.lanes();
+    if (!op_.mask.empty()) products = select(0 < read(mask_, query, first_key, lanes), products, 0);
+    return products + read(bias_, query, first_key, lanes);
   }
 
   /// Divides the weighted sums of values by the total of the weights.
@@ -237,7 +244,7 @@ class AttentionGenerator {
     Values scores;
     for (const Variable& dot : dots) scores.push_back(dot.get());
     scores = block_.combine(scores, {key_team}, std::plus());
-    for (size_t k = 0; k < keys.size(); ++k) scores[k] = scores[k] + read(bias_, query, keys[k], 1);
+    for (size_t k = 0; k < keys.size(); ++k) scores[k] = score(scores[k], query, keys[k]);
     return scores;
   }
 
@@ -316,7 +323,7 @@ class AttentionGenerator {
     for (int64_t first = 0; first < tiles.keys; first += team.size * vector_lanes) {
       columns.push_back(block_.member(team) * vector_lanes + first);
       const Value product = builder_.load({Base::f32, vector_lanes}, tiles.scores.at(row, columns.back()));
-      scores.push_back(product + read(bias_, query, first_key + columns.back()));
+      scores.push_back(score(product, query, first_key + columns.back()));
     }
     const Value factor = softmax.raise_to(block_.combine({largest_of(scores)}, team, kernel::greater).front());
     for (size_t k = 0; k < scores.size(); ++k) tiles.weights.store(block_, row, columns[k], softmax.weigh(scores[k]));
@@ -334,6 +341,7 @@ class AttentionGenerator {
   Input key_;
   Input value_;
   Input bias_;
+  Input mask_;
 };
 
 }  // namespace
