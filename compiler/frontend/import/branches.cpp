@@ -67,6 +67,8 @@ class Branches {
       if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
       try {
         next_[side] = importer_.import_node(scopes_[side], graph_, next_[side]);
+      } catch (const Unimplemented&) {
+        throw;
       } catch (const UserError& error) {
         return Failure{side, error.what()};
       }

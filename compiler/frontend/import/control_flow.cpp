@@ -169,7 +169,7 @@ Values scan(const Body& body, const Op& op, const Values& inputs) {
 
 /// In opset 8, every input and output has a batch axis in front.
 Values batched_scan(Importer& importer, Scope& scope, Op& op) {
-  if (op.optional_input(0)) fail("sequence_lens is not supported");
+  if (op.optional_input(0)) unimplemented("sequence_lens is not supported");
   const Values inputs = op.inputs(1);
   for (const Value input : inputs) require_rank_at_least(input, 1);
   return make_loop(int_scalar(op.function(), inputs.front().dim(0)), {}, {}, [&](const LoopBody& loop) {

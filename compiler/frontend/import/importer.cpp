@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/function_index.h"
 #include "compiler/frontend/import/control_flow.h"
+#include "compiler/frontend/ops/harmless_attributes.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/module.h"
@@ -38,8 +40,38 @@ ir::Origins origins_of(const Scope& scope, const Node& node) {
                                      : ir::Origins(node.replaced_nodes.begin(), node.replaced_nodes.end());
 }
 
+bool takes_attribute(const Function& function, std::string_view name) {
+  if (std::ranges::count(function.attribute_names, name) > 0 ||
+      std::ranges::count(function.default_attributes, name, &Attribute::name) > 0)
+    return true;
+  bool referred_to = false;
+  for_each_node(function.body, [&](const Node& node) {
+    for (const Attribute& attribute : node.attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&attribute.value);
+      referred_to = referred_to || (reference != nullptr && reference->name == name);
+    }
+  });
+  return referred_to;
+}
+
+/// The body says all that a function does, so an attribute that it does not take is no fault by itself, and ONNX
+/// Runtime ignores it. It is one where the call also leaves out an attribute that it may have been meant for.
+void refuse_misspelled(const ops::BoundAttributes& attributes, const Function& function) {
+  const auto is_given = [&](std::string_view name) {
+    return std::ranges::count(attributes, name, &ops::BoundAttribute::name) > 0;
+  };
+  if (std::ranges::all_of(function.attribute_names, is_given) &&
+      std::ranges::all_of(function.default_attributes, is_given, &Attribute::name))
+    return;
+  for (const ops::BoundAttribute& given : attributes) {
+    if (!takes_attribute(function, given.name) && !ops::is_harmless({}, given))
+      unimplemented("attribute {} is not one that the function takes", quote(given.name));
+  }
+}
+
 /// In order of name, so that equal sets compare equal.
 ops::BoundAttributes with_defaults(ops::BoundAttributes attributes, const Function& function) {
+  refuse_misspelled(attributes, function);
   for (const Attribute& fallback : function.default_attributes) {
     if (std::ranges::count(attributes, fallback.name, &ops::BoundAttribute::name) > 0) continue;
     attributes.push_back({fallback.name, &fallback.value});
@@ -102,11 +134,15 @@ size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) 
                         }
                         const int64_t opset = opset_version(*scope.frame().opsets, node.domain).value_or(0);
                         const ops::Operator* entry = ops::operator_table().find(node.domain, node.op_type, opset);
-                        if (entry == nullptr) fail("the operator is not supported in opset {}", opset);
+                        if (entry == nullptr) unimplemented("the operator is not supported in opset {}", opset);
                         ops::Op op(scope.function(), node, opset, scope.inputs_of(node), scope.attributes_of(node));
-                        if (!entry->build) return import_control_flow(*this, scope, op, graph, position);
+                        if (!entry->build) {
+                          const size_t next = import_control_flow(*this, scope, op, graph, position);
+                          op.require_all_read();
+                          return next;
+                        }
                         const ops::Results results = entry->build(op);
-                        op.require_inputs_read();
+                        op.require_all_read();
                         scope.define_outputs(node, results.items);
                         return position + 1;
                       });

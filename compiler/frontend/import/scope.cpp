@@ -35,7 +35,7 @@ void Scope::define_outputs(const Node& node, const ops::Items& results) {
   for (size_t k = 0; k < node.outputs.size(); ++k) {
     if (node.outputs[k].empty()) continue;
     if (k >= results.size())
-      fail("output {} is not supported: there can be only {}", k, counted(std::ssize(results), "output"));
+      unimplemented("output {} is not supported: there can be only {}", k, counted(std::ssize(results), "output"));
     for (const ir::Value value : results[k].values) check_limits(value.type());
     define(node.outputs[k], results[k]);
   }

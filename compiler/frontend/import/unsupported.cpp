@@ -81,8 +81,9 @@ void require_supported(const Model& model) {
                                 entry.domain.empty() ? "ai.onnx" : entry.domain, *newest),
                     "export the model for an older opset, or update onnx-compile");
   }
-  const bool custom =
-      std::ranges::any_of(operators, [](const UnsupportedOperator& entry) { return !entry.domain.empty(); });
+  const bool custom = std::ranges::any_of(operators, [](const UnsupportedOperator& entry) {
+    return !ops::newest_opset(entry.domain) && !entry.domain.starts_with("ai.onnx.");
+  });
   throw UserError(fmt::format("{} {} not supported\n{}", counted(std::ssize(operators), "operator"),
                               operators.size() == 1 ? "is" : "are", describe(operators)),
                   custom ? "a custom operator compiles if the model carries a function body for it"

@@ -78,7 +78,7 @@ const Activation& activation_named(std::string_view name) {
   for (const Activation& activation : activations) {
     if (std::ranges::equal(activation.name, name, {}, lower, lower)) return activation;
   }
-  fail("the activation {} is not supported", quote(name));
+  unimplemented("the activation {} is not supported", quote(name));
 }
 
 void add_activations(Table& table) {
@@ -86,8 +86,9 @@ void add_activations(Table& table) {
     if (entry.since == 0) continue;
     table.add(entry.name, since(entry.since), [&entry](Op& op) {
       const Value x = op.input(0);
-      const Value y = entry.apply(widened(x), op.attribute("alpha", entry.alpha), op.attribute("beta", entry.beta));
-      return cast(y, x.element());
+      const double alpha = entry.parameters >= 1 ? op.attribute("alpha", entry.alpha) : 0;
+      const double beta = entry.parameters >= 2 ? op.attribute("beta", entry.beta) : 0;
+      return cast(entry.apply(widened(x), alpha, beta), x.element());
     });
   }
   table.add("Selu", since(6), [](Op& op) {

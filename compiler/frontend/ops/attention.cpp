@@ -68,7 +68,10 @@ Values attention(Op& op) {
   const Value past = op.optional_input(4);
   const Heads given = {heads_of(0, "q_num_heads"), appended(past, heads_of(1, "kv_num_heads")),
                        appended(op.optional_input(5), heads_of(2, "kv_num_heads"))};
-  const Heads heads = given.matched();
+  // Narrower precisions than that of the heads would only add rounding.
+  const bool doubles = op.element_type("softmax_precision", ElementType::f32) == ElementType::f64;
+  const Heads heads =
+      Heads{doubles ? cast(given.query, ElementType::f64) : given.query, given.key, given.value}.matched();
   const Value bias = attention_bias(op, heads, past ? past.dim(2) : 0);
   const double scale = attention_scale(op, heads.query);
   const bool staged = op.wants_output(3) || op.attribute("softcap", 0.0F) > 0;

@@ -52,7 +52,7 @@ Value weights_by_phase(Value weights, const Window& window, int64_t groups, cons
 /// A plain convolution and an interleaving of its channels, which multiplies no inserted zeros.
 Value conv_transpose(Op& op) {
   require_rank_at_least(op.input(0), 3);
-  const Value weights = op.input(1, op.input(0).rank());
+  const Value weights = with_kernel_shape(op, op.input(1, op.input(0).rank()));
   const Value x = with_shape(op.input(0), replacing(op.input(0).shape(), 1, weights.dim(0)),
                              "the input's channels must match the weights");
   const int64_t groups = op.attribute("group", 1);

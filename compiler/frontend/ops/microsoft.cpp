@@ -65,8 +65,8 @@ Values embed_norm(Op& op) {
   const Value given = op.optional_input(8);
   Value sum = gather(op.input(2, 2), ids, 0);
   sum = sum + fitting(gather(op.input(3, 2), given ? given : iota(op.function(), ids.dim(1)), 0), sum.shape());
-  if (const Value segments = op.optional_input(1))
-    sum = sum + fitting(gather(op.input(4, 2), segments, 0), sum.shape());
+  if (op.optional_input(1) || op.optional_input(4))
+    sum = sum + fitting(gather(op.input(4, 2), op.input(1), 0), sum.shape());
   const Value y = layer_norm(sum, {2, op.attribute("epsilon", bert_epsilon), true}, op.input(5), op.input(6));
   if (!op.optional_input(7)) return {y, zeros(op.function(), ElementType::i32, {ids.dim(0)}), sum};
   const Value mask = op.input(7, 2);

@@ -17,7 +17,7 @@ Value lowest_bias(const Heads& heads) { return scalar_like(heads.query, std::num
 Value visible_keys(Value mask, const Heads& heads) {
   if (mask.rank() == 2) return is_above(regroup(mask, {mask.dim(0), 1, 1, mask.dim(1)}), 0);
   if (mask.rank() == 3) return is_above(unsqueeze(mask, 1), 0);
-  if (mask.rank() != 1) fail("a mask of {} is not supported", mask.type().to_string());
+  if (mask.rank() != 1) unimplemented("a mask of {} is not supported", mask.type().to_string());
   const Value keys = iota(mask.function(), heads.key.dim(2));
   const auto limits = [&](Value part) { return along_axis(cast(part, ElementType::i64), heads.query, 0); };
   const Dim& batch = heads.query.dim(0);
@@ -162,7 +162,8 @@ Value grouped_bias(Op& op, const Heads& heads, Value positions, Value totals) {
 
 Values group_query_attention(Op& op) {
   op.refuse_flags({"qk_output", "kv_cache_bit_width", "sliding_window_cache"});
-  if (!op.flag("causal", true)) fail("attention that is not causal is not supported");
+  for (const std::string_view name : {"k_quant_type", "v_quant_type"}) static_cast<void>(op.choice(name, {"NONE"}));
+  if (!op.flag("causal", true)) unimplemented("attention that is not causal is not supported");
   Heads given = grouped_heads(op);
   const Dim tokens = given.query.dim(2);
   const Dim total = size_in(op.input(6), "total_sequence_length");
@@ -171,7 +172,8 @@ Values group_query_attention(Op& op) {
   const Value starts = maximum(totals - size_as(totals, tokens), 0);
   const Value positions = unsqueeze(starts, 1) + iota(op.function(), tokens);
   const Value rotary_positions = op.optional_input(9) ? op.input(9, 2) : positions;
-  if (op.flag("do_rotary")) {
+  // The tables may be given without do_rotary.
+  if (const Values tables = {op.optional_input(7), op.optional_input(8)}; op.flag("do_rotary")) {
     const Value cosines = gather(op.input(7, 2), rotary_positions, 0);
     const Value sines = gather(op.input(8, 2), rotary_positions, 0);
     for (Value* part : {&given.query, &given.key}) *part = rotate(*part, cosines, sines, op.flag("rotary_interleaved"));

@@ -101,7 +101,7 @@ Value gather_block_quantized(Op& op) {
   const int64_t blocked = normalized_axis(op.attribute("quantize_axis", 1), data.rank());
   const bool packed = data.element() == ElementType::u8;
   if (axis == blocked || (packed && blocked != data.rank() - 1))
-    fail("this pair of gather_axis and quantize_axis is not supported");
+    unimplemented("this pair of gather_axis and quantize_axis is not supported");
   const auto rows = [&](size_t k) { return gather(op.input(k, data.rank()), op.input(1), axis); };
   Quantized x = {rows(0), rows(2), op.optional_input(3) ? rows(3) : Value()};
   const int64_t bits = packed_bits(op);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compiler/frontend/ops/common.h"
+#include "compiler/frontend/ops/harmless_attributes.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend::ops {
@@ -44,11 +45,22 @@ Op::Op(ir::Function& function, const Node& node, int64_t opset, Items inputs, Bo
       node_(&node),
       opset_(opset),
       inputs_(std::move(inputs)),
-      attributes_(std::move(attributes)) {}
+      attributes_(std::move(attributes)),
+      inputs_read_(inputs_.size()),
+      attributes_read_(attributes_.size()) {}
 
 Item Op::item(size_t k) {
-  inputs_read_ = std::max(inputs_read_, k + 1);
-  return k < inputs_.size() ? inputs_[k] : Item();
+  if (k >= inputs_.size()) return {};
+  inputs_read_[k] = true;
+  return inputs_[k];
+}
+
+void Op::set_item(size_t k, Item item) {
+  if (k >= inputs_.size()) {
+    inputs_.resize(k + 1);
+    inputs_read_.resize(k + 1);
+  }
+  inputs_[k] = std::move(item);
 }
 
 Value Op::optional_input(size_t k) {
@@ -76,17 +88,22 @@ Values Op::inputs(size_t first) {
   return values;
 }
 
-void Op::require_inputs_read() const {
-  for (size_t k = inputs_read_; k < inputs_.size(); ++k) {
-    if (inputs_[k].kind == Item::Kind::absent) continue;
-    fail("input {} is not supported: in opset {} the operator takes {}", k, opset_,
-         counted(static_cast<int64_t>(inputs_read_), "input"));
+void Op::require_all_read() const {
+  for (size_t k = 0; k < inputs_.size(); ++k) {
+    if (!inputs_read_[k] && inputs_[k].kind != Item::Kind::absent)
+      unimplemented("input {} is not supported in opset {}", k, opset_);
+  }
+  for (size_t k = 0; k < attributes_.size(); ++k) {
+    if (attributes_read_[k] || is_harmless(node_->op_type, attributes_[k])) continue;
+    throw Unimplemented(fmt::format("attribute {} is not supported in opset {}", quote(attributes_[k].name), opset_),
+                        "check its spelling, and that the operator has it in this opset");
   }
 }
 
 const AttributeValue* Op::find_like(std::string_view name, size_t alternative) const {
   const auto found = std::ranges::find(attributes_, name, &BoundAttribute::name);
   if (found == attributes_.end()) return nullptr;
+  attributes_read_[found - attributes_.begin()] = true;
   if (found->value->index() != alternative) {
     fail("attribute {} must be {}, but is {}", quote(name), attribute_kinds[alternative],
          attribute_kinds[found->value->index()]);
@@ -122,7 +139,7 @@ std::vector<float> Op::floats(std::string_view name) const {
 
 void Op::refuse_flags(std::initializer_list<std::string_view> names) const {
   for (const std::string_view name : names) {
-    if (flag(name)) fail("attribute {} is not supported", quote(name));
+    if (flag(name)) unimplemented("attribute {} is not supported", quote(name));
   }
 }
 
@@ -130,7 +147,7 @@ std::string_view Op::choice(std::string_view name, std::initializer_list<std::st
   const auto* text = find<std::string>(name);
   if (text == nullptr) return *choices.begin();
   if (std::ranges::find(choices, *text) == choices.end()) {
-    fail("attribute {} is {}, but must be one of {}", quote(name), quote(*text), join(choices, ", ", quote));
+    unimplemented("attribute {} is {}, but must be one of {}", quote(name), quote(*text), join(choices, ", ", quote));
   }
   return *text;
 }
@@ -140,7 +157,7 @@ ElementType Op::element_type(std::string_view name, std::optional<ElementType> f
   if (code == 0 && fallback) return *fallback;
   const std::optional<ElementType> type = element_type_from_onnx(code);
   if (type == ElementType::string) fail("attribute {} asks for strings, which are not supported", quote(name));
-  if (!type) fail("attribute {} asks for type {}, which is not supported", quote(name), code);
+  if (!type) unimplemented("attribute {} asks for type {}, which is not supported", quote(name), code);
   return *type;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/frontend/model.h"
+#include "compiler/frontend/unimplemented.h"
 #include "compiler/ir/function.h"
 
 namespace onnxc::frontend::ops {
@@ -58,6 +59,7 @@ struct BoundAttribute {
 using BoundAttributes = std::vector<BoundAttribute>;
 
 /// One ONNX node, as its operator's table entry sees it. Whatever is missing or has the wrong type throws UserError.
+/// It notes which inputs and attributes are asked for, so that none is silently ignored.
 class Op {
  public:
   Op(ir::Function& function, const Node& node, int64_t opset, Items inputs, BoundAttributes attributes);
@@ -74,10 +76,11 @@ class Op {
   /// All from `first` on, of which there must be one at least.
   ir::Values inputs(size_t first = 0);
   Item item(size_t k);
-  void set_item(size_t k, Item item) { inputs_.at(k) = std::move(item); }
+  /// Replaces or adds an input, for an entry that adapts a node and hands it to another.
+  void set_item(size_t k, Item item);
   [[nodiscard]] size_t input_count() const { return inputs_.size(); }
-  /// Refuses inputs beyond the last one that was asked for, which would otherwise be silently ignored.
-  void require_inputs_read() const;
+  /// Throws Unimplemented for an input or an attribute that nothing asked for, unless the attribute is harmless.
+  void require_all_read() const;
 
   /// See random.h. It is made only for a node that asks.
   [[nodiscard]] ir::Value random_key() const { return make_random_key_(); }
@@ -126,7 +129,8 @@ class Op {
   Items inputs_;
   BoundAttributes attributes_;
   std::function<ir::Value()> make_random_key_;
-  size_t inputs_read_ = 0;
+  std::vector<bool> inputs_read_;
+  mutable std::vector<bool> attributes_read_;
 };
 
 }  // namespace onnxc::frontend::ops

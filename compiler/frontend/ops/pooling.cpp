@@ -18,7 +18,9 @@ Shape spatial(Value x) {
 
 Ints spatial_axes(Value x) { return axis_range(2, 2 + std::ssize(spatial(x))); }
 
-Window pool_window(const Op& op, Value x) { return {op, to_shape(op.required<Ints>("kernel_shape")), spatial(x)}; }
+Window pool_window(const Op& op, Value x) {
+  return {op, to_shape(op.required<Ints>("kernel_shape")), spatial(x), op.flag("ceil_mode")};
+}
 
 /// Combines `tap(formula, index)` over each window, for the indices into `x` that are not padding.
 Value pool(ReduceKind kind, Value x, const Window& window, const std::function<Expr(Formula&, const Index&)>& tap) {
@@ -94,7 +96,7 @@ Value max_unpool(Op& op) {
   Shape shape = x.shape();
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     shape[axis + 2] =
-        (x.dim(axis + 2) - 1) * window.strides[axis] + window.kernel[axis] - window.before[axis] - window.after[axis];
+        (x.dim(axis + 2) - 1) * window.strides[axis] + window.span(axis) - window.before[axis] - window.after[axis];
     require_at_most(op.function(), 0, shape[axis + 2], "the padding is larger than the output");
   }
   Formula formula(op.function(), x.shape());

@@ -169,7 +169,7 @@ Value deformed_columns(Op& op, Value x, const Window& window) {
 Value deform_conv(Op& op) {
   const Value x = widened(op.input(0));
   require_rank_at_least(x, 3);
-  const Value weights = widened(op.input(1, x.rank()));
+  const Value weights = widened(with_kernel_shape(op, op.input(1, x.rank())));
   const Window window(op, axes_of(weights.shape(), 2), axes_of(x.shape(), 2));
   const Dim groups = op.attribute("group", 1);
   const Dim outputs = exact_div(op.function(), weights.dim(0), groups, "the outputs must divide into the groups");

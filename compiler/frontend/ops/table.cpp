@@ -1,5 +1,7 @@
 #include "compiler/frontend/ops/table.h"
 
+#include <algorithm>
+
 #include "compiler/frontend/ops/families.h"
 #include "compiler/support/error.h"
 
@@ -61,9 +63,9 @@ Operator& Operator::except(std::string_view text) {
 
 Operator& Table::add(std::string_view name, Since first, Builder build) {
   std::vector<Operator>& versions = entries_[{first.domain, name}];
-  ONNXC_ASSERT(versions.empty() || versions.back().since < first.opset);
-  versions.push_back({.since = first.opset, .build = std::move(build)});
-  return versions.back();
+  const auto later = std::ranges::lower_bound(versions, first.opset, {}, &Operator::since);
+  ONNXC_ASSERT(later == versions.end() || later->since != first.opset);
+  return *versions.insert(later, {.since = first.opset, .build = std::move(build)});
 }
 
 const Operator* Table::find(std::string_view domain, std::string_view name, int64_t opset) const {

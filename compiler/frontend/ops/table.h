@@ -12,6 +12,7 @@ namespace onnxc::frontend::ops {
 
 inline constexpr std::string_view microsoft_domain = "com.microsoft";
 inline constexpr std::string_view ml_domain = "ai.onnx.ml";
+inline constexpr std::string_view preview_domain = "ai.onnx.preview";
 inline constexpr std::string_view training_domain = "ai.onnx.preview.training";
 
 /// The first version of a domain for which an entry holds. It holds until another entry of its name takes over.
@@ -44,7 +45,6 @@ class Table {
   /// By domain and name, oldest entry first.
   using Entries = std::map<std::pair<std::string_view, std::string_view>, std::vector<Operator>>;
 
-  /// Entries of one name must be added oldest first.
   Operator& add(std::string_view name, Since first, Builder build);
   /// The entries of an operator that has been added, to extend them.
   std::vector<Operator>& versions(std::string_view domain, std::string_view name) {

@@ -55,7 +55,7 @@ Test test_named(const std::string& name) {
                                                      "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
   if (name == "LEAF") return Test::leaf;
   const auto* const found = std::ranges::find(names, name);
-  if (found == names.end()) fail("the node mode {} is not supported", quote(name));
+  if (found == names.end()) unimplemented("the node mode {} is not supported", quote(name));
   return static_cast<Test>(found - names.begin());
 }
 
@@ -108,7 +108,7 @@ Forest indexed_forest(const Op& op) {
   for (size_t k = 0; k < count; ++k) {
     Forest::TreeNode& node = forest.nodes[k];
     if (!(modes[k] >= 0 && modes[k] < static_cast<double>(Test::leaf)))
-      fail("the node mode {} is not supported", modes[k]);
+      unimplemented("the node mode {} is not supported", modes[k]);
     node.test = static_cast<Test>(modes[k]);
     if (true_leaves[k] != 0) node.if_true = (Dim(node.if_true) + std::ssize(modes)).value();
     if (false_leaves[k] != 0) node.if_false = (Dim(node.if_false) + std::ssize(modes)).value();
@@ -172,7 +172,7 @@ Value ensemble(Op& op) {
   const auto named = [&](std::string_view name, int64_t fallback, const std::array<std::string_view, 4>& names) {
     const int64_t number = op.attribute(name, fallback);
     if (number < 0 || number >= std::ssize(names))
-      fail("attribute {} is {}, which is not supported", quote(name), number);
+      unimplemented("attribute {} is {}, which is not supported", quote(name), number);
     return names[number];
   };
   const Value scores = scores_of(op, indexed_forest(op), op.required<int64_t>("n_targets"),

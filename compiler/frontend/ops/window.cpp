@@ -35,12 +35,16 @@ Window::Window(const Op& op, Shape kernel_shape)
       strides(settings(op, "strides", rank(), 1)),
       dilations(settings(op, "dilations", rank(), 1)) {
   for (const Dim& size : kernel) require_at_most(op.function(), 1, size, "the kernel must not be empty");
-  const Shape pads = auto_pad(op) == "NOTSET" ? to_shape(settings(op, "pads", 2 * rank(), 0)) : Shape(2 * rank(), 0);
+  // Some exporters write pads beside auto_pad, which wins.
+  const bool padded = op.find<Ints>("pads") != nullptr;
+  const Shape pads =
+      auto_pad(op) == "NOTSET" && padded ? to_shape(settings(op, "pads", 2 * rank(), 0)) : Shape(2 * rank(), 0);
   before = axes_of(pads, 0, rank());
   after = axes_of(pads, rank());
 }
 
-Window::Window(const Op& op, Shape kernel_shape, const Shape& sizes) : Window(op, std::move(kernel_shape)) {
+Window::Window(const Op& op, Shape kernel_shape, const Shape& sizes, bool rounds_up)
+    : Window(op, std::move(kernel_shape)) {
   if (sizes.size() != kernel.size())
     fail("a kernel of {} does not fit an input of {}", to_string(kernel), to_string(sizes));
   const std::string_view mode = auto_pad(op);
@@ -55,7 +59,6 @@ Window::Window(const Op& op, Shape kernel_shape, const Shape& sizes) : Window(op
       continue;
     }
     // Rounding up may add a window, but not one that starts beyond the input.
-    const bool rounds_up = op.flag("ceil_mode");
     const Dim padded = size + before[axis] + after[axis] + (rounds_up ? stride - 1 : 0);
     require_at_most(op.function(), span(axis), padded + stride, "the kernel is larger than the padded input");
     const Dim count = window_count(padded, kernel[axis], stride, dilations[axis]);
@@ -71,16 +74,20 @@ Index Window::source(const Index& place, const Index& tap) const {
   return index;
 }
 
+Value with_kernel_shape(const Op& op, Value weights) {
+  const auto* kernel = op.find<Ints>("kernel_shape");
+  if (kernel == nullptr) return weights;
+  return with_shape(weights, joined(axes_of(weights.shape(), 0, 2), to_shape(*kernel)),
+                    "the weights must match kernel_shape");
+}
+
 Value convolve(const Op& op, Value x, Value weights) {
   require_rank_at_least(x, 3);
   if (weights.rank() != x.rank())
     fail("weights {} must have the rank of the input {}", weights.type().to_string(), x.type().to_string());
   const int64_t groups = op.attribute("group", 1);
   if (groups < 1) fail("attribute \"group\" must be positive, but is {}", groups);
-  if (const auto* kernel = op.find<Ints>("kernel_shape")) {
-    weights = with_shape(weights, joined(axes_of(weights.shape(), 0, 2), to_shape(*kernel)),
-                         "the weights must match kernel_shape");
-  }
+  weights = with_kernel_shape(op, weights);
   x = with_shape(x, replacing(x.shape(), 1, weights.dim(1) * groups), "the input's channels must match the weights");
   const Window window(op, axes_of(weights.shape(), 2), axes_of(x.shape(), 2));
   return op.function().make(Conv{window.strides, window.dilations, window.before, window.after, groups}, {x, weights});

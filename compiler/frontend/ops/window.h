@@ -8,8 +8,8 @@ namespace onnxc::frontend::ops {
 struct Window {
   /// Reads the attributes strides, dilations and pads. Leaves `places` empty.
   Window(const Op& op, Shape kernel_shape);
-  /// Also follows auto_pad and ceil_mode, and counts the places over an input of these spatial sizes.
-  Window(const Op& op, Shape kernel_shape, const Shape& sizes);
+  /// Also follows auto_pad, and counts the places over an input of these spatial sizes. `rounds_up` is ceil_mode.
+  Window(const Op& op, Shape kernel_shape, const Shape& sizes, bool rounds_up = false);
 
   [[nodiscard]] int64_t rank() const { return std::ssize(kernel); }
   /// From the first tap to the last, inclusive.
@@ -26,6 +26,9 @@ struct Window {
 };
 
 std::string_view auto_pad(const Op& op);
+
+/// The weights of a convolution, checked against the attribute kernel_shape if there is one.
+Value with_kernel_shape(const Op& op, Value weights);
 
 /// ONNX's Conv without its bias.
 Value convolve(const Op& op, Value x, Value weights);

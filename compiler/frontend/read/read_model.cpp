@@ -10,6 +10,9 @@
 namespace onnxc::frontend {
 namespace {
 
+/// Older files are all in opset 1.
+constexpr int64_t first_ir_with_opsets = 3;
+
 /// Where a ModelProto has the producer's name, a TensorProto has a number.
 bool is_tensor_proto(Bytes message) {
   try {
@@ -27,8 +30,10 @@ Model read_binary(Bytes message, std::shared_ptr<const void> owner, const std::s
   TensorDecoder tensors(std::move(owner), path);
   try {
     Model model = decode_model(message, tensors);
+    if (model.opsets.empty() && model.ir_version > 0 && model.ir_version < first_ir_with_opsets)
+      model.opsets = {{"", 1}};
     // The opsets come after the graph, so a file that is cut off just there still decodes.
-    if (model.opsets.empty()) fail("the model imports no opset, so it is truncated or older than opset 7");
+    if (model.opsets.empty()) fail("the model imports no opset, so it is probably truncated");
     make_well_formed(model);
     return model;
   } catch (const MalformedMessage& error) {

@@ -159,9 +159,20 @@ void check_calls(const Model& model) {
   checked_expansion(model.graph, index, expansions);
 }
 
+/// ONNX Runtime takes its own operators without an import of their domain, so some tools write none.
+void import_contrib_domain(Model& model) {
+  const std::string domain = "com.microsoft";
+  bool used = false;
+  const auto note = [&](const Node& node) { used = used || node.domain == domain; };
+  for_each_node(model.graph, note);
+  for (const Function& function : model.functions) for_each_node(function.body, note);
+  if (used && !opset_version(model.opsets, domain)) model.opsets.push_back({domain, 1});
+}
+
 }  // namespace
 
 void make_well_formed(Model& model) {
+  import_contrib_domain(model);
   resolve_outermost(model.graph);
   for (Function& function : model.functions) {
     const auto resolve = [&] {
