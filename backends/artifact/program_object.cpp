@@ -98,8 +98,8 @@ class LibraryWriter {
   }
 
   void write_type_names() {
-    const size_t start = data_.set_table(offsetof(Library, type_names), std::vector<const char*>(ONNXC_INT2 + 1));
-    for (int64_t code = 0; code <= ONNXC_INT2; ++code) {
+    const size_t start = data_.set_table(offsetof(Library, type_names), std::vector<const char*>(ONNXC_FLOAT6E3M2 + 1));
+    for (int64_t code = 0; code <= ONNXC_FLOAT6E3M2; ++code) {
       const std::optional<ElementType> type = element_type_from_onnx(code);
       if (type) data_.set_text(start + code * sizeof(char*), std::string(long_name(*type)));
     }

@@ -58,7 +58,9 @@ enum {
   ONNXC_FLOAT4E2M1 = 23,
   ONNXC_FLOAT8E8M0 = 24,
   ONNXC_UINT2 = 25,
-  ONNXC_INT2 = 26
+  ONNXC_INT2 = 26,
+  ONNXC_FLOAT6E2M3 = 27, /* Each of these two takes a byte, whose top two bits are zero. */
+  ONNXC_FLOAT6E3M2 = 28
 };
 
 /* What an input or an output holds. */

@@ -44,6 +44,9 @@ constexpr auto all_facts = std::to_array<Facts>({
     {f8e8m0, "f8e8m0", "float8e8m0", 8, Family::floating},
     {u2, "u2", "uint2", 2, Family::unsigned_integer},
     {i2, "i2", "int2", 2, Family::signed_integer},
+    // These take a byte each, whose top two bits are zero.
+    {f6e2m3, "f6e2m3", "float6e2m3", 8, Family::floating},
+    {f6e3m2, "f6e3m2", "float6e3m2", 8, Family::floating},
 });
 
 template <class Key, class Projection>

@@ -47,6 +47,10 @@ NarrowFloatFormat narrow_float_format(ElementType type) {
       return {5, 2, 15, Specials::ieee};
     case ElementType::f8e5m2fnuz:
       return {5, 2, 16, Specials::nan_negative_zero};
+    case ElementType::f6e2m3:
+      return {2, 3, 1, Specials::none};
+    case ElementType::f6e3m2:
+      return {3, 2, 3, Specials::none};
     case ElementType::f4e2m1:
       return {2, 1, 1, Specials::none};
     default:

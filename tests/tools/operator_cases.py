@@ -311,6 +311,86 @@ def attention():
         yield Case("GroupQueryAttention", *inputs, outputs=3, domain=MICROSOFT, num_heads=4, kv_num_heads=2, **settings)
 
 
+def attention_modes():
+    common = {"domain": MICROSOFT, "num_heads": 2}
+    queries, keys, past = x(2, 3, 8), x(2, "h", 8), x(2, 2, "w", 4)
+    yield Case("MultiHeadAttention", queries, keys, keys, unidirectional=1, **common)
+    yield Case("MultiHeadAttention", keys, queries, queries, unidirectional=1, **common)
+    yield Case(
+        "MultiHeadAttention", queries, keys, keys, None, None, None, past, past, outputs=3, unidirectional=1, **common
+    )
+    five, bias = x(2, 5, 8), x(2, 1, 3, 5)
+    for mask in [ints(5, 2), ints([0, 0, 1, 1, 1], [1, 0, 1, 0, 0]), np.arange(30).reshape(2, 3, 5) % 3]:
+        inputs = (queries, five, x(2, 5, 12), weights(28), fed(mask.astype(np.int32)), bias)
+        for causal in (0, 1):
+            yield Case("MultiHeadAttention", *inputs, mask_filter_value=-2.0, unidirectional=causal, **common)
+    heads = x(2, 2, 5, 4)
+    yield Case("MultiHeadAttention", queries, heads, heads, weights(24), **common)
+    padded = fed(ints([0, 1, 1], [1, 1, 0], dtype=np.int32))
+    yield Case(
+        "Attention",
+        queries,
+        weights(8, 20),
+        weights(20),
+        padded,
+        qkv_hidden_sizes=[8, 8, 4],
+        unidirectional=1,
+        **common,
+    )
+
+    tables = (weights(24, 8), weights(24, 8))
+    grouped = {"outputs": 3, "domain": MICROSOFT, "num_heads": 4, "kv_num_heads": 2}
+    # A first prompt of several tokens and of one, a later token, and a later prompt.
+    for count, cached, totals in [(3, 0, [3, 3]), (1, 0, [1, 1]), (1, 5, [6, 4]), (3, 4, [7])]:
+        batch, total = len(totals), max(totals)
+        fresh, cache = x(batch, count, 32), x(batch, 2, cached, 16)
+        state = (cache, cache, fed(ints(*totals, dtype=np.int32) - 1), fed(np.array(total, np.int32)))
+        inputs = (x(batch, count, 64), fresh, fresh, *state)
+        positions = fed(RANDOM.integers(0, 20, (batch, count)))
+        yield Case("GroupQueryAttention", *inputs, *tables, positions, do_rotary=1, rotary_interleaved=1, **grouped)
+        extras = (None, None, None, x(batch, 1, count, total), weights(4))
+        yield Case("GroupQueryAttention", x(batch, count, 128), None, None, *state, *extras, scale=0.4, **grouped)
+        yield Case("GroupQueryAttention", *inputs, *tables, causal=0, **grouped)
+
+
+def recurrent_state():
+    both = {"outputs": 2, "domain": MICROSOFT}
+    for rule, (queries, keys, states) in zip(
+        ["linear", "gated", "delta", "gated_delta"], [(2, 2, 2), (4, 2, 2), (2, 4, 4), (2, 2, 4)], strict=True
+    ):
+        inputs = (x("n", "h", queries * 4), x("n", "h", keys * 4), x("n", "h", states * 3), x("n", states, 4, 3))
+        decay = x("n", "h", states * (4 if rule == "gated" else 1)) if "gated" in rule else None
+        rate = x("n", "h", 1 if rule == "delta" else states) if "delta" in rule else None
+        yield Case(
+            "LinearAttention",
+            *inputs,
+            decay,
+            rate,
+            update_rule=rule,
+            q_num_heads=queries,
+            kv_num_heads=states,
+            tolerance=2e-4,
+            **both,
+        )
+    kernel = (weights(6, 1, 4), weights(6))
+    yield Case("CausalConvWithState", x("n", 6, "h"), *kernel, activation="silu", **both)
+    yield Case("CausalConvWithState", x("n", 6, 1), *kernel, x("n", 6, 6), dilation=2, ndim=1, **both)
+    yield Case("CausalConvWithState", x("n", "h", 2, 3), *kernel, x("n", 3, 2, 3), channels_last=1, **both)
+
+
+def retired():
+    image = x("n", 3, "h", "w")
+    yield Case("Crop", image, border=[1, 2, 3, 0], opset=7)
+    yield Case("Crop", image, border=[1, 2, 0, 0], scale=[4, 3], opset=7)
+    yield Case("ImageScaler", image, scale=0.5, bias=[1.0, -2.0, 3.0], opset=7)
+    for op in ["Affine", "ScaledTanh", "ParametricSoftplus"]:
+        yield Case(op, image, alpha=1.5, beta=-0.5, opset=7)
+    yield Case("Scale", image, scale=3.0, opset=7)
+    yield Case("ThresholdedRelu", image, alpha=0.25, opset=7)
+    for across, scaled in [(0, 1), (1, 0)]:
+        yield Case("MeanVarianceNormalization", image, across_channels=across, normalize_variance=scaled, opset=7)
+
+
 def classical():
     rows = x("h", 3)
     trees = {
@@ -368,4 +448,5 @@ def classical():
 
 
 FAMILIES = [views, windows, resampling, reductions, recurrent, quantized, fused, attention, classical]
+FAMILIES += [attention_modes, recurrent_state, retired]
 CASES = {f"{family.__name__}-{k}-{case.op}": case for family in FAMILIES for k, case in enumerate(family())}

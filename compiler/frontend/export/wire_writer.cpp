@@ -1,6 +1,7 @@
 #include "compiler/frontend/export/wire_writer.h"
 
 #include "compiler/frontend/read/fields.h"
+#include "compiler/frontend/read/float6.h"
 #include "compiler/frontend/read/wire_reader.h"
 
 namespace onnxc::frontend {
@@ -80,7 +81,7 @@ Message encode_tensor(std::string_view name, const Tensor& tensor) {
   if (tensor.type() == ElementType::string) {
     for (const std::string& text : tensor.strings()) message.add_text(fields::Tensor::string_data, text);
   } else {
-    message.add_elements(fields::Tensor::raw_data, tensor);
+    message.add_elements(fields::Tensor::raw_data, as_raw_data(tensor));
   }
   return message;
 }

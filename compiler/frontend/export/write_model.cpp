@@ -5,6 +5,7 @@
 
 #include "compiler/frontend/export/model_encoder.h"
 #include "compiler/frontend/read/fields.h"
+#include "compiler/frontend/read/float6.h"
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
 
@@ -36,7 +37,8 @@ class DataLayout {
       : model_path_(std::move(model_path)), max_file_size_(max_file_size) {}
 
   Message place(std::string_view name, const Tensor& tensor) {
-    const int64_t length = std::ssize(tensor.bytes());
+    const Tensor raw = as_raw_data(tensor);
+    const int64_t length = std::ssize(raw.bytes());
     if (length < min_external_bytes) return encode_tensor(name, tensor);
     const int64_t alignment = length >= min_page_aligned_bytes ? page_bytes : cache_line_bytes;
     int64_t offset = files_.empty() ? 0 : (files_.back().size + alignment - 1) / alignment * alignment;
@@ -45,7 +47,7 @@ class DataLayout {
       offset = 0;
     }
     DataFile& file = files_.back();
-    file.tensors.emplace_back(offset, tensor);
+    file.tensors.emplace_back(offset, raw);
     file.size = offset + length;
     Message message = encode_tensor_header(name, tensor);
     message.add_message(fields::Tensor::external_data,

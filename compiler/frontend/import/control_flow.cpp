@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/frontend/import/flex_attention.h"
 #include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/support/text.h"
@@ -236,7 +237,10 @@ namespace onnxc::frontend {
 size_t import_control_flow(Importer& importer, Scope& scope, ops::Op& op, const Graph& graph, size_t position) {
   const Node& node = graph.nodes[position];
   if (node.op_type == "If") return import_if(importer, scope, op, graph, position);
-  scope.define_outputs(node, ops::import_repetition(importer, scope, op, node.op_type).items);
+  const ops::Results results = node.op_type == "FlexAttention"
+                                   ? import_flex_attention(importer, scope, op)
+                                   : ops::import_repetition(importer, scope, op, node.op_type);
+  scope.define_outputs(node, results.items);
   return position + 1;
 }
 

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/near_zero.h"
 #include "compiler/frontend/ops/sizes.h"
 #include "compiler/support/text.h"
 
@@ -12,27 +13,19 @@ namespace {
 
 Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 
-Value elu(Value x, double alpha, double /*beta*/ = 0) {
-  return select(is_below(x, 0), (unary(ScalarOp::exp, x) - 1) * alpha, x);
-}
-
-/// `log(1 + u)`, with the rounding of the sum made up for, so that a small `u` keeps its digits.
-Value log_one_plus(Value u) {
-  const Value sum = u + 1;
-  return unary(ScalarOp::log, sum) + (u - (sum - 1)) / sum;
-}
+Value elu(Value x, double alpha, double /*beta*/ = 0) { return select(is_below(x, 0), expm1_up_to_one(x) * alpha, x); }
 
 Value softplus(Value x, double /*alpha*/ = 0, double /*beta*/ = 0) {
-  return maximum(x, 0) + log_one_plus(unary(ScalarOp::exp, -unary(ScalarOp::abs, x)));
+  return maximum(x, 0) + finite_log1p(unary(ScalarOp::exp, -unary(ScalarOp::abs, x)));
 }
 
 constexpr Activation activations[] = {
     {"Relu", 6, 0, 0, 0, [](Value x, double, double) { return maximum(x, 0); }},
     {"Tanh", 0, 0, 0, 0, [](Value x, double, double) { return unary(ScalarOp::tanh, x); }},
     {"Sigmoid", 0, 0, 0, 0, [](Value x, double, double) { return unary(ScalarOp::sigmoid, x); }},
-    {"Affine", 0, 2, 1, 0, [](Value x, double alpha, double beta) { return x * alpha + beta; }},
+    {"Affine", 1, 2, 1, 0, [](Value x, double alpha, double beta) { return x * alpha + beta; }},
     {"Clip", 0, 2, 0, 0, clamp},
-    {"ScaledTanh", 0, 2, 1, 1,
+    {"ScaledTanh", 1, 2, 1, 1,
      [](Value x, double alpha, double beta) { return unary(ScalarOp::tanh, x * beta) * alpha; }},
     {"LeakyRelu", 6, 1, 0.01F, 0, [](Value x, double alpha, double) { return select(is_below(x, 0), x * alpha, x); }},
     {"ThresholdedRelu", 10, 1, 1, 0,
@@ -41,14 +34,26 @@ constexpr Activation activations[] = {
     {"HardSwish", 14, 0, 0, 0, [](Value x, double, double) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
     {"Elu", 6, 1, 1, 0, elu},
     {"Celu", 12, 1, 1, 0,
-     [](Value x, double alpha, double) {
-       return maximum(x, 0) + minimum((unary(ScalarOp::exp, x / alpha) - 1) * alpha, 0);
-     }},
+     [](Value x, double alpha, double) { return maximum(x, 0) + minimum(expm1(x / alpha) * alpha, 0); }},
     {"Softsign", 1, 0, 0, 0, [](Value x, double, double) { return x / (unary(ScalarOp::abs, x) + 1); }},
     {"Softplus", 1, 0, 0, 0, softplus},
     {"Mish", 18, 0, 0, 0, [](Value x, double, double) { return x * unary(ScalarOp::tanh, softplus(x)); }},
     {"Swish", 24, 1, 1, 0, [](Value x, double alpha, double) { return x * unary(ScalarOp::sigmoid, x * alpha); }},
 };
+
+Value gelu(const Op& op, Value x) {
+  return unary(op.choice("approximate", {"none", "tanh"}) == "tanh" ? ScalarOp::gelu_tanh : ScalarOp::gelu, x);
+}
+
+/// The activation of the first input, times the second.
+Builder gated(Value (*activate)(const Op&, Value)) {
+  return [activate](Op& op) {
+    const Value gate = op.input(0);
+    require_float(gate);
+    const Value value = with_shape(op.input(1), gate.shape(), "the gate and the value must have one shape");
+    return cast(activate(op, widened(gate)) * widened(value), gate.element());
+  };
+}
 
 Value shrink(Op& op) {
   const Value input = op.input(0);
@@ -93,16 +98,19 @@ void add_activations(Table& table) {
   }
   table.add("Selu", since(6), [](Op& op) {
     const Value x = op.input(0);
-    return cast(elu(widened(x), op.attribute("alpha", 1.67326319F)) * op.attribute("gamma", 1.05070102F), x.element());
+    const bool old = op.opset() < 6;
+    const Value y = elu(widened(x), op.attribute("alpha", old ? 1.6732F : 1.67326319F));
+    return cast(y * op.attribute("gamma", old ? 1.0507F : 1.05070102F), x.element());
   });
   table.add("PRelu", since(7), [](Op& op) {
     const Value x = op.input(0);
     return select(is_below(x, 0), x * fitting(op.input(1), x.shape()), x);
   });
-  table.add("Gelu", since(20), [](Op& op) {
-    return unary(op.choice("approximate", {"none", "tanh"}) == "tanh" ? ScalarOp::gelu_tanh : ScalarOp::gelu,
-                 op.input(0));
-  });
+  table.add("Gelu", since(20), [](Op& op) { return gelu(op, op.input(0)); });
+  table.add("GeGLU", since(29), gated(gelu));
+  table.add("SwiGLU", since(28), gated([](const Op& op, Value x) {
+              return activation_named("Swish").apply(x, op.attribute("alpha", 1.0F), 0);
+            }));
   table.add("Shrink", since(9), shrink);
   table.add("Dropout", since(7), dropout).shaped_by({1, 2}).except("training mode with a ratio above zero");
 }

@@ -5,13 +5,12 @@
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/reduction.h"
+#include "compiler/support/text.h"
 
 namespace onnxc::frontend::ops {
 namespace {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-/// A bias this low is a mask: it is the least negative of the values that exporters use for one.
-constexpr double masking_bias = -1e4;
 
 Value share_heads(Value x, const Dim& heads) {
   if (x.dim(1) == heads) return x;
@@ -21,43 +20,91 @@ Value share_heads(Value x, const Dim& heads) {
   return regroup(broadcast_to(spread, replacing(spread.shape(), 2, repeats)), replacing(x.shape(), 1, heads));
 }
 
+/// What the standard Attention hides, and what it adds to the scores. Each part broadcasts to them, or is null.
+struct Masking {
+  void require(Value allowed) { visible = visible ? both(visible, allowed) : allowed; }
+
+  Value visible;
+  /// Minus infinity where a key is not visible.
+  Value bias;
+  /// Whether a query has no key at all.
+  Value empty_rows;
+};
+
 /// A mask may stop short of the last keys, which it then hides.
-Value given_bias(Value mask, const Heads& heads) {
+Value given_mask(Value mask, const Heads& heads) {
   require_rank_at_least(mask, 1);
-  const Value hidden = scalar_like(heads.query, minus_infinity);
-  const Value bias = mask.element() == ElementType::boolean ? masked({}, mask, hidden) : cast(mask, hidden.element());
   const Dim missing = heads.key.dim(2) - mask.dim(-1);
   require_at_most(mask.function(), 0, missing, "the mask has more keys than there are");
+  const bool flags = mask.element() == ElementType::boolean;
+  const Value values = flags ? mask : cast(mask, heads.query.element());
   const Index none(mask.rank(), 0);
-  return pad(bias, none, replacing(none, mask.rank() - 1, missing),
-             Scalar::from_double(bias.element(), minus_infinity));
+  const Scalar hidden = Scalar::from_double(values.element(), flags ? 0 : minus_infinity);
+  return fitting(pad(values, none, replacing(none, mask.rank() - 1, missing), hidden), heads.score_shape());
 }
 
-Value attention_bias(Op& op, const Heads& heads, const Dim& past_length) {
-  const Value hidden = scalar_like(heads.query, minus_infinity);
-  Value bias = op.optional_input(3) ? fitting(given_bias(op.input(3), heads), heads.score_shape()) : Value();
-  if (op.flag("is_causal")) {
-    bias = masked(bias, causal_mask(op.function(), heads.query.dim(2), heads.key.dim(2), past_length), hidden);
-  }
-  if (const Value lengths = op.opset() >= 24 ? op.optional_input(6) : Value()) {
-    const Value limits = along_axis(cast(lengths, ElementType::i64), heads.query, 0);
-    bias = masked(bias, is_below(iota(op.function(), heads.key.dim(2)), limits), hidden);
-  }
-  return bias;
+std::optional<int64_t> window_size(const Op& op, std::string_view name) {
+  const int64_t size = op.opset() >= 25 ? op.attribute(name, -1) : -1;
+  if (size < -1) fail("attribute {} must be -1 or more, but is {}", quote(name), size);
+  return size < 0 || size > largest_dimension ? std::nullopt : std::optional(size);
 }
+
+/// `past` is null, or the keys that came before the node's own.
+Masking masking_of(Op& op, const Heads& heads, Value past) {
+  const Dim& queries = heads.query.dim(2);
+  const Dim& keys = heads.key.dim(2);
+  const Dim offset = past ? past.dim(2) : 0;
+  const Value given = op.optional_input(3);
+  const Value counts = op.opset() >= 24 ? op.optional_input(6) : Value();
+  if (counts && past) fail("nonpad_kv_seqlen cannot be given together with past keys");
+  const Value lengths = counts ? along_axis(cast(counts, ElementType::i64), heads.query, 0) : Value();
+  // The queries are the last of a batch's keys if it has a length, and otherwise follow the past.
+  const auto at_most_ahead = [&](int64_t distance) {
+    if (!lengths) return causal_mask(op.function(), queries, keys, offset + distance);
+    const Value from_end = unsqueeze(iota(op.function(), queries), 1) + int_scalar(op.function(), distance - queries);
+    return is_at_most(iota(op.function(), keys), lengths + from_end);
+  };
+  Masking masking;
+  if (given && given.element() == ElementType::boolean) masking.require(given_mask(given, heads));
+  if (given && given.element() != ElementType::boolean) masking.bias = given_mask(given, heads);
+  if (lengths) masking.require(is_below(iota(op.function(), keys), lengths));
+  const std::optional<int64_t> left = window_size(op, "left_window_size");
+  std::optional<int64_t> right = window_size(op, "right_window_size");
+  if (op.flag("is_causal")) right = 0;
+  if (right) masking.require(at_most_ahead(*right));
+  if (left) masking.require(unary(ScalarOp::bit_not, at_most_ahead(-*left - 1)));
+  const Value hidden = scalar_like(heads.query, minus_infinity);
+  if (masking.visible) masking.bias = masked(masking.bias, masking.visible, hidden);
+  if (given || lengths || (left && !provably_at_most(offset + queries, keys + *left)))
+    masking.empty_rows = is_same(reduce(ReduceKind::max, masking.bias, {-1}), hidden);
+  return masking;
+}
+
+/// The IR's zero_nan_rows would also hide the NaNs that come from the inputs.
+Value zero_where(Value condition, Value x) { return condition ? select(condition, scalar_like(x, 0), x) : x; }
 
 /// The result, and the stage of the scores that the attribute asks for.
-Values attend_in_stages(const Op& op, const Heads& heads, double scale, Value bias) {
-  const double cap = op.attribute("softcap", 0.0F);
+Values attend_in_stages(const Op& op, const Heads& heads, double scale, const Masking& masking) {
   const Value scores = scores_of(heads, scale);
-  const Value biased = plus_optional(scores, bias);
-  // The specification caps after adding the bias. What a mask hides must stay hidden all the same.
-  const Value capped =
-      bias && cap > 0 ? select(is_above(bias, masking_bias), soft_cap(biased, cap), biased) : soft_cap(biased, cap);
-  const Value weights = softmax(capped, 3);
-  const Values stages = {scores, biased, capped, weights};
-  return {matmul(weights, heads.value),
-          stages[normalized_axis(op.attribute("qk_matmul_output_mode", 0), std::ssize(stages))]};
+  const Value capped = soft_cap(scores, op.attribute("softcap", 0.0F));
+  Value biased = plus_optional(capped, masking.bias);
+  if (masking.visible) biased = select(masking.visible, biased, minus_infinity);
+  const Value weights = zero_where(masking.empty_rows, softmax(biased, 3));
+  const Values stages = {scores, capped, biased, weights};
+  const int64_t mode = op.attribute("qk_matmul_output_mode", 0);
+  if (mode < 0 || mode >= std::ssize(stages))
+    unimplemented("attribute \"qk_matmul_output_mode\" is {}, which is not supported", mode);
+  return {matmul(weights, heads.value), stages[mode]};
+}
+
+/// Rows are zeroed after the heads are merged, which the fused kernel does as it writes.
+Value attend_fused(const Heads& heads, double scale, const Masking& masking, bool merged) {
+  const Value y = attend(heads, scale, masking.bias, masking.visible);
+  if (!merged) return zero_where(masking.empty_rows, y);
+  if (!masking.empty_rows) return merge_heads(y);
+  const Value empty_rows = broadcast_to(masking.empty_rows, replacing(y.shape(), 3, 1));
+  return regroup(zero_where(swap_axes(empty_rows, 1, 2), swap_axes(y, 1, 2)),
+                 {y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
 }
 
 Values attention(Op& op) {
@@ -66,19 +113,20 @@ Values attention(Op& op) {
     return merged ? split_heads(op.input(k, 3), op.required<int64_t>(count)) : op.input(k, 4);
   };
   const Value past = op.optional_input(4);
-  const Heads given = {heads_of(0, "q_num_heads"), appended(past, heads_of(1, "kv_num_heads")),
-                       appended(op.optional_input(5), heads_of(2, "kv_num_heads"))};
-  // Narrower precisions than that of the heads would only add rounding.
+  const Value query = heads_of(0, "q_num_heads");
+  const Value keys = appended(past, heads_of(1, "kv_num_heads"));
+  const Value values = appended(op.optional_input(5), heads_of(2, "kv_num_heads"));
+  // A precision below that of the heads would only add rounding.
   const bool doubles = op.element_type("softmax_precision", ElementType::f32) == ElementType::f64;
-  const Heads heads =
-      Heads{doubles ? cast(given.query, ElementType::f64) : given.query, given.key, given.value}.matched();
-  const Value bias = attention_bias(op, heads, past ? past.dim(2) : 0);
-  const double scale = attention_scale(op, heads.query);
-  const bool staged = op.wants_output(3) || op.attribute("softcap", 0.0F) > 0;
-  const Values results = staged ? attend_in_stages(op, heads, scale, bias) : Values{attend(heads, scale, bias)};
-  const ElementType type = op.input(0).element();
-  return {cast(merged ? merge_heads(results.front()) : results.front(), type), given.key, given.value,
-          cast(results.back(), type)};
+  const Heads heads = Heads{doubles ? cast(query, ElementType::f64) : query, keys, values}.matched();
+  const Masking masking = masking_of(op, heads, past);
+  const auto* given_scale = op.find<float>("scale");
+  const double scale = given_scale != nullptr ? *given_scale : attention_scale(op, heads.query);
+  const ElementType type = query.element();
+  if (op.attribute("softcap", 0.0F) <= 0 && !op.wants_output(3))
+    return {cast(attend_fused(heads, scale, masking, merged), type), keys, values};
+  const Values results = attend_in_stages(op, heads, scale, masking);
+  return {cast(merged ? merge_heads(results[0]) : results[0], type), keys, values, cast(results[1], type)};
 }
 
 Value rotary_embedding(Op& op) {
@@ -119,9 +167,10 @@ double attention_scale(const Op& op, Value query) {
   return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(fixed_size(query.dim(-1), "the size of a head")));
 }
 
-Value attend(const Heads& heads, double scale, Value bias) {
+Value attend(const Heads& heads, double scale, Value bias, Value visible) {
   Values operands = {heads.query, heads.key, heads.value};
   if (bias) operands.push_back(fitting(bias, heads.score_shape()));
+  if (visible) operands.push_back(fitting(visible, heads.score_shape()));
   return heads.query.function().make(Attention{scale, false}, operands);
 }
 

@@ -21,8 +21,9 @@ struct Heads {
 
 /// The attribute "scale", which by default, or if it is 0, is one over the root of the head size.
 double attention_scale(const Op& op, Value query);
-/// These take matched heads. `bias` may be null.
-Value attend(const Heads& heads, double scale, Value bias);
+/// These take matched heads. `bias` may be null. Where `visible`, if it is given, is false, the score is the bias
+/// alone.
+Value attend(const Heads& heads, double scale, Value bias, Value visible = {});
 Value scores_of(const Heads& heads, double scale);
 Value soft_cap(Value scores, double cap);
 

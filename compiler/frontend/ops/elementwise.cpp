@@ -50,6 +50,26 @@ Value power(Op& op) {
   return cast(map(ScalarOp::pow, {cast(base, ElementType::f64), cast(exponent, ElementType::f64)}), base.element());
 }
 
+Value modulo(Op& op) {
+  const Value divisor = op.input(1);
+  const bool truncates = op.flag("fmod");
+  const Value rest = map(truncates ? ScalarOp::rem : ScalarOp::mod, {op.input(0), divisor});
+  if (truncates || !is_float(rest.element())) return rest;
+  // A zero has the sign of the divisor too.
+  const Value zero = scalar_like(rest, 0);
+  return select(is_same(rest, zero), select(is_below(divisor, 0), scalar_like(rest, -0.0), zero), rest);
+}
+
+Value bit_shift(Op& op) {
+  static_cast<void>(op.required<std::string>("direction"));
+  const Value x = op.input(0);
+  if (op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return map(ScalarOp::shift_left, {x, op.input(1)});
+  if (!is_signed_integer(x.element())) return map(ScalarOp::shift_right, {x, op.input(1)});
+  // The IR's shift brings in zeros, which are ones to the complement of a negative number.
+  const Value sign = select(is_below(x, 0), scalar_like(x, -1), 0);
+  return map(ScalarOp::bit_xor, {map(ScalarOp::shift_right, {map(ScalarOp::bit_xor, {x, sign}), op.input(1)}), sign});
+}
+
 Value is_infinite(Op& op) {
   const Value x = widened(op.input(0));
   require_float(x);
@@ -81,13 +101,8 @@ void add_elementwise(Table& table) {
   table.add("GreaterOrEqual", since(12), [](Op& op) { return map(ScalarOp::less_equal, {op.input(1), op.input(0)}); });
   table.add("Reciprocal", since(6), [](Op& op) { return 1 / op.input(0); });
   table.add("Pow", since(7), power);
-  table.add("Mod", since(10),
-            [](Op& op) { return map(op.flag("fmod") ? ScalarOp::rem : ScalarOp::mod, {op.input(0), op.input(1)}); });
-  table.add("BitShift", since(11), [](Op& op) {
-    static_cast<void>(op.required<std::string>("direction"));
-    const bool left = op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
-    return map(left ? ScalarOp::shift_left : ScalarOp::shift_right, {op.input(0), op.input(1)});
-  });
+  table.add("Mod", since(10), modulo);
+  table.add("BitShift", since(11), bit_shift);
   table.add("IsInf", since(10), is_infinite);
   table.add("Sum", since(6), [](Op& op) { return fold_inputs(op, ScalarOp::add); });
   table.add("Min", since(6), [](Op& op) { return fold_inputs(op, ScalarOp::min); });

@@ -7,18 +7,23 @@ namespace onnxc::frontend::ops {
 
 void add_activations(Table& table);
 void add_attention(Table& table);
+void add_bit_packing(Table& table);
 void add_casts(Table& table);
 void add_convolutions(Table& table);
 void add_einsum(Table& table);
 void add_elementwise(Table& table);
+void add_gguf(Table& table);
 void add_indexing(Table& table);
 void add_labels(Table& table);
+void add_legacy(Table& table);
 void add_linear(Table& table);
+void add_linear_attention(Table& table);
 void add_losses(Table& table);
 void add_microsoft(Table& table);
 void add_microsoft_attention(Table& table);
 void add_microsoft_quantization(Table& table);
 void add_ml(Table& table);
+void add_near_zero(Table& table);
 void add_normalization(Table& table);
 void add_padding(Table& table);
 void add_pooling(Table& table);

@@ -55,12 +55,34 @@ Value gather_nd(Op& op) {
   return formula.finish(formula.read_at(data, slice_index(formula, data, indices, batch_axes)));
 }
 
-std::optional<ReduceKind> scatter_reduction(const Op& op) {
-  const std::string_view name = op.choice("reduction", {"none", "add", "mul", "min", "max"});
-  if (name == "none") return std::nullopt;
-  if (name == "add") return ReduceKind::sum;
-  if (name == "mul") return ReduceKind::product;
-  return name == "min" ? ReduceKind::min : ReduceKind::max;
+/// The mean of each element and its updates. That of integers is rounded down.
+Value scatter_mean(Value data, Value positions, Value updates) {
+  const auto total = [&](Value own, Value added) { return scatter(own, positions, added, ReduceKind::sum); };
+  if (!is_float(data.element())) require_integer(data, "the data of a mean");
+  const ElementType wide = is_float(data.element())             ? ElementType::f64
+                           : data.element() == ElementType::u64 ? ElementType::u64
+                                                                : ElementType::i64;
+  const auto ones = [&](Value x) { return filled(x.function(), Scalar::from_int(wide, 1), x.shape()); };
+  const Value counts = total(ones(data), ones(updates));
+  const Value own = cast(data, wide);
+  const Value added = cast(updates, wide);
+  if (is_float(wide)) return cast(total(own, added) / counts, data.element());
+  // Quotients and remainders are summed apart, so that nothing wraps.
+  const Value shares = gather(flattened(counts), positions, 0);
+  const Value rests = total(map(ScalarOp::rem, {own, counts}), map(ScalarOp::rem, {added, shares}));
+  const Value carry = (rests - map(ScalarOp::mod, {rests, counts})) / counts;
+  return cast(total(own / counts, added / shares) + carry, data.element());
+}
+
+Value scatter_with_reduction(const Op& op, Value data, Value positions, Value updates) {
+  const std::string_view name = op.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name == "none") return scatter(data, positions, updates);
+  if (name == "mean") return scatter_mean(data, positions, updates);
+  const ReduceKind kind = name == "add"   ? ReduceKind::sum
+                          : name == "mul" ? ReduceKind::product
+                          : name == "min" ? ReduceKind::min
+                                          : ReduceKind::max;
+  return scatter(data, positions, updates, kind);
 }
 
 Value scatter_elements(Op& op) {
@@ -69,7 +91,7 @@ Value scatter_elements(Op& op) {
   const Value updates = with_shape(op.input(2), indices.shape(), "updates must have the shape of indices");
   Formula formula(op.function(), indices.shape());
   const Expr position = position_in(element_index(formula, data, indices, op.axis(data.rank(), 0)), data.shape());
-  return scatter(data, formula.finish(position), updates, scatter_reduction(op));
+  return scatter_with_reduction(op, data, formula.finish(position), updates);
 }
 
 Value scatter_nd(Op& op) {
@@ -78,7 +100,7 @@ Value scatter_nd(Op& op) {
   const Value updates = with_shape(op.input(2), slices_shape(data, indices, 0), "updates do not fit data and indices");
   Formula formula(op.function(), updates.shape());
   const Expr position = position_in(slice_index(formula, data, indices, 0), data.shape());
-  return scatter(data, formula.finish(position), updates, scatter_reduction(op));
+  return scatter_with_reduction(op, data, formula.finish(position), updates);
 }
 
 Value tensor_scatter(Op& op) {

@@ -46,12 +46,30 @@ Value determinant(Op& op) {
   return cast(regroup(results[1], batch), x.element());
 }
 
+/// Each row meets only the matrices that it selects, which are read where they lie.
+Value grouped_matmul(Op& op) {
+  const Value x = widened(op.input(0, 2));
+  const Value given = op.flag("transB") ? swap_axes(op.input(1, 3), 1, 2) : op.input(1, 3);
+  const Value weights = with_shape(given, replacing(given.shape(), 1, x.dim(1)), "the weights do not fit the input");
+  const Value groups = with_shape(op.input(2, 2), {x.dim(0), op.input(2).dim(1)}, "there must be indices for each row");
+  require_integer(groups, "the group indices");
+  Formula formula(op.function(), joined(groups.shape(), {weights.dim(2)}));
+  const Expr group = checked_index(formula.read(groups, axes_of(formula.index(), 0, 2)), weights.dim(0));
+  Value y = formula.finish(Expr::reduce(ReduceKind::sum, x.dim(1), [&](const Dim& k) {
+    const Expr weight = cast(formula.read_at(weights, {group, k, formula.index(2)}), x.element());
+    return formula.read(x, {formula.index(0), k}) * weight;
+  }));
+  if (const Value bias = widened(op.optional_input(3)))
+    y = y + gather(with_shape(bias, {weights.dim(0), weights.dim(2)}, "the bias does not fit the weights"), groups, 0);
+  return cast(y, op.input(0).element());
+}
+
 }  // namespace
 
 Value gemm(Op& op) {
   const auto operand = [&](size_t k, std::string_view transposed) {
-    const Value matrix = op.input(k, 2);
-    return op.flag(transposed) ? swap_axes(matrix, 0, 1) : matrix;
+    const Value matrix = k == 0 && op.opset() >= 29 ? op.input(k) : op.input(k, 2);
+    return op.flag(transposed) && matrix.rank() > 1 ? swap_axes(matrix, -2, -1) : matrix;
   };
   const Value a = operand(0, "transA");
   const Value y = scaled(matmul(a, operand(1, "transB")), op.attribute("alpha", 1.0F));
@@ -66,6 +84,7 @@ void add_linear(Table& table) {
     return matmul(a, op.input(1));
   });
   table.add("Gemm", since(7), gemm);
+  table.add("GroupedMatMul", since(29), grouped_matmul);
   table.add("Det", since(11), determinant);
 }
 

@@ -25,6 +25,16 @@ Value visible_keys(Value mask, const Heads& heads) {
   return both(is_below(keys, limits(slice(mask, 0, 0, batch))), is_at_most(limits(slice(mask, 0, batch, batch)), keys));
 }
 
+/// In ONNX Runtime the last query sees every key, also where there are more new keys than queries.
+Value earlier_keys(const Heads& heads, const Dim& past_length) {
+  ir::Function& function = heads.query.function();
+  const Dim& queries = heads.query.dim(2);
+  const Dim& keys = heads.key.dim(2);
+  const Value causal = causal_mask(function, queries, keys, past_length);
+  if (provably_at_most(keys, past_length + queries)) return causal;
+  return either(causal, unsqueeze(is_same(iota(function, queries), int_scalar(function, queries - 1)), 1));
+}
+
 /// What Attention and MultiHeadAttention do once they have their heads. The result has them merged.
 Value attend_with_mask(const Op& op, const Heads& given, Value mask, Value extra_bias, const Dim& past_length) {
   const Heads heads = given.matched();
@@ -33,9 +43,7 @@ Value attend_with_mask(const Op& op, const Heads& given, Value mask, Value extra
     bias = masked({}, visible_keys(mask, heads),
                   scalar_like(heads.query, op.attribute("mask_filter_value", usual_mask_value)));
   if (op.flag("unidirectional")) {
-    // A lone query sees every key, also when the past came with the keys.
-    const Dim offset = choose(is_less(1, heads.query.dim(2)), past_length, heads.key.dim(2));
-    bias = masked(bias, causal_mask(op.function(), heads.query.dim(2), heads.key.dim(2), offset), lowest_bias(heads));
+    bias = masked(bias, earlier_keys(heads, past_length), lowest_bias(heads));
   }
   if (extra_bias) bias = plus_optional(widened(extra_bias), bias);
   return cast(merge_heads(attend(heads, attention_scale(op, heads.query), bias)), given.query.element());
@@ -150,8 +158,11 @@ Value attend_with_sink(const Op& op, const Heads& heads, Value bias, Value sink)
 Value grouped_bias(Op& op, const Heads& heads, Value positions, Value totals) {
   const Value keys = iota(op.function(), heads.key.dim(2));
   const Value own = regroup(positions, {positions.dim(0), 1, positions.dim(1), 1});
-  Value visible = both(is_at_most(keys, own), is_below(keys, along_axis(totals, heads.query, 0)));
+  const bool causal = op.flag("causal", true);
+  Value visible = is_below(keys, along_axis(totals, heads.query, 0));
+  if (causal) visible = both(is_at_most(keys, own), visible);
   if (const int64_t window = op.attribute("local_window_size", -1); window >= 0) {
+    if (!causal) fail("a local window needs causal attention");
     visible = both(visible, is_below(own - keys, static_cast<double>(window)));
   }
   Value bias = op.optional_input(10) ? widened(op.input(10, 4)) : Value();
@@ -160,18 +171,28 @@ Value grouped_bias(Op& op, const Heads& heads, Value positions, Value totals) {
   return masked(bias, visible, lowest_bias(heads));
 }
 
+/// On a first prompt ONNX Runtime reads only the very first position, and counts on from it in every batch.
+Value given_positions(Value ids, const Dim& tokens, const Dim& total) {
+  ir::Function& function = ids.function();
+  const Value listed =
+      with_shape(cast(ids, ElementType::i64), {ids.dim(0), tokens}, "there must be a position for each token");
+  const Value is_first_prompt = is_same(int_scalar(function, tokens), int_scalar(function, total));
+  const Value first = gather(flattened(listed), int_scalar(function, 0), 0);
+  return select(is_first_prompt, first + iota(function, tokens), listed);
+}
+
 Values group_query_attention(Op& op) {
   op.refuse_flags({"qk_output", "kv_cache_bit_width", "sliding_window_cache"});
   for (const std::string_view name : {"k_quant_type", "v_quant_type"}) static_cast<void>(op.choice(name, {"NONE"}));
-  if (!op.flag("causal", true)) unimplemented("attention that is not causal is not supported");
   Heads given = grouped_heads(op);
   const Dim tokens = given.query.dim(2);
+  require_equal(op.function(), given.key.dim(2), tokens, "there must be a new key for each query");
   const Dim total = size_in(op.input(6), "total_sequence_length");
   const Value totals = reshape(cast(op.input(5), ElementType::i64), {given.query.dim(0)}) + 1;
   // A first prompt is padded on the right, and so starts at 0 in every batch.
   const Value starts = maximum(totals - size_as(totals, tokens), 0);
   const Value positions = unsqueeze(starts, 1) + iota(op.function(), tokens);
-  const Value rotary_positions = op.optional_input(9) ? op.input(9, 2) : positions;
+  const Value rotary_positions = op.optional_input(9) ? given_positions(op.input(9, 2), tokens, total) : positions;
   // The tables may be given without do_rotary.
   if (const Values tables = {op.optional_input(7), op.optional_input(8)}; op.flag("do_rotary")) {
     const Value cosines = gather(op.input(7, 2), rotary_positions, 0);
@@ -220,7 +241,7 @@ void add_microsoft_attention(Table& table) {
   table.add("MultiHeadAttention", microsoft, multi_head_attention).except("a shared past buffer, the output qk");
   table.add("GroupQueryAttention", microsoft, group_query_attention)
       .shaped_by({6})
-      .except("a quantized or sliding cache, norms of queries and keys, the output qk");
+      .except("a quantized or sliding cache, norms of queries and keys, query_seqlens, the output qk");
   table.add("RotaryEmbedding", microsoft, rotary_embedding).except("packed batching");
 }
 

@@ -9,6 +9,7 @@ namespace onnxc::frontend::ops {
 namespace {
 
 constexpr float usual_epsilon = 1e-5F;
+constexpr float deviation_epsilon = 1e-9F;
 
 Value square_root(Value x) { return unary(ScalarOp::sqrt, x); }
 
@@ -40,7 +41,9 @@ Values batch_normalization(Op& op) {
   Value center = parameter(3);
   Value variance = parameter(4);
   Values results(1);
-  if (op.flag("training_mode")) {
+  // Before opset 7 the attribute was is_test, which converters also left out of models for inference.
+  if (op.opset() < 7 ? !op.flag("is_test", true) : op.flag("training_mode")) {
+    if (!per_channel) unimplemented("training is not supported unless attribute \"spatial\" is 1");
     Ints axes = identity_permutation(x.rank());
     std::erase(axes, 1);
     const Value deviation = x - mean(x, axes);
@@ -86,10 +89,14 @@ Value lp_normalization(Op& op) {
 
 Value mean_variance_normalization(Op& op) {
   const Value x = widened(op.input(0));
-  Ints axes = *Axes(op.function(), int_list(op.function(), op.attribute("axes", Ints{0, 2, 3})), x.rank()).fixed();
+  const bool old = op.opset() < 9;
+  const Ints listed = !old ? op.attribute("axes", Ints{0, 2, 3}) : op.flag("across_channels") ? Ints() : Ints{0, 2, 3};
+  Ints axes = *Axes(op.function(), listed.empty() ? Value() : int_list(op.function(), listed), x.rank()).fixed();
   std::ranges::sort(axes);
   const Value deviation = x - mean(x, axes);
-  return cast(deviation / (square_root(mean(deviation * deviation, axes)) + 1e-9), op.input(0).element());
+  if (old && !op.flag("normalize_variance", true)) return cast(deviation, op.input(0).element());
+  const double epsilon = op.opset() >= 29 ? op.attribute("epsilon", deviation_epsilon) : deviation_epsilon;
+  return cast(deviation / (square_root(mean(deviation * deviation, axes)) + epsilon), op.input(0).element());
 }
 
 Value local_response_normalization(Op& op) {

@@ -35,7 +35,7 @@ Value pad_with(Value x, const Index& before, const Index& after, Value fill) {
 
 Value pad_axes(Op& op) {
   Value x = op.input(0);
-  const Index amounts = sizes_in(op.required_list("pads", 1, 11), "pads", any_offset);
+  const Index amounts = sizes_in(op.required_list(op.opset() < 2 ? "paddings" : "pads", 1, 11), "pads", any_offset);
   const Value given = op.opset() >= 11 ? op.optional_input(2) : Value();
   const Axes axes(op.function(), op.opset() >= 18 ? op.optional_input(3) : Value(), x.rank());
   if (std::ssize(amounts) != 2 * axes.count()) fail("{} pads are given for {} axes", amounts.size(), axes.count());

@@ -84,7 +84,7 @@ Dim taps_between(const Window& window, int64_t axis, const Dim& place, const Dim
 Value lp_norm(Op& op, const std::function<Value(Value)>& sum) {
   const Value x = widened(op.input(0));
   require_float(x);
-  const auto p = static_cast<double>(op.attribute("p", 2));
+  const double p = op.opset() < 2 ? op.attribute("p", 2.0F) : static_cast<double>(op.attribute("p", 2));
   const Value total = sum(map(ScalarOp::pow, {unary(ScalarOp::abs, x), scalar_like(x, p)}));
   return cast(map(ScalarOp::pow, {total, scalar_like(x, 1 / p)}), op.input(0).element());
 }
@@ -99,17 +99,13 @@ Value max_unpool(Op& op) {
         (x.dim(axis + 2) - 1) * window.strides[axis] + window.span(axis) - window.before[axis] - window.after[axis];
     require_at_most(op.function(), 0, shape[axis + 2], "the padding is larger than the output");
   }
+  // The indices count in the output as it is asked for.
+  if (const Value given = op.optional_input(2)) shape = sizes_in(given, "output_shape");
+  if (std::ssize(shape) != x.rank()) fail("output_shape must have a size for each axis");
   Formula formula(op.function(), x.shape());
   const Value indices = with_shape(op.input(1), x.shape(), "the indices must have the shape of the input");
   const Value positions = formula.finish(checked_index(formula.read(indices, formula.index()), product(shape)));
-  const Value y = scatter(zeros(op.function(), x.element(), shape), positions, x);
-  const Value given = op.optional_input(2);
-  if (!given) return y;
-  Shape growth = sizes_in(given, "output_shape");
-  if (growth.size() != shape.size()) fail("output_shape must have a size for each axis");
-  const Shape wanted = growth;
-  for (size_t axis = 0; axis < shape.size(); ++axis) growth[axis] = wanted[axis] - shape[axis];
-  return pad(y, Shape(shape.size(), 0), growth, Scalar::from_int(x.element(), 0));
+  return scatter(zeros(op.function(), x.element(), shape), positions, x);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "compiler/frontend/ops/cast.h"
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/window.h"
+#include "compiler/support/narrow_float.h"
 
 namespace onnxc::frontend::ops {
 namespace {
@@ -50,7 +51,8 @@ Value quantize_linear(Op& op) {
   if (!is_float(type)) return round_to(type, scaled, zero_point);
   if (bit_width(type) > 8 || type == ElementType::f8e8m0) fail("values cannot be quantized to {}", long_name(type));
   // The zero point of an 8-bit float can only be zero, and adding it would lose the sign of -0.
-  const Value shifted = zero_point && bit_width(type) < 8 ? scaled + cast(zero_point, scaled.element()) : scaled;
+  const bool shifts = zero_point && narrow_float_format(type).specials == NarrowFloatFormat::Specials::none;
+  const Value shifted = shifts ? scaled + cast(zero_point, scaled.element()) : scaled;
   return op.flag("saturate", true) ? saturating_cast(shifted, type) : cast(shifted, type);
 }
 

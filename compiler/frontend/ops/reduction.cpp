@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/near_zero.h"
 #include "compiler/frontend/ops/sizes.h"
 
 namespace onnxc::frontend::ops {
@@ -128,7 +129,11 @@ Value arg_extreme(ReduceKind kind, Value input, int64_t axis, bool last) {
 Value log_softmax(Value input, int64_t axis) {
   const Value x = widened(input);
   const Value shifted = x - reduce(ReduceKind::max, x, {axis});
-  return cast(shifted - unary(ScalarOp::log, sum(unary(ScalarOp::exp, shifted), {axis})), input.element());
+  // The 1 that the maximum gives stays out of the sum, so that a probability near 1 keeps its logarithm.
+  const Value is_top = is_same(shifted, scalar_like(x, 0));
+  const Value others = sum(select(is_top, scalar_like(x, 0), unary(ScalarOp::exp, shifted)), {axis});
+  const Value ties = sum(cast(is_top, x.element()), {axis}) - 1;
+  return cast(shifted - finite_log1p(others + ties), input.element());
 }
 
 Value softmax(Value x, int64_t axis) { return cast(x.function().make(Softmax{axis}, {widened(x)}), x.element()); }

@@ -134,7 +134,8 @@ Value non_max_suppression(Op& op) {
   const Corners corners =
       corners_of(op, with_shape(op.input(0), {scores.dim(0), scores.dim(2), 4}, "the boxes must fit the scores"));
   const auto setting = [&](size_t k, Value fallback) {
-    return op.optional_input(k) ? as_scalar(op.input(k)) : fallback;
+    const Value given = op.optional_input(k);
+    return given && product(given.shape()) != 0 ? as_scalar(given) : fallback;
   };
   constexpr double never = -std::numeric_limits<double>::infinity();
   const Value threshold = setting(3, scalar_like(scores, 0));

@@ -126,6 +126,10 @@ void add_signal(Table& table) {
   table.add("STFT", since(17), stft).shaped_by({1, 3});
   table.add("HannWindow", since(17), cosine_window(0.5, 0.5, 0)).shaped_by({0});
   table.add("HammingWindow", since(17), cosine_window(hamming, 1 - hamming, 0)).shaped_by({0});
+  table
+      .add("HammingWindow", since(29),
+           [](Op& op) { return cosine_window(op.attribute("alpha", 0.54F), op.attribute("beta", 0.46F), 0)(op); })
+      .shaped_by({0});
   table.add("BlackmanWindow", since(17), cosine_window(0.42, 0.5, 0.08)).shaped_by({0});
   table.add("MelWeightMatrix", since(17), mel_weight_matrix).shaped_by({0, 1});
 }

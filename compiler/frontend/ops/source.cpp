@@ -58,10 +58,15 @@ Dim range_count(Value start, Value limit, Value delta) {
 }
 
 Value range(Op& op) {
-  const Value start = as_scalar(op.input(0));
-  const Value delta = as_scalar(op.input(2));
-  const Value steps = iota(op.function(), range_count(start, as_scalar(op.input(1)), delta));
-  return cast(steps, start.element()) * delta + start;
+  const ElementType type = op.input(0).element();
+  const ElementType stash = op.element_type("stash_type", ElementType::f32);
+  const auto operand = [&](size_t k) {
+    return is_narrow_float(type) ? cast(as_scalar(op.input(k)), stash) : as_scalar(op.input(k));
+  };
+  const Value start = operand(0);
+  const Value delta = operand(2);
+  const Value steps = iota(op.function(), range_count(start, operand(1), delta));
+  return cast(cast(steps, start.element()) * delta + start, type);
 }
 
 Value eye_like(Op& op) {

@@ -12,18 +12,22 @@ Table make_table() {
   Table table;
   add_activations(table);
   add_attention(table);
+  add_bit_packing(table);
   add_casts(table);
   add_convolutions(table);
   add_einsum(table);
   add_elementwise(table);
+  add_gguf(table);
   add_indexing(table);
   add_labels(table);
   add_linear(table);
+  add_linear_attention(table);
   add_losses(table);
   add_microsoft(table);
   add_microsoft_attention(table);
   add_microsoft_quantization(table);
   add_ml(table);
+  add_near_zero(table);
   add_normalization(table);
   add_padding(table);
   add_pooling(table);
@@ -39,13 +43,15 @@ Table make_table() {
   add_training(table);
   add_trees(table);
   add_views(table);
-  // This extends entries of the others.
+  // These extend entries of the others.
   add_strings(table);
+  add_legacy(table);
   // The importer translates the operators that hold graphs.
   table.add("If", since(1), {}).shaped_by({0});
   table.add("Loop", since(1), {}).shaped_by({0, 1});
   table.add("Scan", since(8), {}).except("sequence lengths in opset 8");
   table.add("SequenceMap", since(17), {});
+  table.add("FlexAttention", since(1, preview_domain), {});
   return table;
 }
 
@@ -84,9 +90,9 @@ const Table& operator_table() {
 }
 
 std::optional<int64_t> newest_opset(std::string_view domain) {
-  if (domain.empty()) return 26;
+  if (domain.empty()) return 29;
   if (domain == ml_domain) return 5;
-  if (domain == microsoft_domain || domain == training_domain) return 1;
+  if (domain == microsoft_domain || domain == preview_domain || domain == training_domain) return 1;
   return std::nullopt;
 }
 

@@ -204,7 +204,9 @@ Value space_to_depth(Op& op) {
   const Dim block = op.required<int64_t>("blocksize");
   const Dim height = exact_div(op.function(), x.dim(2), block, "the height must divide into blocks");
   const Dim width = exact_div(op.function(), x.dim(3), block, "the width must divide into blocks");
-  const Value moved = transpose(regroup(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  const bool channels_outermost = op.opset() >= 28 && op.choice("mode", {"DCR", "CRD"}) == "CRD";
+  const Value moved = transpose(regroup(x, {x.dim(0), x.dim(1), height, block, width, block}),
+                                channels_outermost ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
   return regroup(moved, {x.dim(0), x.dim(1) * block * block, height, width});
 }
 

@@ -4,11 +4,14 @@
 #include <cstring>
 
 #include "compiler/frontend/read/fields.h"
+#include "compiler/frontend/read/float6.h"
 #include "compiler/frontend/read/limits.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend {
 namespace {
+
+constexpr int64_t largest_float6_code = 63;
 
 /// A TensorProto whose elements are still undecoded.
 struct StoredTensor {
@@ -91,6 +94,8 @@ Tensor from_integer_data(ElementType type, StoredTensor& stored) {
   std::byte* next = tensor.mutable_bytes().data();
   for (int64_t value : values) {
     if (type == ElementType::boolean) value = value != 0 ? 1 : 0;
+    if (is_float6(type) && (value < 0 || value > largest_float6_code))
+      fail("{} is not the code of a 6-bit float", value);
     std::memcpy(next, &value, width);
     next += width;
   }
@@ -148,16 +153,21 @@ MetadataEntry decode_entry(Bytes message) {
 
 Initializer TensorDecoder::dense(Bytes message) {
   StoredTensor stored = split_tensor(message);
+  const auto raw_data = [&](ElementType type, const std::vector<int64_t>& shape) -> Tensor {
+    if (stored.external) return external_.tensor(type, shape, stored.external_entries);
+    const int64_t needed = storage_bytes(type, element_count(shape));
+    if (std::ssize(stored.raw) != needed) {
+      fail("its raw_data has {} bytes, but its type and shape need {}", stored.raw.size(), needed);
+    }
+    return {type, shape, stored.raw, owner_};
+  };
   const auto decode = [&]() -> Tensor {
     const ElementType type = checked_element_type(stored.element_code);
     if (!stored.external && stored.raw.empty()) return from_typed_data(type, stored, owner_);
     if (type == ElementType::string) fail("strings cannot be stored as raw or external data");
-    if (stored.external) return external_.tensor(type, std::move(stored.shape), stored.external_entries);
-    const int64_t needed = storage_bytes(type, element_count(stored.shape));
-    if (std::ssize(stored.raw) != needed) {
-      fail("its raw_data has {} bytes, but its type and shape need {}", stored.raw.size(), needed);
-    }
-    return {type, std::move(stored.shape), stored.raw, owner_};
+    if (!is_float6(type)) return raw_data(type, stored.shape);
+    return unpack_float6(raw_data(ElementType::u8, {packed_float6_bytes(element_count(stored.shape))}), type,
+                         stored.shape);
   };
   Tensor value = with_context([&] { return stored.name.empty() ? "tensor" : "tensor " + quote(stored.name); }, decode);
   return {std::move(stored.name), std::move(value)};

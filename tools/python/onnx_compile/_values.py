@@ -34,6 +34,8 @@ _TYPES = {
     24: ("float8e8m0", "float8_e8m0fnu", 8),
     25: ("uint2", "uint2", 2),
     26: ("int2", "int2", 2),
+    27: ("float6e2m3", "float6_e2m3fn", 8),
+    28: ("float6e3m2", "float6_e3m2fn", 8),
 }
 
 

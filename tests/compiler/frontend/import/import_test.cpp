@@ -8,6 +8,7 @@
 #include "compiler/frontend/import/unsupported.h"
 #include "compiler/frontend/ops/reference.h"
 #include "compiler/frontend/read/read_model.h"
+#include "compiler/frontend/unimplemented.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/verify.h"
 #include "compiler/support/error.h"
@@ -160,6 +161,37 @@ TEST(Refusals, NameTheNodeAndTheCause) {
   EXPECT_THAT(of_node("ReduceSum<axes = [0]>(x)"), HasSubstr("is an input from opset 13 on"));
   EXPECT_THAT(of_node("Transpose<perm = [0, 0]>(x)"), HasSubstr("not a permutation"));
   EXPECT_THAT(of_node("Gelu<approximate = \"fast\">(x)"), HasSubstr("must be one of"));
+}
+
+TEST(Refusals, NameAnAttributeThatNothingReads) {
+  const auto of_nodes = [](const std::string& nodes, const std::string& functions = "") {
+    return refusal("m (float[1, 1, 3] x, bool c) => (float[] y) <float k = {1}> { " + nodes + " }" + functions);
+  };
+  const auto names = [](const std::string& name) { return HasSubstr("attribute \"" + name + "\" is not"); };
+  EXPECT_THAT(of_nodes("y = Relu<alpha = 0.5>(x)"), names("alpha"));
+  EXPECT_THAT(of_nodes("y = Conv<ceil_mode = 1>(x, x)"), names("ceil_mode"));
+  EXPECT_THAT(of_nodes("folded = Neg<odd = 1>(k) y = Add(x, folded)"), names("odd"));
+  const std::string branches = "then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) ";
+  EXPECT_THAT(of_nodes("y = If<" + branches + "{ q = Abs<odd = 1>(x) }>(c)"), names("odd"));
+  EXPECT_THAT(of_nodes("y = If<odd = 1, " + branches + "{ q = Abs(x) }>(c)"), names("odd"));
+  EXPECT_THAT(of_nodes("z = If<" + branches + "{ q = Flatten(x) }>(c) y = Size<odd = 1>(z)"), names("odd"));
+  const std::string shared =
+      function("F <a: float = 1.0> (t0) => (y) {" + filler() + "y = Elu<beta: float = @a>(t8) }");
+  EXPECT_THAT(of_nodes("z = f.F(x) y = f.F(z)", shared), names("beta"));
+  const std::string leaky = function("F <slope: float = 0.5> (x) => (y) { y = LeakyRelu<alpha: float = @slope>(x) }");
+  EXPECT_THAT(of_nodes("y = f.F<slop = 0.1>(x)", leaky), names("slop"));
+  EXPECT_THAT(of_nodes("y = f.F<slope = 0.1, note = 1>(x)", leaky), "no error");
+  EXPECT_THAT(of_nodes("y = Relu<__note = 1, consumed_inputs = [0]>(x)"), "no error");
+  EXPECT_THROW(imported("m (float[2] x) => (float[] y) { y = Neg<odd = 1>(x) }"), Unimplemented);
+}
+
+TEST(Refusals, SpeakOfFunctionBodiesOnlyForCustomOperators) {
+  const auto of_operator = [](const std::string& name) {
+    return refusal("m (float[2] x) => (float[] y) { y = " + name + "(x) }");
+  };
+  EXPECT_THAT(of_operator("f.Fancy"), HasSubstr("function body"));
+  for (const char* name : {"ImageDecoder", "ai.onnx.ml.CastMap", "com.microsoft.BeamSearch"})
+    EXPECT_THAT(of_operator(name), AllOf(HasSubstr("not supported"), testing::Not(HasSubstr("function body"))));
 }
 
 TEST(Refusals, CoverWhatIsBeyondTheLimits) {
