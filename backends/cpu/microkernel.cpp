@@ -29,12 +29,14 @@ void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int
       for (int64_t column = 0; column < panel; column += lanes) body(tile.sum(row, column), offset(place, column));
     }
   };
+  tile.add(product);
+  // Earlier slices are added last, so that a long sum is blocked.
   builder.when(not_equal(product.accumulate, 0), [&] {
     for_each_sum([&](const Variable& sum, const Value& place) {
-      sum.set(builder.load({dot ? Base::i32 : Base::f32, lanes}, place));
+      const Value earlier = builder.load({dot ? Base::i32 : Base::f32, lanes}, place);
+      sum.set(sum.get() + earlier);
     });
   });
-  tile.add(product);
   for_each_sum([&](const Variable& sum, const Value& place) { builder.store(place, sum.get()); });
 }
 

@@ -99,8 +99,16 @@ struct PlainPanel {
     });
   }
 
+  /// A long sum is taken in slices, which bounds its rounding error.
   void multiply(std::optional<Dot> kind, const Value& row, const Value& steps, const Value& out,
                 const Values& panels) const {
+    constexpr int64_t slice = 1024;
+    builder.loop(0, greater(steps, 1), slice,
+                 [&](const Value& start) { add_slice(kind, row, start, lesser(start + slice, steps), out, panels); });
+  }
+
+  void add_slice(std::optional<Dot> kind, const Value& row, const Value& start, const Value& end, const Value& out,
+                 const Values& panels) const {
     constexpr int64_t unroll = 2;
     const Type type{kind ? Base::i32 : Base::f32, target.lanes};
     const std::vector<Strip> strips = strips_of(panels, panel, target.lanes);
@@ -118,12 +126,13 @@ struct PlainPanel {
         }
       }
     };
-    const Value unrolled = steps - remainder(steps, unroll);
-    builder.loop(0, unrolled, unroll, [&](const Value& first) { add_steps(first, unroll); });
-    builder.loop(unrolled, steps, 1, [&](const Value& first) { add_steps(first, 1); });
+    const Value unrolled = end - remainder(end, unroll);
+    builder.loop(start, unrolled, unroll, [&](const Value& first) { add_steps(first, unroll); });
+    builder.loop(unrolled, end, 1, [&](const Value& first) { add_steps(first, 1); });
     for (int64_t k = 0; k < std::ssize(strips); ++k) {
-      builder.store(offset(out, k * target.lanes),
-                    sets == 1 ? sums[k].get() : sums[k].get() + sums[strips.size() + k].get());
+      const Value place = offset(out, k * target.lanes);
+      const Value sum = sets == 1 ? sums[k].get() : sums[k].get() + sums[strips.size() + k].get();
+      builder.store(place, select(0 < start, sum + builder.load(type, place), sum));
     }
   }
 };

@@ -69,8 +69,9 @@ class FormulaEmitter {
   Value emit_select(const ir::Expr& choice);
   Value emit_checked(const ir::Expr& checked);
   Value emit_reduction(const ir::Expr& reduction);
-  Value reduce_in_order(const ir::Expr& reduction);
-  Value reduce_across_lanes(const ir::Expr& reduction);
+  /// These take `count` steps from `first` on.
+  Value reduce_in_order(const ir::Expr& reduction, const Value& first, const Value& count);
+  Value reduce_across_lanes(const ir::Expr& reduction, const Value& first, const Value& count);
   Value accumulate(const ir::Expr& reduction, const Value& total);
 
   Frame& frame_;

@@ -2,6 +2,7 @@
 
 #include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
+#include "backends/kernel/long_sum.h"
 
 namespace onnxc::kernel {
 namespace {
@@ -46,12 +47,19 @@ Value FormulaEmitter::emit_reduction(const Expr& reduction) {
   const bool vector = varies(reduction.index_mask());
   const bool across_lanes = !vector && register_lanes_ > 1 && reduction.extent().range().max >= register_lanes_ &&
                             !has_reduction_along(reduction.argument(0), reduction.bound_index());
-  const Variable total(builder_, {register_base(reduction.type()), vector ? state_.lanes : 1},
-                       identity(builder_, reduction));
-  builder_.when(0 < emit_dim(reduction.extent()), [&] {
+  const auto reduce = [&](const Value& first, const Value& count) {
+    return across_lanes ? reduce_across_lanes(reduction, first, count) : reduce_in_order(reduction, first, count);
+  };
+  const int64_t block = most_running_terms * (across_lanes ? partial_sums * register_lanes_ : 1);
+  const bool is_long_sum = reduction.reduce_kind() == ir::ReduceKind::sum && is_float(reduction.type()) &&
+                           reduction.extent().range().max > block;
+  const Type type{register_base(reduction.type()), vector ? state_.lanes : 1};
+  const Variable total(builder_, type, identity(builder_, reduction));
+  const Value steps = emit_dim(reduction.extent());
+  builder_.when(0 < steps, [&] {
     scoped(state_, [&] {
       hoist(reduction.argument(0));
-      total.set(across_lanes ? reduce_across_lanes(reduction) : reduce_in_order(reduction));
+      total.set(is_long_sum ? sum_in_blocks(builder_, type, steps, block, reduce) : reduce(0, steps));
     });
   });
   if (total_type(reduction) == reduction.type()) return total.get();
@@ -68,7 +76,7 @@ Value FormulaEmitter::accumulate(const Expr& reduction, const Value& total) {
   return combine(reduction, total, emit(body));
 }
 
-Value FormulaEmitter::reduce_in_order(const Expr& reduction) {
+Value FormulaEmitter::reduce_in_order(const Expr& reduction, const Value& first, const Value& count) {
   const Type type{register_base(reduction.type()), varies(reduction.index_mask()) ? state_.lanes : 1};
   const Variable total(builder_, type, identity(builder_, reduction));
   const auto step = [&](const Value& at) {
@@ -77,19 +85,19 @@ Value FormulaEmitter::reduce_in_order(const Expr& reduction) {
   if (unrolled_steps(reduction)) {
     for (int64_t at = 0; at < reduction.extent().value(); ++at) step(at);
   } else {
-    builder_.loop(emit_dim(reduction.extent()), step);
+    builder_.loop(first, first + count, 1, step);
   }
   return total.get();
 }
 
-Value FormulaEmitter::reduce_across_lanes(const Expr& reduction) {
+Value FormulaEmitter::reduce_across_lanes(const Expr& reduction, const Value& first, const Value& count) {
   const Base base = register_base(reduction.type());
   const Value neutral = identity(builder_, reduction);
   const Variable wide(builder_, {base, partial_sums * register_lanes_}, neutral);
   const Variable single(builder_, {base, register_lanes_}, neutral);
   const Variable scalar(builder_, {base}, neutral);
   std::map<int64_t, const Variable*> used;
-  for_each_vector(reduction.bound_index(), 0, emit_dim(reduction.extent()), reduction.extent(),
+  for_each_vector(reduction.bound_index(), first, count, reduction.extent(),
                   partial_sums * register_lanes_, [&](const Value& /*at*/) {
                     const Variable& total = lanes() == 1 ? scalar : lanes() == register_lanes_ ? single : wide;
                     used[lanes()] = &total;

@@ -4,6 +4,7 @@
 #include "backends/gpu/schedule/generators.h"
 #include "backends/gpu/schedule/reductions.h"
 #include "backends/kernel/elements.h"
+#include "backends/kernel/long_sum.h"
 #include "compiler/ir/positions.h"
 #include "passes/lower/loop_nest.h"
 
@@ -183,8 +184,9 @@ class ComputeGenerator {
     const auto combine = [&](const Value& a, const Value& b) {
       return kernel::apply(combiner_of(reduction.reduce_kind()), type, {a, b}, type);
     };
-    const Variable partial(builder_, {kernel::register_base(type), lanes},
-                           element_constant(builder_, identity_of(reduction.reduce_kind(), reduction.type())));
+    const kernel::Type partial_type{kernel::register_base(type), lanes};
+    const Value neutral = element_constant(builder_, identity_of(reduction.reduce_kind(), reduction.type()));
+    const Variable partial(builder_, partial_type, neutral);
     const auto take_step = [&](const Value& step) {
       const Values at = block_.frame().unflatten(step, extents);
       with_steps(std::span(nest).first(nest.size() - 1), at, [&] {
@@ -194,10 +196,19 @@ class ComputeGenerator {
         });
       });
     };
+    const auto take_steps = [&](const Value& first, const Value& count) {
+      partial.set(neutral);
+      builder_.loop(first + block_.member(team), first + count, team.size, take_step);
+      return partial.get();
+    };
+    const int64_t block = kernel::most_running_terms * team.size;
+    const bool is_long_sum =
+        reduction.reduce_kind() == ir::ReduceKind::sum && is_float(type) && product(extents).range().max > block;
     builder_.when(0 < block_.size(min(shared.is_reached, product(extents))), [&] {
       emitter_.with_indices(0, {}, [&] {
         emitter_.hoist(element);
-        builder_.loop(block_.member(team), block_.size(product(extents)), team.size, take_step);
+        const Value steps = block_.size(product(extents));
+        partial.set(is_long_sum ? sum_in_blocks(builder_, partial_type, steps, block, take_steps) : take_steps(0, steps));
       });
     });
     const Value total = block_.combine({fold_lanes(partial.get(), combine)}, team, combine).front();

@@ -26,6 +26,18 @@ Value log_sum_exp(Value input, const Ints& axes) {
   return unary(ScalarOp::log, sum(unary(ScalarOp::exp, x - shift), axes)) + shift;
 }
 
+/// Truncates, and is exact although the sum may not fit in any integer type.
+Value integer_mean(Value x, const Ints& axes) {
+  if (bit_width(x.element()) < 64) return mean(cast(x, ElementType::i64), axes);
+  const Value count = size_as(x, product(permuted(x.shape(), axes)));
+  const Value rests = sum(map(ScalarOp::rem, {x, count}), axes);
+  const Value whole = sum(x / count, axes) + rests / count;
+  if (is_unsigned_integer(x.element())) return whole;
+  // A fraction of the other sign takes the whole part one step toward zero.
+  const Value step = unary(ScalarOp::sign, map(ScalarOp::rem, {rests, count}));
+  return select(is_below(unary(ScalarOp::sign, whole) * step, 0), whole + step, whole);
+}
+
 struct ReduceEntry {
   std::string_view name;
   /// The opset in which the axes became an input.
@@ -35,7 +47,7 @@ struct ReduceEntry {
 
 constexpr ReduceEntry reduce_entries[] = {
     {"ReduceSum", 13, sum},
-    {"ReduceMean", 18, mean},
+    {"ReduceMean", 18, [](Value x, const Ints& axes) { return is_float(x.element()) ? mean(x, axes) : integer_mean(x, axes); }},
     {"ReduceProd", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::product, x, axes); }},
     {"ReduceMin", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::min, x, axes); }},
     {"ReduceMax", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::max, x, axes); }},
