@@ -32,7 +32,7 @@ Pipeline portable_passes() {
       {"raise-softmax", on_each_function(raise_softmax)},
       {"raise-attention", on_each_function(raise_attention)},
       {"raise-padding", on_each_function(raise_padding)},
-      {"fold-batch-norm", on_each_function(fold_batch_norm)},
+      {"fold-batch-norm", fold_batch_norm},
       {"hoist-shared-work", hoist_shared_work},
       clean_up,
       prune,

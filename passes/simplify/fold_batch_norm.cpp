@@ -3,6 +3,7 @@
 #include "compiler/ir/build.h"
 #include "passes/matcher.h"
 #include "passes/simplify/mark_weights.h"
+#include "passes/simplify/weight_values.h"
 
 namespace onnxc::passes {
 namespace {
@@ -22,7 +23,7 @@ struct Layer {
 
 class Folder {
  public:
-  explicit Folder(const ir::Function& function) : fixed_(function) {}
+  Folder(const ir::Function& function, const WeightValues& values) : fixed_(function), values_(values) {}
 
   Value fold(Value value) {
     // Scaled weights of a narrower type would lose too much.
@@ -30,7 +31,8 @@ class Folder {
     const ScalarOp op = value.as<ir::Map>()->op;
     const auto apply = [&](Value x, Value amount) {
       const std::optional<Layer> layer = x.type() == value.type() ? find_layer(x) : std::nullopt;
-      return layer && is_per_channel(amount, *layer) ? absorb(*layer, op, amount) : Value();
+      const bool folds = layer && is_per_channel(amount, *layer) && stays_finite(*layer, op, amount);
+      return folds ? absorb(*layer, op, amount) : Value();
     };
     if (op == ScalarOp::add || op == ScalarOp::mul) return either_order(value, op, apply);
     return op == ScalarOp::sub || op == ScalarOp::div ? apply(value.operand(0), value.operand(1)) : Value();
@@ -61,6 +63,17 @@ class Folder {
            amount.type().element_count() == amount.dim(axis) && fixed_.contains(amount);
   }
 
+  /// A product divided by zero is infinite, but a product with infinite weights of both signs is NaN.
+  [[nodiscard]] bool stays_finite(const Layer& layer, ScalarOp op, Value amount) const {
+    if (op == ScalarOp::add || op == ScalarOp::sub) return true;
+    const double factor = values_.largest(op == ScalarOp::div ? 1.0 / amount : amount);
+    if (factor <= 1) return true;
+    // Half the range leaves room for rounding.
+    const double limit = (amount.element() == ElementType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max()) / 2;
+    const auto fits = [&](Value scaled) { return !scaled || values_.largest(scaled) * factor < limit; };
+    return fits(layer.bias) && fits(layer.contraction.operand(1));
+  }
+
   static Value absorb(const Layer& layer, ScalarOp op, Value amount) {
     const Value bias = layer.bias ? map(op, {layer.bias, amount}) : Value();
     if (op == ScalarOp::add || op == ScalarOp::sub) return bias ? layer.contraction + bias : Value();
@@ -74,14 +87,20 @@ class Folder {
   }
 
   FixedValues fixed_;
+  const WeightValues& values_;
 };
 
 }  // namespace
 
-bool fold_batch_norm(ir::Function& function) {
-  function.sweep();
-  Folder folder(function);
-  return rewrite_values(function, [&](Value value) { return folder.fold(value); });
+bool fold_batch_norm(ir::Module& module) {
+  for (ir::Function* function : module.functions()) function->sweep();
+  const WeightValues values(module);
+  bool changed = false;
+  for (ir::Function* function : module.functions()) {
+    Folder folder(*function, values);
+    changed |= rewrite_values(*function, [&](Value value) { return folder.fold(value); });
+  }
+  return changed;
 }
 
 }  // namespace onnxc::passes

@@ -184,17 +184,30 @@ TEST(MarkWeights, OnlyWhatIsFixedAtEverySite) {
 }
 
 const std::string convolution = R"(
-  func @main(%x: f32[n, 4, 5], weight %w: f32[2, 2, 3], weight %b: f32[2, 1], weight %s: f32[2, 1], %y: f32[2, 1],
-             weight %across: f32[3]) {
+  func @layer(%x: f32[n, 4, 5], weight %w: f32[2, 2, 3], weight %b: f32[2, 1], weight %s: f32[2, 1], %y: f32[2, 1],
+              weight %across: f32[3]) {
 )";
 const std::string window = " strides=[1] dilations=[1] pads_before=[0] pads_after=[0] groups=2\n";
+
+/// Calls @layer once for each of the scales.
+std::string caller(const std::vector<std::string>& scales = {"2, -3"}, const std::string& more_results = "") {
+  std::string text = "\nfunc @main(%x: f32[n, 4, 5], %y: f32[2, 1]) {\n";
+  for (size_t k = 0; k < scales.size(); ++k) {
+    text += fmt::format(
+        "%r{}{} = call(%x, f32[2, 2, 3]{{1, -2, 3, -4, 5, 6, 1, 2, -3, 4, 5, 6}}, f32[2, 1]{{1, 2}}, f32[2, 1]{{{}}}, "
+        "%y, "
+        "f32[3]{{1, 2, 3}}) callee=@layer\n",
+        k, more_results, scales[k]);
+  }
+  return text + fmt::format("return %r0, %r{} }}", scales.size() - 1);
+}
 
 TEST(FoldBatchNorm, IntoAConvolutionAndItsBias) {
   expect_rewrites(fold_batch_norm, convolution + "%c = conv(%x, %w)" + window + R"(
       %centered = sub(%c, %b)
       %scaled = mul(%s, %centered)
       %r = add(%scaled, %b)
-      return %r })",
+      return %r })" + caller(),
                   convolution + R"(
       %column = reshape(%s) shape=[2, 1, 1]
       %weights = mul(%w, %column)
@@ -204,26 +217,32 @@ TEST(FoldBatchNorm, IntoAConvolutionAndItsBias) {
       %scaled = mul(%negated, %s)
       %bias = add(%scaled, %b)
       %r = add(%c, %bias)
-      return %r })");
+      return %r })" + caller());
 }
 
 TEST(FoldBatchNorm, IntoAMatMul) {
-  const std::string head = "func @main(%x: f32[n, 2], weight %w: f32[2, 3], weight %s: f32[3]) {\n";
+  const std::string head = "func @main(%x: f32[n, 2]) {\n%w = f32[2, 3]{1, 2, 3, 4, 5, 6}\n%s = f32[3]{2, 3, 4}\n";
   expect_rewrites(fold_batch_norm, head + "%p = matmul(%x, %w)\n%r = mul(%p, %s)\nreturn %r }",
                   head + "%v = mul(%w, %s)\n%r = matmul(%x, %v)\nreturn %r }");
 }
 
+TEST(FoldBatchNorm, LeavesWeightsThatAnyCallWouldMakeInfinite) {
+  const std::string head = convolution + "%c = conv(%x, %w)" + window;
+  expect_unchanged(fold_batch_norm, head + "%r = div(%c, %s)\nreturn %r }" + caller({"2, 3", "2, 0"}));
+  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %s)\nreturn %r }" + caller({"1e38, 3", "2, 3"}));
+}
+
 TEST(FoldBatchNorm, LeavesOtherProducts) {
   const std::string head = convolution + "%c = conv(%x, %w)" + window;
-  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %y)\nreturn %r }");
-  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %across)\nreturn %r }");
-  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %s)\nreturn %r, %c }");
-  expect_unchanged(fold_batch_norm, head + "%r = div(%s, %c)\nreturn %r }");
-  expect_unchanged(fold_batch_norm, head + "%a = add(%c, %y)\n%r = mul(%a, %s)\nreturn %r }");
+  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %y)\nreturn %r }" + caller());
+  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %across)\nreturn %r }" + caller());
+  expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %s)\nreturn %r, %c }" + caller({"2, 3"}, ", %c"));
+  expect_unchanged(fold_batch_norm, head + "%r = div(%s, %c)\nreturn %r }" + caller());
+  expect_unchanged(fold_batch_norm, head + "%a = add(%c, %y)\n%r = mul(%a, %s)\nreturn %r }" + caller());
   expect_unchanged(fold_batch_norm, R"(
-    func @main(%x: f32[n, 2], weight %w: f32[2, 1], weight %widens: f32[3]) {
-      %p = matmul(%x, %w)
-      %r = mul(%p, %widens)
+    func @main(%x: f32[n, 2]) {
+      %p = matmul(%x, f32[2, 1]{1, 2})
+      %r = mul(%p, f32[3]{1, 2, 3})
       return %r })");
 }
 
