@@ -41,6 +41,7 @@ std::vector<const ir::Module*> modules_of(std::span<const Flavor> flavors) {
   std::vector<const ir::Module*> modules;
   for (const Flavor& flavor : flavors) {
     for (const Variant& variant : flavor.variants) modules.push_back(variant.module);
+    if (flavor.untied) modules.push_back(flavor.untied->module);
     if (flavor.loader) modules.push_back(flavor.loader->module);
   }
   return modules;

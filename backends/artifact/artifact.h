@@ -22,6 +22,8 @@ struct Flavor {
   std::vector<Variant> variants;
   /// The init operations, which take nothing.
   std::optional<Variant> loader;
+  /// For inputs whose dimensions of one name differ.
+  std::optional<Variant> untied;
 };
 
 struct ArtifactOptions {

@@ -124,6 +124,7 @@ class LibraryWriter {
       data_.set_texts(place + offsetof(runtime::Flavor, features), flavor.backend->machine().features);
       general_ports_ = write_programs(place + offsetof(runtime::Flavor, programs), flavor.variants, flavor);
       write_programs(place + offsetof(runtime::Flavor, loader), flavor.loader, flavor);
+      write_programs(place + offsetof(runtime::Flavor, untied), flavor.untied, flavor);
       place += sizeof(runtime::Flavor);
     }
     data_.set_integer(offsetof(Library, info.launch_count), launch_count_);
@@ -230,6 +231,7 @@ ScheduledFlavor::ScheduledFlavor(const Flavor& flavor, WeightLayout& weights, in
     : backend(flavor.backend), kernel_prefix(number == 0 ? "model_kernel_" : fmt::format("model_kernel{}_", number)) {
   for (const Variant& variant : flavor.variants) variants.emplace_back(variant, *flavor.backend, weights);
   if (flavor.loader) loader.emplace_back(*flavor.loader, *flavor.backend, weights);
+  if (flavor.untied) untied.emplace_back(*flavor.untied, *flavor.backend, weights);
 }
 
 std::string program_object(std::deque<ScheduledFlavor>& flavors, const StoredWeights& weights,

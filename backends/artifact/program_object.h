@@ -17,8 +17,9 @@ struct ScheduledFlavor {
   /// It does not depend on the model's name, so that models of any name share cached code.
   std::string kernel_prefix;
   std::deque<Schedule> variants;
-  /// None or one.
+  /// None or one of each.
   std::deque<Schedule> loader;
+  std::deque<Schedule> untied;
   Code code;
 };
 

@@ -46,6 +46,7 @@ const Launch* find_launch(size_t number) {
   for (const Flavor& flavor : model_program.flavors) {
     if (const Launch* launch = find_in(flavor.programs)) return launch;
     if (const Launch* launch = find_in(flavor.loader)) return launch;
+    if (const Launch* launch = find_in(flavor.untied)) return launch;
   }
   return nullptr;
 }

@@ -204,6 +204,8 @@ struct Flavor {
   Table<Program> programs;
   /// None or one: the init operations, which run when the model is loaded.
   Table<Program> loader;
+  /// None or one: it takes what the general program refuses only because dimensions of one name differ.
+  Table<Program> untied;
 };
 
 /// A tensor that a session keeps from run to run.

@@ -21,9 +21,11 @@ onnxc_status check_alignment(const void* data, const char* noun, const Port& por
 
 Sides side_of(const onnxc_value& value) { return value.kind == ONNXC_DEVICE_TENSOR ? on_device : on_host; }
 
-bool fits(const Port& port, const int64_t* shape) {
+bool fits(const Port& port, const int64_t* shape, const Array<const int64_t*>& all_shapes) {
   for (const Axis& axis : port.axes) {
-    if (const int64_t size = *shape++; size < axis.min || size > axis.max) return false;
+    const int64_t size = *shape++;
+    if (size < axis.min || size > axis.max) return false;
+    if (axis.min != axis.max && size != all_shapes[axis.first_input][axis.first_axis]) return false;
   }
   return true;
 }
@@ -42,6 +44,8 @@ onnxc_status Session::start(int64_t threads, onnxc_error* error) {
   for (size_t k = 0; allocated && k < programs.count; ++k) {
     allocated = executors_[k].start(programs[k], engine_, model_.weights());
   }
+  for (const Program& program : model_.flavor().untied)
+    allocated = allocated && untied_.start(program, engine_, model_.weights());
   return allocated ? engine_.finish(error) : fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate a session");
 }
 
@@ -49,11 +53,12 @@ onnxc_status Session::call(bool run, const onnxc_value* inputs, size_t input_cou
                            size_t output_count, onnxc_error* error) {
   if (const onnxc_status status = inputs_.match(inputs, input_count, error)) return status;
   if (const onnxc_status status = outputs_.match(outputs, output_count, error)) return status;
+  names_differ_ = false;
   for (size_t k = 0; k < general().program().inputs.count; ++k) {
     if (const onnxc_status status = accept_input(k, error)) return status;
   }
-  Executor& executor = choose_program();
-  if (const onnxc_status status = executor.update_sizes(error)) return status;
+  Executor& executor = names_differ_ ? untied_ : choose_program();
+  if (const onnxc_status status = names_differ_ ? prepare_untied(error) : executor.update_sizes(error)) return status;
   if (run) {
     const onnxc_status status = execute(executor, error);
     // Also after a failure, nothing may still be using the caller's memory.
@@ -106,9 +111,13 @@ onnxc_status Session::accept_shape(size_t position, const int64_t* shape, onnxc_
     }
     if (name == nullptr) continue;
     if (axis.first_input == position && axis.first_axis == k) executor.set_size(axis.size, shape[k]);
-    if (shape[k] == executor.value(axis.size)) continue;
-    return refuse(Text().add("; ").add_quoted(name).add(" is %ld on axis %u of input %s", executor.value(axis.size),
-                                                        axis.first_axis, ports[axis.first_input].quoted_name));
+    if (shape[k] == executor.value(axis.size) || names_differ_) continue;
+    Text detail;
+    detail.add("; ").add_quoted(name).add(" is %ld on axis %u of input %s", executor.value(axis.size), axis.first_axis,
+                                          ports[axis.first_input].quoted_name);
+    if (model_.flavor().untied.count == 0) return refuse(detail);
+    names_differ_ = true;
+    refuse_input(position, info.type, shape, info.rank, detail.c_str(), &difference_);
   }
   return ONNXC_OK;
 }
@@ -126,19 +135,28 @@ onnxc_status Session::refuse_input(size_t position, onnxc_type type, const int64
               port.quoted_name, port.type_text, given.c_str(), detail);
 }
 
+bool Session::offer_shapes(Executor& executor) const {
+  const Table<Port>& ports = executor.program().inputs;
+  for (size_t k = 0; k < ports.count; ++k) {
+    if (!fits(ports[k], input_shapes_[k], input_shapes_)) return false;
+  }
+  for (size_t k = 0; k < ports.count; ++k) {
+    const int64_t* size = input_shapes_[k];
+    for (const Axis& axis : ports[k].axes) executor.set_size(axis.size, *size++);
+  }
+  return true;
+}
+
 Executor& Session::choose_program() {
   for (Executor* executor = executors_.begin(); executor != &general(); ++executor) {
-    const Table<Port>& ports = executor->program().inputs;
-    size_t fitting = 0;
-    while (fitting < ports.count && fits(ports[fitting], input_shapes_[fitting])) ++fitting;
-    if (fitting < ports.count) continue;
-    for (size_t k = 0; k < ports.count; ++k) {
-      const int64_t* size = input_shapes_[k];
-      for (const Axis& axis : ports[k].axes) executor->set_size(axis.size, *size++);
-    }
-    return *executor;
+    if (offer_shapes(*executor)) return *executor;
   }
   return general();
+}
+
+onnxc_status Session::prepare_untied(onnxc_error* error) {
+  if (offer_shapes(untied_) && untied_.update_sizes(nullptr) == ONNXC_OK) return ONNXC_OK;
+  return fail(error, ONNXC_INVALID_ARGUMENT, "%s", difference_.message);
 }
 
 onnxc_status Session::execute(Executor& executor, onnxc_error* error) {
@@ -216,7 +234,7 @@ onnxc_status Session::place_output(Executor& executor, size_t position, onnxc_er
     if (value == nullptr || side_of(*value) == on_host) return ONNXC_OK;
     return fail(error, ONNXC_INVALID_ARGUMENT, "output %s needs a buffer to be left on the device", port.quoted_name);
   }
-  if (library_.outputs[position].depends_on_data != 0) {
+  if (library_.outputs[position].depends_on_data != 0 || port.depends_on_data != 0) {
     return fail(error, ONNXC_INVALID_ARGUMENT, "output %s cannot have a buffer, as its size depends on the data",
                 port.quoted_name);
   }
@@ -271,7 +289,7 @@ void Session::describe_outputs(Executor& executor, bool after_run) {
     value->type = library_.output_infos[k]->type;
     value->rank = port.axes.count;
     value->shape = shape;
-    value->bytes = known(port.bytes, library_.outputs[k].depends_on_data);
+    value->bytes = known(port.bytes, library_.outputs[k].depends_on_data | port.depends_on_data);
     value->data = on_device ? value->buffer : executor.cell(port.cell).host;
     if (!after_run) value->data = nullptr;
   }

@@ -32,7 +32,10 @@ class Session {
   onnxc_status accept_shape(size_t position, const int64_t* shape, onnxc_error* error);
   onnxc_status refuse_input(size_t position, onnxc_type type, const int64_t* shape, size_t rank, const char* detail,
                             onnxc_error* error) const;
+  /// Gives an executor the sizes of the inputs, if its program takes them.
+  bool offer_shapes(Executor& executor) const;
   Executor& choose_program();
+  onnxc_status prepare_untied(onnxc_error* error);
   onnxc_status execute(Executor& executor, onnxc_error* error);
   /// Points a port's cell at the caller's memory, which is on the side `given`, and at `mirror` on the other.
   onnxc_status place(Executor& executor, const Port& port, const void* memory, Sides given, Mirror& mirror,
@@ -49,6 +52,10 @@ class Session {
   Arguments outputs_;
   States states_;
   Array<Executor> executors_;
+  Executor untied_;
+  /// Of the current call: whether dimensions of one name differ, and the first that does.
+  bool names_differ_ = false;
+  onnxc_error difference_;
   /// Of all the inputs of a program.
   Array<const int64_t*> input_shapes_;
   Array<Mirror> input_memory_;

@@ -231,7 +231,8 @@ class Inference {
 
   Type operator()(const Attention& /*op*/) const {
     expect(operands_.size() >= 3 && operands_.size() <= 5, "attention takes 3 to 5 operands");
-    for (size_t k = 1; k < std::min<size_t>(operands_.size(), 4); ++k) expect_same_element(0, k);
+    for (const size_t k : {1, 2}) expect_same_element(0, k);
+    if (operands_.size() > 3 && at(3).element != summed_as(at(0).element)) expect_same_element(0, 3);
     expect(operands_.size() < 5 || at(4).element == ElementType::boolean, "a mask must be boolean");
     const Type &query = at(0), &key = at(1), &value = at(2);
     const bool fits = is_float(query.element) && query.rank() >= 2 && key.rank() == query.rank() &&

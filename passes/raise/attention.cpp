@@ -75,7 +75,6 @@ class Matcher {
     const auto batched = [&](Value x) { return reshaped(x, rebatched(x.shape(), scores->shape)); };
     const Value values = stretched(value.operand(1), rebatched(value.operand(1).shape(), value.shape()));
     ir::Values operands{batched(scores->query), swap_axes(batched(scores->keys), -1, -2), batched(values)};
-    if (scores->bias && scores->bias.element() != value.element()) return {};
     if (scores->visible || (scores->bias && uniform_number(scores->bias) != 0)) operands.push_back(scores->bias);
     if (scores->visible) operands.push_back(scores->visible);
     return reshaped(value.function().make(ir::Attention{scores->scale, zero_nan_rows}, operands), value.shape());
@@ -120,7 +119,9 @@ class Matcher {
     for (size_t k = 0; k < operands.size(); ++k) {
       if (operands[k].type() != value.type() || !can_absorb(value, k)) continue;
       std::optional<Scores> scores = match_scores(operands[k], steps - 1);
-      if (scores && absorb(*scores, value, k)) return scores;
+      if (!scores) continue;
+      absorb(*scores, value, k);
+      return scores;
     }
     return std::nullopt;
   }
@@ -136,19 +137,21 @@ class Matcher {
     return scales && value.operand(1 - k).type().element_count() == 1;
   }
 
-  static bool absorb(Scores& scores, Value value, size_t k) {
-    if (value.element() != (scores.bias ? scores.bias : scores.query).element()) return false;
+  static void absorb(Scores& scores, Value value, size_t k) {
     const ScalarOp op = value.as<ir::Map>()->op;
-    const auto single = [&](Value x) { return scalar(x.function(), *uniform_element(x)); };
+    // Once a step is in the f32 in which attention computes, so is the bias.
+    const ElementType type = scores.bias && scores.bias.element() != value.element() ? ElementType::f32 : value.element();
+    if (scores.bias) scores.bias = cast(scores.bias, type);
+    const auto single = [&](Value x) { return scalar(x.function(), uniform_element(x)->cast(type)); };
     if (op == ScalarOp::select) {
       ir::Values arms{scores.fit(value.operand(0), value.shape()), {}, {}};
-      arms[k] = scores.bias ? scores.bias : scalar_like(value, 0);
+      arms[k] = scores.bias ? scores.bias : scalar(value.function(), Scalar::from_double(type, 0));
       arms[3 - k] = single(value.operand(3 - k));
       scores.bias = map(op, arms);
       const Value kept = k == 1 ? arms[0] : map(ScalarOp::bit_not, {arms[0]});
       scores.visible = scores.visible ? map(ScalarOp::bit_and, {scores.visible, kept}) : kept;
     } else if (op == ScalarOp::add || op == ScalarOp::sub) {
-      const Value mask = scores.fit(value.operand(1 - k), value.shape());
+      const Value mask = scores.fit(cast(value.operand(1 - k), type), value.shape());
       scores.bias = scores.bias ? map(op, {scores.bias, mask}) : op == ScalarOp::sub ? -mask : mask;
     } else if (op == ScalarOp::max) {
       if (scores.bias) scores.bias = map(op, {scores.bias, single(value.operand(1 - k))});
@@ -156,10 +159,9 @@ class Matcher {
       const Value factor = reshaped(value.operand(1 - k), {});
       const std::optional<double> number = uniform_number(factor);
       if (number) scores.scale *= op == ScalarOp::mul ? *number : 1 / *number;
-      if (!number) scores.query = map(op, {scores.query, factor});
-      if (scores.bias) scores.bias = map(op, {scores.bias, factor});
+      if (!number) scores.query = cast(map(op, {cast(scores.query, factor.element()), factor}), scores.query.element());
+      if (scores.bias) scores.bias = map(op, {scores.bias, cast(factor, type)});
     }
-    return true;
   }
 
   FixedValues fixed_;

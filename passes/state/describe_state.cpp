@@ -33,8 +33,13 @@ class Symbols {
 
   [[nodiscard]] std::optional<Dim> given_equal(const Dim& symbol) const {
     for (const ir::Check* check : equalities_) {
-      if (check->left == symbol && is_given(check->right)) return check->right;
-      if (check->right == symbol && is_given(check->left)) return check->left;
+      // A Concat multiplies both sides by whether the part is empty.
+      for (const auto& [own, other] : {std::tie(check->left, check->right), std::tie(check->right, check->left)}) {
+        const Dim factor = floor_div(own, symbol);
+        const Dim given = floor_div(other, factor);
+        if (factor * symbol == own && factor * given == other && factor.range().max == 1 && is_given(given))
+          return given;
+      }
     }
     return std::nullopt;
   }

@@ -26,6 +26,11 @@ constexpr int stages_besides_passes = 6;
 
 bool is_library(Emit emit) { return emit == Emit::shared || emit == Emit::archive; }
 
+backends::Variant& place_in(backends::Flavor& flavor, StagedModule::Kind kind) {
+  if (kind == StagedModule::Kind::loader) return flavor.loader.emplace();
+  return kind == StagedModule::Kind::untied ? flavor.untied.emplace() : flavor.variants.emplace_back();
+}
+
 class Compilation {
  public:
   explicit Compilation(const CompileOptions& options)
@@ -34,8 +39,8 @@ class Compilation {
     passes::check_disabled_passes(pipeline, options_.disabled_passes);
     if (!options_.name.empty()) backends::check_prefix(options_.name);
     if (!is_library(options_.emit)) backends_.resize(1);
-    const size_t modules = (options_.specializations.size() + (options_.init_ops.empty() ? 1 : 2)) * backends_.size();
-    stage_count_ = stages_besides_passes + static_cast<int>(modules * pipeline.size());
+    passes_per_module_ = static_cast<int>(pipeline.size());
+    expect_modules(options_.specializations.size() + (options_.init_ops.empty() ? 1 : 2));
     choose_outputs();
   }
 
@@ -69,6 +74,10 @@ class Compilation {
       const OutputFile trial(path);
       taken.push_back(path);
     }
+  }
+
+  void expect_modules(size_t count) {
+    stage_count_ = stages_besides_passes + static_cast<int>(count * backends_.size()) * passes_per_module_;
   }
 
   void announce(std::string_view stage) {
@@ -115,14 +124,14 @@ class Compilation {
       for (size_t k = 0; k < backends_.size(); ++k) all.push_back(staged.import());
       return all;
     });
+    expect_modules(imported.front().size());
     start_hashing();
     const Stopwatch watch;
     for (size_t k = 0; k < backends_.size(); ++k) {
       backends::Flavor& flavor = flavors_.emplace_back(backends::Flavor{backends_[k].get()});
       for (StagedModule& module : imported[k]) {
         run_passes(module, *backends_[k], k == 0);
-        (module.kind == StagedModule::Kind::loader ? flavor.loader.emplace() : flavor.variants.emplace_back()) =
-            module.variant;
+        place_in(flavor, module.kind) = module.variant;
         modules_.push_back(std::move(module.module));
       }
     }
@@ -201,6 +210,7 @@ class Compilation {
   std::vector<backends::Flavor> flavors_;
   std::future<std::string> source_hash_;
   Report report_;
+  int passes_per_module_ = 0;
   int stage_count_ = 0;
   int done_ = 0;
 };

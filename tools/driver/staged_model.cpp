@@ -5,6 +5,7 @@
 
 #include "compiler/frontend/repeats/set_apart.h"
 #include "compiler/frontend/staging/init_ops.h"
+#include "compiler/frontend/staging/shared_names.h"
 #include "compiler/support/text.h"
 #include "passes/precision/precision.h"
 #include "passes/state/describe_state.h"
@@ -54,12 +55,13 @@ void StagedModule::add_passes(passes::Pipeline& pipeline) const {
 }
 
 std::string StagedModule::describe() const {
+  if (kind == Kind::untied) return "with sizes of one name that differ";
   return kind == Kind::loader ? "the init operations" : "specialization " + quote(variant.name);
 }
 
 StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
                          const std::function<void(const std::string&)>& warn)
-    : model_(std::move(model)), options_(options) {
+    : model_(std::move(model)), options_(options), warn_(warn) {
   pairs_ = frontend::find_state_pairs(model_.graph, options.state.by_convention, options.state.pairs, options.init_ops);
   if (pairs_.empty() && options.state.capacity != 0) {
     throw UsageError("--state-capacity is given, and no state is retained", "add --retain-state or --state IN=OUT");
@@ -142,7 +144,7 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
       .capacity = options_.state.capacity > 0 ? options_.state.capacity : default_state_capacity};
   for (const frontend::StatePair& pair : pairs_) request.elements.push_back(stored_element(pair));
   while (true) {
-    std::unique_ptr<ir::Module> module = frontend::import_model(model_, options_.pins);
+    std::unique_ptr<ir::Module> module = frontend::import_model(model_, options_.pins, warn_);
     passes::StateDescription description = passes::describe_state(*module, request);
     for (const auto& [state, axis] : description.unsized_axes) {
       frontend::ValueInfo& input =
@@ -176,6 +178,9 @@ void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTenso
 std::vector<StagedModule> StagedModel::import() {
   std::vector<passes::RetainedTensor> states;
   StagedModule general{.module = import_general(states)};
+  // State and the results of init operations get their sizes through the names.
+  StagedModule untied{.kind = StagedModule::Kind::untied};
+  if (pairs_.empty() && !loader_) untied.module = frontend::import_untied(model_, options_.pins, *general.module);
   finish(general, states);
   std::vector<StagedModule> modules;
   for (passes::RetainedTensor& state : states) state.first_shape.clear();
@@ -188,6 +193,7 @@ std::vector<StagedModule> StagedModel::import() {
     });
   }
   modules.push_back(std::move(general));
+  if (untied.module) finish(modules.emplace_back(std::move(untied)), {});
   if (loader_) {
     StagedModule& loader = modules.emplace_back(StagedModule{.kind = StagedModule::Kind::loader});
     loader.module = loader.in_context([&] { return frontend::import_model(*loader_); });

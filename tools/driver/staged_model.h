@@ -8,7 +8,7 @@ namespace onnxc::driver {
 
 /// One of the modules that a model becomes, before the passes.
 struct StagedModule {
-  enum class Kind : uint8_t { specialization, general, loader };
+  enum class Kind : uint8_t { specialization, general, untied, loader };
 
   /// Appends what must follow the back end's passes.
   void add_passes(passes::Pipeline& pipeline) const;
@@ -33,7 +33,8 @@ class StagedModel {
               const std::function<void(const std::string&)>& warn);
 
   std::vector<frontend::Block> find_repeats();
-  /// New modules: the specializations, the general one, and any for the init operations.
+  /// New modules: the specializations, the general one, and any for sizes of one name that differ or for the init
+  /// operations.
   std::vector<StagedModule> import();
 
  private:
@@ -46,6 +47,7 @@ class StagedModel {
 
   frontend::Model model_;
   const CompileOptions& options_;
+  frontend::Warn warn_;
   std::vector<frontend::StatePair> pairs_;
   std::optional<frontend::Model> loader_;
   int64_t loaded_inputs_ = 0;

@@ -1,7 +1,7 @@
-#include <algorithm>
-#include <array>
+#include "compiler/frontend/import/branches.h"
 
-#include "compiler/frontend/import/control_flow.h"
+#include <algorithm>
+
 #include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/sizes.h"
@@ -13,14 +13,6 @@ namespace {
 
 using ops::Item;
 using ops::Items;
-
-constexpr std::array<std::string_view, 2> branch_names = {"then_branch", "else_branch"};
-
-/// Defines the If's outputs in `scope` as what one branch gives.
-void import_branch(Importer& importer, Scope& scope, const ops::Op& op, const Node& node, size_t side) {
-  Scope inner(scope, scope.function(), nullptr);
-  scope.define_outputs(node, importer.import_graph(inner, *op.required<Subgraph>(branch_names[side]), {}));
-}
 
 bool can_merge(const Item& a, const Item& b) {
   const auto alike = [](ir::Value x, ir::Value y) { return x.rank() == y.rank() && x.element() == y.element(); };
@@ -41,30 +33,49 @@ std::unordered_map<std::string, size_t> ends_of_use(const Graph& graph, size_t f
 /// The two functions of an If, while they are being made.
 class Branches {
  public:
-  Branches(Importer& importer, Scope& outer, const Graph& graph, size_t position)
+  Branches(Importer& importer, Scope& outer, const Graph& graph, size_t position, const Fork& fork)
       : importer_(importer),
         outer_(outer),
         graph_(graph),
+        fork_(fork),
+        after_node_(position + 1),
+        outer_symbols_(outer.function().module().symbols().size()),
         functions_{&outer.function().module().add_function("then"), &outer.function().module().add_function("else")},
         captures_({functions_[0], functions_[1]}),
-        scopes_{Scope(outer, *functions_[0], &captures_), Scope(outer, *functions_[1], &captures_)},
-        next_{position + 1, position + 1} {}
+        scopes_{Scope(outer, *functions_[0], &captures_), Scope(outer, *functions_[1], &captures_)} {}
 
-  Scope& scope(size_t side) { return scopes_[side]; }
   [[nodiscard]] size_t next() const { return next_[0]; }
 
   struct Failure {
     size_t side;
     std::string message;
+    /// Whether the fault is in the side itself, and not in what follows.
+    bool is_own = false;
   };
+
+  std::optional<Failure> import_sides() {
+    for (size_t side = 0; side < next_.size(); ++side) {
+      functions_[side]->set_origins(ops::current_origins(outer_.function()));
+      try {
+        next_[side] = fork_.import_side(scopes_[side], side);
+      } catch (const Unimplemented&) {
+        throw;
+      } catch (const UserError& error) {
+        if (!fork_.tolerates_faults) throw;
+        return Failure{side, error.what(), true};
+      }
+    }
+    return take_consumers();
+  }
 
   /// Takes in following nodes until all that is still needed can be merged. Stops if they do not fit one branch.
   std::optional<Failure> take_consumers() {
-    if (!first_conflict()) return std::nullopt;
-    ends_ = ends_of_use(graph_, next());
+    if (next_[0] == after_node_ && next_[1] == after_node_ && !first_conflict()) return std::nullopt;
+    ends_ = ends_of_use(graph_, after_node_);
     while (next_[0] != next_[1] || first_conflict()) {
       const size_t side = next_[1] < next_[0] ? 1 : 0;
       if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
+      importer_.count_copied_node();
       try {
         next_[side] = importer_.import_node(scopes_[side], graph_, next_[side]);
       } catch (const Unimplemented&) {
@@ -77,22 +88,25 @@ class Branches {
   }
 
   /// Makes the node, and defines in the outer scope what the branches defined.
-  void close(ir::Value condition) {
+  void close() {
     ir::If operation = {functions_[0], functions_[1], {}, {}};
     std::array<ir::Values, 2> results;
     std::vector<std::pair<std::string_view, Item>> merged;
     for (const std::string_view name : live_names()) {
       Item item = scopes_[0].lookup(name);
-      const ir::Values others = scopes_[1].lookup(name).values;
+      const Item other = scopes_[1].lookup(name);
+      const ir::Values& others = other.values;
+      item.item_sizes = ops::common_sizes(item.item_sizes, other.item_sizes);
       for (size_t k = 0; k < others.size(); ++k) {
         ir::Value& value = item.values[k];
         if (ops::is_known(value) && value.node().operation() == others[k].node().operation()) {
           value = outer_.function().make(value.node().operation());
           continue;
         }
-        results[0].push_back(value);
-        results[1].push_back(others[k]);
-        add_result(operation, value.type(), others[k].type());
+        const std::array sides = with_shared_sizes({value, others[k]});
+        results[0].push_back(sides[0]);
+        results[1].push_back(sides[1]);
+        add_result(operation, sides[0].type(), sides[1].type());
         value = {};
       }
       merged.emplace_back(name, std::move(item));
@@ -102,7 +116,7 @@ class Branches {
       functions_[side]->sweep();
     }
     ir::Values operands = captures_.arguments();
-    operands.insert(operands.begin(), condition);
+    operands.insert(operands.begin(), fork_.condition);
     const ir::Values made = outer_.function().make_results(operation, operands);
     auto result = made.begin();
     for (auto& [name, item] : merged) {
@@ -154,8 +168,29 @@ class Branches {
       return output != graph_.outputs.end() && output->type.shape && item.kind == Item::Kind::tensor &&
              item.tensor().rank() == std::ssize(*output->type.shape);
     };
-    if (is_declared(items[0]) == is_declared(items[1])) throw UserError(message);
-    return {is_declared(items[0]) ? 1U : 0U, message};
+    if (is_declared(items[0]) != is_declared(items[1])) return {is_declared(items[0]) ? 1U : 0U, message};
+    if (!fork_.rare_side) throw UserError(message);
+    return {*fork_.rare_side, message};
+  }
+
+  /// Where the condition is about a size, so is the choice between two others, and it need not wait for the run.
+  [[nodiscard]] std::array<ir::Value, 2> with_shared_sizes(const std::array<ir::Value, 2>& sides) const {
+    if (!fork_.tested_size) return sides;
+    const Dim& tested = *fork_.tested_size;
+    const auto when_one = [&](const Dim& size) {
+      return size == tested ? 1 : substitute(size, [&](const Atom& atom) {
+        return tested.as_atom() != nullptr && tested.as_atom()->hash == atom.hash ? std::optional<Dim>(1)
+                                                                                  : std::nullopt;
+      });
+    };
+    std::array shapes = {sides[0].shape(), sides[1].shape()};
+    for (size_t axis = 0; axis < shapes[0].size(); ++axis) {
+      Dim& first = shapes[0][axis];
+      Dim& second = shapes[1][axis];
+      if (!ops::has_only_earlier_symbols({first, second}, outer_.function().module(), outer_symbols_)) continue;
+      first = second = when_one(first) == when_one(second) ? second : choose(is_equal(tested, 1), first, second);
+    }
+    return {ops::regroup(sides[0], shapes[0]), ops::regroup(sides[1], shapes[1])};
   }
 
   /// Sizes that differ in the same way share a symbol.
@@ -176,38 +211,52 @@ class Branches {
   Importer& importer_;
   Scope& outer_;
   const Graph& graph_;
+  const Fork& fork_;
+  size_t after_node_;
+  size_t outer_symbols_;
   std::array<ir::Function*, 2> functions_;
   ops::Captures captures_;
   std::array<Scope, 2> scopes_;
-  std::array<size_t, 2> next_;
+  std::array<size_t, 2> next_{};
   std::optional<std::unordered_map<std::string, size_t>> ends_;
   std::vector<std::pair<Dim, Dim>> differing_;
 };
 
 }  // namespace
 
+size_t import_fork(Importer& importer, Scope& scope, const Graph& graph, size_t position, const Fork& fork) {
+  Branches branches(importer, scope, graph, position, fork);
+  const std::optional<Branches::Failure> failure = branches.import_sides();
+  if (!failure) {
+    branches.close();
+    return branches.next();
+  }
+  // Exporters guard a Squeeze by an If though what follows takes only one of the ranks. The other fails the run.
+  const std::string message = fmt::format("{}: {}", fork.side_names[failure->side], failure->message);
+  const Dim taken = ops::size_in(ir::cast(fork.condition, ElementType::i64), "condition", {0, 1});
+  ir::require_equal(scope.function(), taken, static_cast<int64_t>(failure->side), message);
+  const size_t next = fork.import_side(scope, 1 - failure->side);
+  if (failure->is_own) importer.warn(fmt::format("{}: a run will fail {}", describe(graph.nodes[position]), message));
+  return next;
+}
+
 size_t import_if(Importer& importer, Scope& scope, ops::Op& op, const Graph& graph, size_t position) {
-  const Node& node = graph.nodes[position];
   const ir::Value condition = ops::as_scalar(op.input(0));
   if (condition.element() != ElementType::boolean)
     fail("the condition must be a boolean, but is {}", long_name(condition.element()));
-  if (const std::optional<Scalar> known = ir::uniform_value(condition)) {
-    import_branch(importer, scope, op, node, known->as_int() != 0 ? 0 : 1);
+  const std::array bodies = {op.required<Subgraph>("then_branch"), op.required<Subgraph>("else_branch")};
+  const auto import_side = [&](Scope& target, size_t side) {
+    Scope inner(target, target.function(), nullptr);
+    target.define_outputs(graph.nodes[position], importer.import_graph(inner, *bodies[side], {}));
     return position + 1;
-  }
-  Branches branches(importer, scope, graph, position);
-  for (size_t side = 0; side < branch_names.size(); ++side)
-    import_branch(importer, branches.scope(side), op, node, side);
-  if (const auto failure = branches.take_consumers()) {
-    // Exporters guard a Squeeze by an If though what follows takes only one of the ranks. The other fails the run.
-    const Dim taken = ops::size_in(ir::cast(condition, ElementType::i64), "condition", {0, 1});
-    ir::require_equal(scope.function(), taken, static_cast<int64_t>(failure->side),
-                      fmt::format("after the {}, {}", branch_names[failure->side], failure->message));
-    import_branch(importer, scope, op, node, 1 - failure->side);
-    return position + 1;
-  }
-  branches.close(condition);
-  return branches.next();
+  };
+  if (const std::optional<Scalar> known = ir::uniform_value(condition))
+    return import_side(scope, known->as_int() != 0 ? 0 : 1);
+  return import_fork(importer, scope, graph, position,
+                     {.condition = condition,
+                      .import_side = import_side,
+                      .side_names = {"with the then_branch", "with the else_branch"},
+                      .tolerates_faults = true});
 }
 
 }  // namespace onnxc::frontend

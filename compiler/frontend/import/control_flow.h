@@ -7,7 +7,4 @@ namespace onnxc::frontend {
 /// Translates the node at `position`, which holds graphs, and defines its outputs. Returns the next position.
 size_t import_control_flow(Importer& importer, Scope& scope, ops::Op& op, const Graph& graph, size_t position);
 
-/// Where the branches differ in rank, the nodes that follow go into both branches, until the ranks agree again.
-size_t import_if(Importer& importer, Scope& scope, ops::Op& op, const Graph& graph, size_t position);
-
 }  // namespace onnxc::frontend

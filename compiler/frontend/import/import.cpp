@@ -5,6 +5,7 @@
 #include <cctype>
 #include <set>
 
+#include "compiler/frontend/import/half_chains.h"
 #include "compiler/frontend/import/importer.h"
 #include "compiler/frontend/import/interface.h"
 #include "compiler/frontend/import/unsupported.h"
@@ -33,6 +34,11 @@ class InputTypes {
             "the inputs are " + join(inputs, ", ", [](const ValueInfo* info) { return quote(info->name); }));
       }
       pin_shape(**input, sizes);
+    }
+    // A name that the shapes give several sizes stays open in the other inputs.
+    for (const auto& [name, sizes] : sizes_in_shapes_) {
+      if (sizes.size() > 1 && !options.dims.contains(name)) continue;
+      for (const int64_t size : sizes) pin(name, size);
     }
   }
 
@@ -85,7 +91,7 @@ class InputTypes {
            to_string(input.type));
     }
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (is_named(declared[axis])) pin(declared[axis].name, sizes[axis]);
+      if (is_named(declared[axis])) sizes_in_shapes_[declared[axis].name].insert(sizes[axis]);
     }
   }
 
@@ -99,6 +105,7 @@ class InputTypes {
   ir::Module& module_;
   const ImportOptions& options_;
   std::map<std::string, Dim> sizes_;
+  std::map<std::string, std::set<int64_t>> sizes_in_shapes_;
 };
 
 ops::Items add_inputs(ir::Module& module, const Graph& graph, const ImportOptions& options) {
@@ -133,7 +140,7 @@ bool is_named(const Dimension& dimension) {
   return !is_fixed(dimension) && std::ranges::count(placeholders, name) == 0;
 }
 
-std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options) {
+std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options, const Warn& warn) {
   require_supported(model);
   auto module = std::make_unique<ir::Module>();
   module->folder = interpreter::fold;
@@ -141,9 +148,10 @@ std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions
   const ops::Items inputs = add_inputs(*module, model.graph, options);
   const Frame frame = {&model.opsets, {}, {}};
   Scope scope(*module->entry, frame);
-  set_outputs(*module, model.graph, Importer(model).import_graph(scope, model.graph, inputs));
+  set_outputs(*module, model.graph, Importer(model, warn).import_graph(scope, model.graph, inputs));
   module->entry->sweep();
   module->remove_unused_functions();
+  widen_half_chains(*module);
   for (ir::Function* function : module->functions()) function->set_origins({});
   return module;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -12,17 +13,19 @@
 namespace onnxc::frontend {
 
 struct ImportOptions {
-  /// The shapes of inputs, by input name. A named dimension that one of them pins is pinned in every input.
+  /// The shapes of inputs, by input name. A named dimension that they give one size has it in every input.
   std::map<std::string, std::vector<int64_t>> shapes;
   /// The sizes of dimensions, by the names that the inputs give them.
   std::map<std::string, int64_t> dims;
 };
+
+using Warn = std::function<void(const std::string&)>;
 
 /// Whether the name ties this dimension to others of that name. Placeholders do not.
 bool is_named(const Dimension& dimension);
 
 /// Translates a model to IR. Throws UserError that names the node at fault, or lists every unsupported operator, or
 /// says which pin does not fit the inputs.
-std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options = {});
+std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options = {}, const Warn& warn = {});
 
 }  // namespace onnxc::frontend

@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/function_index.h"
 #include "compiler/frontend/import/control_flow.h"
+#include "compiler/frontend/import/open_squeeze.h"
 #include "compiler/frontend/ops/harmless_attributes.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/ir/build.h"
@@ -17,13 +18,15 @@ namespace {
 constexpr int deepest_nesting = 200;
 /// Calls translated in place, unrolled loops and copied consumers can multiply a small file's nodes without end.
 constexpr int64_t most_nodes = 1'000'000;
+/// Enough for a Squeeze in each of some hundred layers, and translated in a fraction of a second.
+constexpr int64_t most_copied_nodes = 4000;
 
 /// Counts one more level for as long as it lives.
 class Nesting {
  public:
   explicit Nesting(int& depth) : depth_(depth) {
     if (depth_ >= deepest_nesting)
-      fail("graphs and functions are nested beyond the limit of {} levels", deepest_nesting);
+      unimplemented("graphs and functions are nested beyond the limit of {} levels", deepest_nesting);
     ++depth_;
   }
   Nesting(const Nesting&) = delete;
@@ -101,6 +104,8 @@ bool has_bundle(const ops::Items& items) {
 
 }  // namespace
 
+bool Importer::may_copy_nodes() const { return nodes_copied_ < most_copied_nodes && depth_ < deepest_nesting / 8; }
+
 ops::Items Importer::import_graph(Scope& scope, const Graph& graph, const ops::Items& inputs) {
   const std::vector<const ValueInfo*> names = fed_inputs(graph);
   if (inputs.size() > names.size()) {
@@ -124,7 +129,7 @@ ops::Items Importer::import_graph(Scope& scope, const Graph& graph, const ops::I
 size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) {
   const Node& node = graph.nodes[position];
   const Nesting nesting(depth_);
-  if (++nodes_imported_ > most_nodes) fail("the model expands to more than the limit of {} nodes", most_nodes);
+  if (++nodes_imported_ > most_nodes) unimplemented("the model expands to more than the limit of {} nodes", most_nodes);
   scope.function().set_origins(origins_of(scope, node));
   return with_context([&] { return describe(node); },
                       [&] {
@@ -136,8 +141,9 @@ size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) 
                         const ops::Operator* entry = ops::operator_table().find(node.domain, node.op_type, opset);
                         if (entry == nullptr) unimplemented("the operator is not supported in opset {}", opset);
                         ops::Op op(scope.function(), node, opset, scope.inputs_of(node), scope.attributes_of(node));
-                        if (!entry->build) {
-                          const size_t next = import_control_flow(*this, scope, op, graph, position);
+                        if (!entry->build || is_open_squeeze(node, op)) {
+                          const size_t next = entry->build ? import_open_squeeze(*this, scope, graph, position)
+                                                           : import_control_flow(*this, scope, op, graph, position);
                           op.require_all_read();
                           return next;
                         }

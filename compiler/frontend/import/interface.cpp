@@ -20,6 +20,7 @@ Item declared_sequence(ir::Function& function, const DeclaredType& type) {
     fail("its type is {}, which is not supported", to_string(type));
   }
   Item sequence = ops::empty_packed(function, *item->element_type());
+  sequence.item_sizes.emplace();
   if (item->shape && std::ssize(*item->shape) <= ir::largest_item_rank) sequence.item_rank = std::ssize(*item->shape);
   return sequence;
 }

@@ -25,6 +25,12 @@ ops::Item Scope::lookup(std::string_view name) {
   return item;
 }
 
+ir::Value Scope::capture(ir::Value value) {
+  if (&value.function() == function_) return value;
+  value = parent_->capture(value);
+  return captures_ != nullptr ? captures_->capture(value, *function_) : value;
+}
+
 ops::Items Scope::inputs_of(const Node& node) {
   ops::Items inputs;
   for (const std::string& name : node.inputs) inputs.push_back(lookup(name));

@@ -34,6 +34,8 @@ class Scope {
   void define(std::string_view name, ops::Item item);
   /// Absent for an empty name.
   ops::Item lookup(std::string_view name);
+  /// A value of this scope's function or of one around it, as this scope sees it.
+  ir::Value capture(ir::Value value);
   /// The names defined here rather than in a parent, in order.
   [[nodiscard]] const std::vector<std::string_view>& definitions() const { return definitions_; }
 

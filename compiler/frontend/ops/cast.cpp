@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/frontend/ops/families.h"
+#include "compiler/ir/packing.h"
 #include "compiler/support/narrow_float.h"
 
 namespace onnxc::frontend::ops {
@@ -29,10 +30,15 @@ Value convert(Op& op, ElementType type) {
   if (narrow && is_float(type) && op.flag("saturate", true)) return saturating_cast(x, type);
   // Through a wide integer, what is out of range wraps as it does in other runtimes.
   if (narrow && is_integer(type) && is_float(x.element())) return cast(cast(x, ElementType::i32), type);
-  return cast(x, type);
+  return rounded_to(x, type);
 }
 
 }  // namespace
+
+Value rounded_to(Value x, ElementType type) {
+  if (x.element() == type || !is_half(type)) return cast(x, type);
+  return x.function().make(Map{.op = ScalarOp::cast, .target = type, .spelled_out = true}, {x});
+}
 
 Value saturating_cast(Value x, ElementType type) {
   const double largest = Scalar::from_bits(type, narrow_float_format(type).largest()).as_double();

@@ -18,13 +18,20 @@ Dim place_in(Value position, const Dim& length, const Dim& last, ir::Function& f
   return given + is_less(given, 0) * length;
 }
 
-Item from_parts(Value elements, Value layout, std::optional<int64_t> rank) {
+Item from_parts(Value elements, Value layout, std::optional<int64_t> rank, std::optional<Ints> sizes) {
   Item item;
   item.kind = Kind::packed_sequence;
   item.values = {elements, layout};
   item.item_element = elements.element();
   item.item_rank = rank;
+  item.item_sizes = std::move(sizes);
   return item;
+}
+
+Ints sizes_of(Value tensor) {
+  Ints sizes;
+  for (const Dim& size : tensor.shape()) sizes.push_back(size.is_constant() ? size.value() : -1);
+  return sizes;
 }
 
 void require_packable(Value tensor, ElementType element) {
@@ -68,7 +75,7 @@ Item empty_packed(ir::Function& function, ElementType element) {
   if (bit_width(element) < 8 || element == ElementType::string)
     fail("sequences of {} are not supported", long_name(element));
   return from_parts(constant(function, Tensor::zeros(element, {0})),
-                    constant(function, Tensor::zeros(ElementType::i64, {0, layout_width})), std::nullopt);
+                    constant(function, Tensor::zeros(ElementType::i64, {0, layout_width})), std::nullopt, std::nullopt);
 }
 
 Item packed(ir::Function& function, const Item& sequence) {
@@ -79,19 +86,29 @@ Item packed(ir::Function& function, const Item& sequence) {
   Values elements = {empty_packed(function, *sequence.item_element).values.front()};
   std::vector<Dim> layout;
   Dim start = 0;
+  std::optional<Ints> sizes;
   for (const Value tensor : sequence.values) {
     require_packable(tensor, *sequence.item_element);
+    sizes = common_sizes(sizes, sizes_of(tensor));
     layout = joined(std::move(layout), layout_row(start, tensor));
     start = start + elements.emplace_back(flattened(tensor)).dim(0);
   }
   return from_parts(concat(elements, 0), dims(function, layout, {std::ssize(sequence.values), layout_width}),
-                    sequence.item_rank);
+                    sequence.item_rank, sizes);
 }
 
 Dim length_of(const Item& sequence) {
   if (!is_sequence(sequence) || sequence.optional)
     fail("a sequence is needed, but the value is {}", sequence.describe());
   return sequence.kind == Kind::sequence ? std::ssize(sequence.values) : sequence.values[1].dim(0);
+}
+
+std::optional<Ints> common_sizes(const std::optional<Ints>& a, const std::optional<Ints>& b) {
+  if (!a || !b) return a ? a : b;
+  Ints sizes;
+  for (size_t axis = 0; a->size() == b->size() && axis < a->size(); ++axis)
+    sizes.push_back((*a)[axis] == (*b)[axis] ? (*a)[axis] : -1);
+  return sizes;
 }
 
 Value item_at(const Item& sequence, Value position) {
@@ -102,7 +119,11 @@ Value item_at(const Item& sequence, Value position) {
   const std::vector<Dim> fields = sizes_in(slice(row, 0, 0, 2 + *sequence.item_rank), "item");
   require_equal(position.function(), fields[1], *sequence.item_rank,
                 "a tensor in the sequence has another rank than the rest");
-  const Shape shape = axes_of(fields, 2);
+  Shape shape = axes_of(fields, 2);
+  for (size_t axis = 0; sequence.item_sizes && sequence.item_sizes->size() == shape.size() && axis < shape.size();
+       ++axis) {
+    if (const int64_t size = (*sequence.item_sizes)[axis]; size >= 0) shape[axis] = size;
+  }
   return regroup(slice(sequence.values[0], 0, fields[0], product(shape)), shape);
 }
 
@@ -115,7 +136,7 @@ Item with_item(const Item& sequence, Value tensor, Value position) {
   const Value row = dims(tensor.function(), layout_row(elements.dim(0), tensor), {1, layout_width});
   return from_parts(concat({elements, flattened(tensor)}, 0),
                     concat({slice(layout, 0, 0, place), row, slice(layout, 0, place, length - place)}, 0),
-                    tensor.rank());
+                    tensor.rank(), common_sizes(sequence.item_sizes, sizes_of(tensor)));
 }
 
 Item without_item(const Item& sequence, Value position) {
@@ -124,7 +145,7 @@ Item without_item(const Item& sequence, Value position) {
   const Dim place = place_in(position, length, length - 1, layout.function());
   return from_parts(sequence.values[0],
                     concat({slice(layout, 0, 0, place), slice(layout, 0, place + 1, length - place - 1)}, 0),
-                    sequence.item_rank);
+                    sequence.item_rank, sequence.item_sizes);
 }
 
 Value is_present(ir::Function& function, const Item& item) {

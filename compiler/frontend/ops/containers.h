@@ -13,6 +13,9 @@ Item empty_packed(ir::Function& function, ElementType element);
 Item packed(ir::Function& function, const Item& sequence);
 Dim length_of(const Item& sequence);
 
+/// What holds for the tensors of two sequences together. See Item::item_sizes.
+std::optional<Ints> common_sizes(const std::optional<Ints>& a, const std::optional<Ints>& b);
+
 /// These take packed sequences, and positions as ONNX gives them. A null position is the end.
 Value item_at(const Item& sequence, Value position);
 Item with_item(const Item& sequence, Value tensor, Value position = {});

@@ -35,6 +35,9 @@ struct Item {
   /// Of a sequence that may have no tensor to show them. The rank is checked when a tensor is taken out.
   std::optional<ElementType> item_element;
   std::optional<int64_t> item_rank;
+  /// Of a packed sequence: the size that all its tensors have along each axis, or -1. Empty if nothing is known, and
+  /// nothing at all until it has had a tensor.
+  std::optional<ir::Ints> item_sizes = ir::Ints();
 };
 
 using Items = std::vector<Item>;

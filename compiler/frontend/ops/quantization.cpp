@@ -47,7 +47,8 @@ Value quantize_linear(Op& op) {
   const Value scale = spread(op, op.input(1), x);
   const bool divides = is_float(scale.element()) && bit_width(scale.element()) >= 16;
   const ElementType precision = op.element_type("precision", divides ? scale.element() : ElementType::f32);
-  const Value scaled = widened(cast(x, precision) / cast(scale, precision));
+  const auto rounded = [&](Value value) { return widened(rounded_to(widened(value), precision)); };
+  const Value scaled = rounded(rounded(x) / rounded(scale));
   if (!is_float(type)) return round_to(type, scaled, zero_point);
   if (bit_width(type) > 8 || type == ElementType::f8e8m0) fail("values cannot be quantized to {}", long_name(type));
   // The zero point of an 8-bit float can only be zero, and adding it would lose the sign of -0.

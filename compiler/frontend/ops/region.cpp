@@ -25,14 +25,14 @@ class LoopBuilder {
   /// Nothing if the body showed that the carried types must be more general.
   std::optional<Values> attempt(Value limit, Value go, const std::function<LoopStep(const LoopBody&)>& build) {
     ir::Function& function = outer_.module().add_function("loop");
-    function.set_origins(current_origins());
+    function.set_origins(current_origins(outer_));
     const Value trip = function.add_parameter({ElementType::i64, {}});
     Values state;
     for (const Type& type : types_) state.push_back(function.add_parameter(type));
     Captures captures({&function});
     const LoopStep step = build({function, captures, trip, Values(state.begin(), state.begin() + carried_count_)});
     ONNXC_ASSERT(std::ssize(step.carried) == carried_count_);
-    if (add_piles(step.stacked)) return std::nullopt;
+    if (step.is_outdated || add_piles(step.stacked)) return std::nullopt;
 
     Values next = step.carried;
     for (const size_t k : piled_) next.push_back(pile_up(state[next.size()], step.stacked[k]));
@@ -54,12 +54,6 @@ class LoopBuilder {
   }
 
  private:
-  Origins current_origins() {
-    Origins origins = outer_.set_origins({});
-    outer_.set_origins(origins);
-    return origins;
-  }
-
   Dim new_symbol(std::string_view hint) { return binds_.emplace_back(outer_.module().add_symbol(hint)); }
 
   Dim count_trips(Value limit, bool runs_to_limit) {
@@ -69,11 +63,7 @@ class LoopBuilder {
   }
 
   [[nodiscard]] bool is_known_before(const Shape& shape) const {
-    const auto inner = std::span(outer_.module().symbols()).subspan(first_symbol_);
-    return std::ranges::all_of(shape, [&](const Dim& size) {
-      const std::vector<Dim> symbols = symbols_in(size);
-      return std::ranges::find_first_of(symbols, inner) == symbols.end();
-    });
+    return has_only_earlier_symbols(shape, outer_.module(), first_symbol_);
   }
 
   /// An item whose shape only the body finds out cannot be stacked by the loop, so it is carried as a growing pile.
@@ -144,6 +134,20 @@ class LoopBuilder {
 }  // namespace
 
 bool is_known(Value value) { return value.as<Constant>() || value.as<Dims>(); }
+
+Origins current_origins(ir::Function& function) {
+  Origins origins = function.set_origins({});
+  function.set_origins(origins);
+  return origins;
+}
+
+bool has_only_earlier_symbols(const Shape& sizes, const ir::Module& module, size_t count) {
+  const auto later = std::span(module.symbols()).subspan(count);
+  return std::ranges::all_of(sizes, [&](const Dim& size) {
+    const std::vector<Dim> symbols = symbols_in(size);
+    return std::ranges::find_first_of(symbols, later) == symbols.end();
+  });
+}
 
 Value Captures::capture(Value outer, ir::Function& inner) {
   if (is_known(outer)) return inner.make(outer.node().operation());

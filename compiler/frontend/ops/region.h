@@ -7,6 +7,11 @@ namespace onnxc::frontend::ops {
 /// Whether a value is given in full by its operation, and so can be made again in another function.
 bool is_known(Value value);
 
+/// What the nodes that a function gains now come from.
+Origins current_origins(ir::Function& function);
+/// Whether these sizes mention only the first `count` symbols of the module.
+bool has_only_earlier_symbols(const Shape& sizes, const ir::Module& module, size_t count);
+
 /// What the branches of an If, or the body of a Loop, use from outside.
 class Captures {
  public:
@@ -38,6 +43,8 @@ struct LoopStep {
   Values stacked;
   /// Null to go on.
   Value go;
+  /// Whether the body rested on something that it showed to be false, and must be built again.
+  bool is_outdated = false;
 };
 
 /// Gives the last carried values, then the stacked ones. `limit` is an i64 scalar and `go` a boolean one or null.

@@ -1,5 +1,6 @@
 #include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/reduction.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/sizes.h"
 
@@ -61,15 +62,31 @@ Item sequence_erase(Op& op) {
   return sequence;
 }
 
+/// For a list of sizes whose own length only the run knows.
+Item split_by_open_list(Value x, int64_t axis, Value list) {
+  require_integer(list, "split");
+  const Value sizes = cast(flattened(list), ElementType::i64);
+  require_equal(x.function(), size_in(reduce(ReduceKind::sum, sizes, {0}), "split"), x.dim(axis),
+                "the sizes of the parts must add up to the axis");
+  const Value starts = running(ReduceKind::sum, sizes, 0) - sizes;
+  return grow(empty_packed(x.function(), x.element()), sizes.dim(0), [&](const Item& so_far, const LoopBody& loop) {
+    const Dim start = size_in(gather(loop.capture(starts), loop.trip, 0), "split");
+    const Dim size = size_in(gather(loop.capture(sizes), loop.trip, 0), "split");
+    require_at_most(loop.function, start + size, x.dim(axis), "a part reaches beyond the axis");
+    return with_item(so_far, slice(loop.capture(x), axis, start, size));
+  });
+}
+
 Item split_to_sequence(Op& op) {
   const Value x = op.input(0);
   const int64_t axis = op.axis(x.rank(), 0);
   const Value split = op.optional_input(1);
+  if (split && !static_sizes(split.shape())) return split_by_open_list(x, axis, split);
   if (split && split.rank() > 0) return Item::sequence(split_into(x, axis, sizes_in(split, "split")));
   const Dim size = split ? size_in(split, "split", {1, largest_dimension}) : 1;
   const auto part_at = [&](Value whole, const Dim& k) {
     if (!split && !op.flag("keepdims", true)) return pick(whole, axis, k);
-    return slice(whole, axis, k * size, split ? min(size, x.dim(axis) - k * size) : 1);
+    return slice(whole, axis, k * size, mod(x.dim(axis), size) == 0 ? size : min(size, x.dim(axis) - k * size));
   };
   const Dim count = ceil_div(x.dim(axis), size);
   if (!provably_at_most(count, longest_list) || !count.is_constant()) {

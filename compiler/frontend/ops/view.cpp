@@ -168,6 +168,44 @@ Values split(Op& op) {
   return split_into(x, axis, sizes);
 }
 
+/// The size of an axis that is not the joined one, as the parts that add something have it.
+Dim width_of(Values parts, int64_t axis, int64_t other) {
+  std::erase_if(parts, [&](Value part) { return part.dim(axis) == 0; });
+  const auto adds = std::ranges::find_if(parts, [&](Value part) { return part.dim(axis).range().min > 0; });
+  const auto is_fixed = [&](Value part) { return part.dim(other).is_constant(); };
+  if (adds != parts.end() && is_fixed(*adds)) return adds->dim(other);
+  if (const auto fixed = std::ranges::find_if(parts, is_fixed); fixed != parts.end()) return fixed->dim(other);
+  const Dim& first = parts.front().dim(other);
+  // A cache keeps the sizes that its input has, so that it can be retained as state.
+  if (follows_from_input_shapes(parts.front().function().module(), first) && parts.front().rank() > 2) return first;
+  if (adds != parts.end()) return adds->dim(other);
+  Dim width = parts.back().dim(other);
+  for (size_t k = parts.size() - 1; k-- > 0;) width = choose(min(parts[k].dim(axis), 1), parts[k].dim(other), width);
+  return width;
+}
+
+/// A part that is empty along the axis may have any shape, as in ONNX Runtime and PyTorch.
+Value concat_parts(Op& op) {
+  Values parts = op.inputs();
+  const int64_t rank = std::ranges::max(parts, {}, &Value::rank).rank();
+  const int64_t axis = op.axis(rank, op.required<int64_t>("axis"));
+  std::erase_if(parts, [&](Value part) { return rank > 1 && part.shape() == Shape{0}; });
+  if (std::ranges::any_of(parts, [&](Value part) { return part.rank() != rank; }) ||
+      std::ranges::all_of(parts, [&](Value part) { return part.dim(axis) == 0; })) {
+    return concat(parts, axis);
+  }
+  Shape shape;
+  for (int64_t other = 0; other < rank; ++other) shape.push_back(other == axis ? 0 : width_of(parts, axis, other));
+  for (Value& part : parts) {
+    shape[axis] = part.dim(axis);
+    const Dim adds = min(shape[axis], 1);
+    for (int64_t other = 0; other < rank; ++other)
+      require_equal(op.function(), adds * part.dim(other), adds * shape[other], "the parts to join differ in shape");
+    part = regroup(part, shape);
+  }
+  return concat(parts, axis);
+}
+
 Value tile(Op& op) {
   const Value x = op.input(0);
   const Shape repeats = sizes_in(op.input(1), "repeats");
@@ -216,12 +254,14 @@ void add_views(Table& table) {
   table.add("Identity", since(1), [](Op& op) { return op.item(0); });
   table.add("Reshape", since(5), reshape_to).shaped_by({1});
   table.add("Flatten", since(1), flatten);
-  table.add("Squeeze", since(1), squeeze_axes).shaped_by({1}).except("without axes, a dynamic axis that has size 1");
+  table.add("Squeeze", since(1), squeeze_axes)
+      .shaped_by({1})
+      .except("without axes, a run-time size of 1 that changes the rank of an output");
   table.add("Unsqueeze", since(1), unsqueeze_axes).shaped_by({1});
   table.add("Transpose", since(1), transpose_axes);
   table.add("Slice", since(1), slice_axes).shaped_by({1, 2, 3, 4});
   table.add("Split", since(2), split).shaped_by({1});
-  table.add("Concat", since(4), [](Op& op) { return concat(op.inputs(), op.required<int64_t>("axis")); });
+  table.add("Concat", since(4), concat_parts);
   table
       .add("Expand", since(8),
            [](Op& op) {

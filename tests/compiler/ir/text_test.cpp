@@ -54,6 +54,16 @@ TEST(Text, NamesSharedPartsOfFormulas) {
   EXPECT_EQ(parse(text)->entry->results()[0].as<Compute>()->element, element);
 }
 
+TEST(Text, DeclaresAbbreviatedSizes) {
+  const auto module = parse("func @main(%x: f32[n]) { return %x }");
+  Dim size = module->symbols().front();
+  for (int k = 0; k < 100; ++k) size = max(floor_div(size, 2), mod(size, 7 + k)) + 3;
+  module->entry->set_results({module->entry->make(Dims{ElementType::i64, {}, {size}})});
+  const std::string text = print(*module);
+  EXPECT_LT(text.size(), 30000);
+  EXPECT_EQ(parse(text)->entry->results()[0].as<Dims>()->values.front(), size);
+}
+
 TEST(Text, LeavesOutLargeConstantsUnlessAsked) {
   const auto module = parse("func @main() { return f32[100]{1} }");
   EXPECT_THAT(print(*module), HasSubstr("f32[100]{...}"));

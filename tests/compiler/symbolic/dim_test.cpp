@@ -135,6 +135,39 @@ TEST(Dim, RefusesToOverflow) {
   EXPECT_THROW(n * (int64_t{1} << 40) * (int64_t{1} << 40), UserError);
 }
 
+TEST(Dim, EstimatesDoNotOverflow) {
+  const auto large = [](const Atom&) { return int64_t{1} << 40; };
+  EXPECT_EQ(estimate(floor_div(n * n + 1, 4), large), 0x1p78);
+}
+
+TEST(Dim, ChainsStayShortAndKeepTheirValue) {
+  const auto step = [](const auto& size, int64_t k) {
+    using std::max, std::min;
+    return max(min(size + k, 2 * size - 5), min(size, decltype(size + k){3})) - k;
+  };
+  Dim size = n;
+  Dim twin = n;
+  int64_t value = 7;
+  for (int64_t k = 0; k < 500; ++k) {
+    size = step(size, k % 4);
+    twin = step(twin, k % 4);
+    value = step(value, k % 4);
+  }
+  EXPECT_LT(size.to_string().size(), 1000);
+  EXPECT_EQ(size, twin);
+  EXPECT_EQ(symbols_in(size), std::vector{n});
+  EXPECT_EQ(evaluate(size, [](const Atom&) { return 7; }), value);
+  const auto seven = [](const Atom& atom) { return atom.name == "n" ? std::optional<Dim>(7) : std::nullopt; };
+  EXPECT_EQ(substitute(size, seven), value);
+}
+
+TEST(Dim, ProductsOfSumsStayShort) {
+  Dim size = n;
+  for (int k = 0; k < 200; ++k) size = size * (size - m + 1);
+  EXPECT_LT(size.terms().size(), 1000);
+  EXPECT_EQ(evaluate(size, [](const Atom&) { return 5; }), 5);
+}
+
 TEST(Dim, QuotesOddNames) { EXPECT_EQ((2 * Dim::symbol("a b") + 1).to_string(), "2*\"a b\" + 1"); }
 
 }  // namespace
