@@ -1,5 +1,7 @@
 """What ONNX Runtime lacks, against ONNX's reference implementation or NumPy: the newest opsets, and the oldest."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -118,6 +120,19 @@ def test_attention_is_one_kernel_that_hides_only_the_nans_of_hidden_keys():
     (y,) = run(case.model, case.feeds[0])
     np.testing.assert_allclose(y[0, 0], [value[0, 0, 0], np.zeros(4), np.full(4, np.nan)], rtol=1e-6)
     assert "fused_attention" in cli(save(case.model), "--emit", "ir", "-o", "-").stdout
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q5_0", "q8_0"])
+def test_a_product_reads_packed_weights_as_blocks(name):
+    model = onnx.parser.parse_model(f"""<ir_version: 14, opset_import: ["" : 29]>
+        layer (float[n, 1024] x) => (float[n, 1024] y) {{
+            w = DequantizePacked<format = "gguf:{name}", shape = [1024, 1024]>(blocks)
+            y = Gemm<transB = 1>(x, w)
+        }}""")
+    elements, size = GGUF_FORMATS[name]
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(1024**2 // elements * size, np.uint8), "blocks"))
+    main = cli(save(model), "--emit", "ir", "-o", "-").stdout.partition("func @main(")[2]
+    assert re.findall(r"= (\w+)\(", main) == ["packed_matmul"]
 
 
 def early_opsets():

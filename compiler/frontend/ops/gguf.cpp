@@ -39,9 +39,11 @@ class Blocks {
   /// The fields of `bits` bits in `count` bytes. Each `run` of bytes gives all its lowest fields, then all the next.
   [[nodiscard]] Value fields(int64_t offset, int64_t count, int64_t bits, int64_t run) const {
     const Value runs = regroup(bytes(offset, count), {rows_.dim(0), count / run, 1, run});
-    const Value shifts = cast(iota(rows_.function(), byte_bits / bits) * static_cast<double>(bits), ElementType::u8);
-    return regroup(low_bits(map(ScalarOp::shift_right, {runs, unsqueeze(shifts, 1)}), bits),
-                   {rows_.dim(0), count * byte_bits / bits});
+    // Plane by plane, since a node that more than doubles a weight is left for run time.
+    Values planes;
+    for (int64_t shift = 0; shift < byte_bits; shift += bits)
+      planes.push_back(low_bits(without_low_bits(runs, static_cast<double>(shift)), bits));
+    return regroup(concat(planes, 2), {rows_.dim(0), count * byte_bits / bits});
   }
   /// The digits of `count` bytes, each a fraction of 256 in base 3: all first digits, then all second ones.
   [[nodiscard]] Value trits(int64_t offset, int64_t count, int64_t digits) const {
