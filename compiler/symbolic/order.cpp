@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/support/error.h"
 #include "compiler/symbolic/dim.h"
 #include "compiler/symbolic/dim_factory.h"
 
@@ -94,7 +95,11 @@ bool provably_at_most(const Dim& a, const Dim& b) {
   if (left.max <= right.min || a == b) return true;
   if (left.min > right.max || is_extreme(a) || is_extreme(b)) return false;
   int cases_left = proof_cases;
-  return provably_nonnegative(b - a, proof_depth, cases_left);
+  try {
+    return provably_nonnegative(b - a, proof_depth, cases_left);
+  } catch (const UserError&) {
+    return false;  // A coefficient overflowed on the way, which says nothing about the sizes themselves.
+  }
 }
 
 Dim min(const Dim& a, const Dim& b) {

@@ -6,6 +6,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/operands.h"
+#include "compiler/support/error.h"
 #include "passes/lower/load_indices.h"
 #include "passes/lower/loop_nest.h"
 
@@ -196,8 +197,12 @@ std::optional<Value> fuse_once(const Node& node) {
 
 bool fuse(Function& function) {
   const Rule rule = [](const Node& node) -> std::optional<Values> {
-    const std::optional<Value> fused = fuse_once(node);
-    return fused ? std::optional(Values{*fused}) : std::nullopt;
+    try {
+      const std::optional<Value> fused = fuse_once(node);
+      return fused ? std::optional(Values{*fused}) : std::nullopt;
+    } catch (const UserError&) {
+      return std::nullopt;  // A coefficient of a fused position overflowed. Apart, the nodes are fine.
+    }
   };
   bool changed = false;
   while (function.rewrite(rule)) changed = true;

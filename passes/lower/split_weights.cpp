@@ -4,9 +4,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/interpreter/primitives.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/operands.h"
+#include "compiler/support/error.h"
 #include "passes/matcher.h"
 
 namespace onnxc::passes {
@@ -72,6 +74,24 @@ bool can_run_at_compile_time(const Node& node) {
   return type.bytes().value() <= std::max(always_stored_bytes, largest_growth * operand_bytes);
 }
 
+/// Whether a lookup in constants has an index out of range. In a branch, that must fail only the runs that get there.
+bool fails(const Node& node) {
+  const auto is_constant = [](Value operand) { return operand.as<Constant>() != nullptr; };
+  if (!std::ranges::all_of(node.operands(), is_constant)) return false;
+  bool looks_up = node.as<Gather>() != nullptr;
+  for (const Expr& formula : formulas_of(node.operation()))
+    for_each_part(formula, [&](const Expr& part) { looks_up |= part.kind() == Expr::Kind::checked; });
+  if (!looks_up) return false;
+  std::vector<Tensor> operands;
+  for (const Value operand : node.operands()) operands.push_back(operand.as<Constant>()->tensor);
+  try {
+    interpreter::evaluate_static(node.operation(), operands, node.result().type());
+    return false;
+  } catch (const UserError&) {
+    return true;
+  }
+}
+
 /// The casts that only a reduction reads. They may grow, since only their sums are stored.
 ValueSet only_summed(const Function& function) {
   ValueSet casts;
@@ -112,7 +132,8 @@ std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Functi
   for (const std::unique_ptr<Node>& node : function.nodes()) {
     Values operands = node->operands();
     if (std::ranges::all_of(operands, [&](Value v) { return copies.contains(v); }) &&
-        (summed.contains(node->result()) || can_run_at_compile_time(*node))) {
+        (summed.contains(node->result()) || can_run_at_compile_time(*node)) &&
+        (&function == function.module().entry || !fails(*node))) {
       for (Value& operand : operands) operand = copies.at(operand);
       copies[node->result()] = copy_for_interpreter(initializer, *node, operands);
     } else {

@@ -189,6 +189,22 @@ def test_invalid_branch_is_warned_of_and_two_are_an_error():
     assert "cannot reshape" in cli(save(parse(graph.replace("OTHER", "Reshape(x, five)"))), status=1).stderr
 
 
+def test_one_unknown_pad_leaves_the_other_sizes_known():
+    graph = """m (float[n, 3, 5] x, int64[1] amount) => (float[?, ?, ?] y)
+        <int64[1] one = {1}, int64[4] zeros = {0, 0, 0, 0}, int64[2] pairs = {-1, 2},
+         int64[1] last = {-1}, int64[1] before = {-99}, int64[1] first = {0}> {
+        list = Concat<axis = 0>(one, amount, zeros)
+        rows = Reshape(list, pairs)
+        flipped = Slice(rows, last, before, first, last)
+        columns = Transpose(flipped)
+        flat = Reshape(columns, last)
+        pads = Cast<to = 7>(flat)
+        y = Pad(x, pads)
+    }"""
+    session = assert_agrees(graph, {"x": numbers(2, 3, 5), "amount": np.int64([4])})
+    assert session.get_outputs()[0].shape[:2] == ["n", 3]
+
+
 def test_long_chain_of_crops_has_a_short_text():
     layers = "".join(
         f"""n{k} = Shape(x{k})

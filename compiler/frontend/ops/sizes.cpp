@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/frontend/ops/partly_known.h"
 #include "compiler/ir/module.h"
 
 namespace onnxc::frontend::ops {
@@ -13,28 +14,11 @@ constexpr int64_t longest_list = int64_t{1} << 16;
 
 using Elements = std::vector<std::optional<Dim>>;
 
-/// Looks through concatenation, so that one unknown size does not hide the others.
-Elements partly_known(Value list, int64_t count) {
-  if (const auto known = known_elements(list)) return {known->begin(), known->end()};
-  if (const auto* source = list.as<Constant>()) {
-    const Shape values = to_shape(source->tensor.to_ints());
-    return {values.begin(), values.end()};
-  }
-  if (!list.as<Concat>() || list.rank() != 1) return Elements(count);
-  Elements elements;
-  for (const Value part : list.node().operands()) {
-    if (!part.dim(0).is_constant()) return Elements(count);
-    const Elements inner = partly_known(part, part.dim(0).value());
-    elements.insert(elements.end(), inner.begin(), inner.end());
-  }
-  return elements;
-}
-
 Elements elements_of(Value list, std::string_view what) {
   require_integer(list, what);
   const int64_t count = fixed_size(product(list.shape()), fmt::format("the length of {}", what));
   if (count > longest_list) fail("{} has {} elements, which exceeds the limit of {}", what, count, longest_list);
-  return partly_known(list, count);
+  return partly_known(list);
 }
 
 Value element_of(Value list, size_t k) {

@@ -91,6 +91,7 @@ Value transpose_axes(Op& op) {
 /// Counts a negative position from the end, then clamps.
 Dim slice_bound(const Dim& position, const Dim& size, const Dim& low, const Dim& high) {
   if (position == -largest_dimension) return min(low, high);
+  if (position == largest_dimension) return high;
   return min(max(choose(is_less(position, 0), position + size, position), low), high);
 }
 
@@ -118,7 +119,8 @@ Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const 
   const Dim& size = x.dim(axis);
   require_equal(function, is_equal(step, 0), 0, "a step must not be zero");
   if (step == 1 && start == 0 && end == 1) return slice_end(x, axis, 1, false);
-  if (step == 1 && start.is_constant() && start.value() < 0 && provably_at_most(size, end))
+  if (step == 1 && start.is_constant() && start.value() < 0 &&
+      (end == largest_dimension || provably_at_most(size, end)))
     return slice_end(x, axis, -start.value(), true);
   const bool simple = step.is_constant();
   const auto settled = [&](const Dim& value) { return simple ? value : named(function, value, any_offset); };
