@@ -91,7 +91,9 @@ Value transpose_axes(Op& op) {
 /// Counts a negative position from the end, then clamps.
 Dim slice_bound(const Dim& position, const Dim& size, const Dim& low, const Dim& high) {
   if (position == -largest_dimension) return min(low, high);
-  if (position == largest_dimension) return high;
+  // No axis has a negative size, though its expression may not show that.
+  if (position == largest_dimension || position == size) return high;
+  if (position == 0 && high == size) return 0;
   return min(max(choose(is_less(position, 0), position + size, position), low), high);
 }
 
@@ -114,6 +116,17 @@ Value slice_end(Value x, int64_t axis, int64_t count, bool last) {
   return slice(x, axis, last ? size - kept : 0, kept);
 }
 
+/// A size is multiplied into every address of every later tensor, so a long sum had better be one atom.
+Dim shortened(const Dim& size) {
+  int64_t length = 0;
+  for (const Term& term : size.terms()) {
+    for (const auto& atom : term.factors) length += atom->length;
+  }
+  // The crop of a padded axis by constants is shorter, and may still cancel.
+  constexpr int64_t longest = 16;
+  return size.terms().size() > 1 && length > longest ? abbreviated(size) : size;
+}
+
 Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const Dim& step) {
   ir::Function& function = x.function();
   const Dim& size = x.dim(axis);
@@ -128,7 +141,7 @@ Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const 
   const Dim first = settled(slice_bound(start, size, 0, size - backward));
   const Dim last = settled(slice_bound(end, size, -backward, size - backward));
   const Dim count = max(ceil_div(choose(backward, first - last, last - first), max(max(step, -step), 1)), 0);
-  return slice(x, axis, first, simple ? count : named(function, count), step);
+  return slice(x, axis, first, simple ? shortened(count) : named(function, count), step);
 }
 
 Value slice_axes(Op& op) {
