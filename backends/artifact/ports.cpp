@@ -13,11 +13,16 @@ Ports parts_of(const std::vector<std::string>& names, const ir::Values& values) 
   return ports;
 }
 
+bool is_single_map(const ir::Type& type) { return type.container == ir::Container::maps && type.rank() == 1; }
+
 Ports bundled(const Ports& parts, const std::vector<ir::Bundle>& bundles) {
   Ports ports;
   for (int64_t k = 0; k < std::ssize(parts); k += ports.back().part_count) {
     const auto bundle = std::ranges::find(bundles, k, &ir::Bundle::first_part);
     ports.push_back(bundle == bundles.end() ? parts[k] : NamedPort{*bundle, parts[k].name});
+    if (!is_single_map(ports.back().type)) continue;
+    const ir::Type& values = parts[k + 1].type;
+    ports.back().map_values = values.rank() == 2 ? ElementType::string : values.element;
   }
   return ports;
 }
@@ -63,6 +68,7 @@ Ports caller_outputs(const Variant& variant) { return bundled(given_parts(varian
 std::string describe_type(const ir::Type& type) {
   using enum ir::Container;
   const std::string_view element = long_name(type.element);
+  if (is_single_map(type)) return fmt::format("a map from {}", element);
   if (type.container == maps) return fmt::format("a sequence of maps from {} to float32", element);
   if (type.container == sequence || type.container == optional_sequence) {
     return fmt::format("{} sequence of {}", type.container == sequence ? "a" : "an optional", element);

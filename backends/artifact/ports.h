@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@ namespace onnxc::backends {
 /// An input or an output, and the parameters or results of the entry function that stand for it.
 struct NamedPort : ir::Bundle {
   std::string name;
+  /// Set if it is a single map, whose type is that of the keys.
+  std::optional<ElementType> map_values;
 };
 using Ports = std::vector<NamedPort>;
 

@@ -153,13 +153,16 @@ class LibraryWriter {
     write_infos(infos, described);
   }
 
-  size_t write_info(const ir::Type& type, const std::string& name) {
-    const size_t info = data_.add_array(std::vector{onnxc_value_info{.struct_size = sizeof(onnxc_value_info),
-                                                                     .kind = kind_of(type.container),
-                                                                     .type = static_cast<onnxc_type>(type.element),
-                                                                     .rank = type.shape.size(),
-                                                                     .optional = is_optional(type.container) ? 1 : 0}});
-    data_.set_text(info + offsetof(onnxc_value_info, name), name);
+  size_t write_info(const NamedPort& port) {
+    const ir::Type& type = port.type;
+    const size_t info = data_.add_array(
+        std::vector{onnxc_value_info{.struct_size = sizeof(onnxc_value_info),
+                                     .kind = port.map_values ? ONNXC_MAP : kind_of(type.container),
+                                     .type = static_cast<onnxc_type>(type.element),
+                                     .rank = type.shape.size(),
+                                     .optional = is_optional(type.container) ? 1 : 0,
+                                     .value_type = port.map_values ? static_cast<onnxc_type>(*port.map_values) : 0}});
+    data_.set_text(info + offsetof(onnxc_value_info, name), port.name);
     const size_t names = data_.add_pointers(type.shape.size());
     data_.set_pointer(info + offsetof(onnxc_value_info, dimension_names), names);
     std::vector<int64_t> sizes;
@@ -178,7 +181,7 @@ class LibraryWriter {
     const size_t start = data_.add_pointers(values.size());
     data_.set_pointer(place, start);
     for (size_t k = 0; k < values.size(); ++k) {
-      data_.set_pointer(start + k * sizeof(char*), write_info(values[k].type, values[k].name));
+      data_.set_pointer(start + k * sizeof(char*), write_info(values[k]));
     }
   }
 

@@ -28,6 +28,12 @@ onnxc_status out_of_memory(onnxc_error* error) {
   return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate memory for strings or a sequence");
 }
 
+/// A later caller may have longer structs.
+const onnxc_value& item_at(const onnxc_value& sequence, size_t at) {
+  return *reinterpret_cast<const onnxc_value*>(reinterpret_cast<const char*>(sequence.items) +
+                                               at * sequence.items->struct_size);
+}
+
 /// Copies what a session sets, and keeps what the caller did.
 void describe(onnxc_value& value, const onnxc_value& part) {
   value.type = part.type;
@@ -85,10 +91,11 @@ onnxc_status Bundles::split_input(size_t position, onnxc_error* error) {
     if (!present) return split_absent(port.first_part, port.part_count - 1, error);
   }
   if (value == nullptr) return refuse(port, "it is missing", error);
+  if (info.kind == ONNXC_MAP) return split_map(*value, port, info, error);
   const bool on_device = value->kind == ONNXC_DEVICE_TENSOR && is_plain(info);
   if (value->kind != info.kind && !on_device) return refuse(port, "it is of another kind", error);
   if (info.kind == ONNXC_SEQUENCE) return split_sequence(*value, port, error);
-  if (info.type == ONNXC_STRING) return split_strings(*value, port, error);
+  if (info.type == ONNXC_STRING) return split_strings(*value, port, port.first_part, error);
   input_parts_[port.first_part] = onnxc_input(nullptr, value->type, value->rank, value->shape, value->data);
   input_parts_[port.first_part].kind = value->kind;
   return ONNXC_OK;
@@ -116,8 +123,7 @@ onnxc_status Bundles::split_absent(size_t first, size_t count, onnxc_error* erro
   return ONNXC_OK;
 }
 
-onnxc_status Bundles::split_strings(const onnxc_value& value, const Port& port, onnxc_error* error) {
-  const size_t k = port.first_part;
+onnxc_status Bundles::split_strings(const onnxc_value& value, const Port& port, size_t k, onnxc_error* error) {
   if (value.type != ONNXC_STRING) return refuse(port, "it does not hold strings", error);
   const int64_t count = value.rank + 1 == library_.inputs[k].axes.count ? count_elements(value.shape, value.rank) : -1;
   if (count < 0) return refuse(port, "its shape does not fit", error);
@@ -139,16 +145,31 @@ onnxc_status Bundles::split_strings(const onnxc_value& value, const Port& port, 
   return ONNXC_OK;
 }
 
+onnxc_status Bundles::split_map(const onnxc_value& value, const Port& port, const onnxc_value_info& info,
+                                onnxc_error* error) {
+  if (value.kind != ONNXC_SEQUENCE || value.item_count != 2 || value.items == nullptr)
+    return refuse(port, "it is not a sequence of the keys and the values", error);
+  for (size_t at = 0; at < value.item_count; ++at) {
+    const onnxc_value& item = item_at(value, at);
+    const size_t k = port.first_part + at;
+    if (const onnxc_status status = check_struct(&item, sizeof item, "onnxc_value", error)) return status;
+    if (item.kind != ONNXC_TENSOR || item.type != (at == 0 ? info.type : info.value_type))
+      return refuse(port, at == 0 ? "the keys have another type" : "the values have another type", error);
+    if (item.rank != 1 || item.shape == nullptr || item.shape[0] != value.items->shape[0])
+      return refuse(port, "the keys and the values are not vectors of one length", error);
+    input_parts_[k] = onnxc_input(nullptr, item.type, item.rank, item.shape, item.data);
+    if (item.type != ONNXC_STRING) continue;
+    if (const onnxc_status status = split_strings(item, port, k, error)) return status;
+  }
+  return ONNXC_OK;
+}
+
 onnxc_status Bundles::split_sequence(const onnxc_value& value, const Port& port, onnxc_error* error) {
   const size_t k = port.first_part;
   if (value.items == nullptr && value.item_count != 0) return refuse(port, "its items are NULL", error);
-  const auto item_at = [&](size_t at) -> const onnxc_value& {
-    return *reinterpret_cast<const onnxc_value*>(reinterpret_cast<const char*>(value.items) +
-                                                 at * value.items->struct_size);
-  };
   int64_t total = 0;
   for (size_t at = 0; at < value.item_count; ++at) {
-    const onnxc_value& item = item_at(at);
+    const onnxc_value& item = item_at(value, at);
     if (const onnxc_status status = check_struct(&item, sizeof item, "onnxc_value", error)) return status;
     if (item.kind != ONNXC_TENSOR || item.type != library_.input_infos[k]->type)
       return refuse(port, "an item has another type", error);
@@ -166,7 +187,7 @@ onnxc_status Bundles::split_sequence(const onnxc_value& value, const Port& port,
   auto* row = reinterpret_cast<int64_t*>(input_memory_[k + 1].storage.data());
   int64_t start = 0;
   for (size_t at = 0; at < value.item_count; ++at, row += layout_width) {
-    const onnxc_value& item = item_at(at);
+    const onnxc_value& item = item_at(value, at);
     const int64_t count = count_elements(item.shape, item.rank);
     row[0] = start;
     row[1] = static_cast<int64_t>(item.rank);

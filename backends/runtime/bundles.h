@@ -26,7 +26,9 @@ class Bundles {
 
   onnxc_status split_input(size_t position, onnxc_error* error);
   onnxc_status split_absent(size_t first, size_t count, onnxc_error* error);
-  onnxc_status split_strings(const onnxc_value& value, const Port& port, onnxc_error* error);
+  /// Into input part `k`.
+  onnxc_status split_strings(const onnxc_value& value, const Port& port, size_t k, onnxc_error* error);
+  onnxc_status split_map(const onnxc_value& value, const Port& port, const onnxc_value_info& info, onnxc_error* error);
   onnxc_status split_sequence(const onnxc_value& value, const Port& port, onnxc_error* error);
   /// Makes input part `k` zeros of its stored shape, in memory of the session.
   onnxc_status make_part(size_t k, onnxc_error* error);

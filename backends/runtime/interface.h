@@ -71,7 +71,8 @@ enum {
   ONNXC_MAPS = 2,     /* A sequence of maps, as two `items`: the keys, and float32 values with a row for each map. */
   ONNXC_ABSENT = 3,   /* An optional that holds nothing. One that holds something is of that kind. */
   /* In place of ONNXC_TENSOR, for an input or an output: its `data` or `buffer` is a CUDA pointer or a cl_mem. */
-  ONNXC_DEVICE_TENSOR = 4
+  ONNXC_DEVICE_TENSOR = 4,
+  ONNXC_MAP = 5 /* An input of one map. Give it as a sequence of two vectors: the keys, and the values. */
 };
 enum { ONNXC_LARGEST_ITEM_RANK = 8 };
 
@@ -94,6 +95,7 @@ typedef struct onnxc_value_info {
   const int64_t* shape;               /* ONNXC_UNKNOWN where the size varies. */
   const char* const* dimension_names; /* For each size that varies, its name or formula. NULL for the others. */
   int64_t optional;                   /* 1 if it may be ONNXC_ABSENT. */
+  int64_t value_type;                 /* The onnxc_type of the values of an ONNXC_MAP. Read it for no other kind. */
 } onnxc_value_info;
 
 typedef struct onnxc_property {

@@ -166,11 +166,12 @@ Tensor to_tensor(const View& view, const BufferPool& pool) {
 }
 
 void copy_elements(const Tensor& source, int64_t from, int64_t count, Tensor& target, int64_t to) {
-  const int64_t width = bit_width(source.type()) / 8;
-  if (width == 0) {
+  const int64_t bits = bit_width(source.type());
+  if (((from | count | to) * bits) % 8 != 0) {
     for (int64_t i = 0; i < count; ++i) target.set(to + i, source.at(from + i));
   } else {
-    std::memcpy(target.mutable_bytes().data() + to * width, source.bytes().data() + from * width, count * width);
+    std::memcpy(target.mutable_bytes().data() + to * bits / 8, source.bytes().data() + from * bits / 8,
+                count * bits / 8);
   }
 }
 

@@ -128,6 +128,13 @@ class WeightLowering {
   }
 
   Value lowered_table(const Gather& op, Value table) {
+    // The matrices of experts, as pack-contractions looks for them.
+    if (const auto* swap = table.as<Transpose>(); swap != nullptr && swap->order == Ints{0, 2, 1} && op.axis == 0) {
+      const Value stack = table.operand(0);
+      const Value rows = reshaped(stack, {stack.dim(0) * stack.dim(1), stack.dim(2)});
+      const Value narrow = lowered(rows, 1, true);
+      return narrow == rows ? table : swap_axes(reshaped(narrow, stack.shape()), 1, 2);
+    }
     if (table.rank() != 2 || op.axis != 0) return table;
     if (tied_.contains(table)) return lowered(table, 1, true);
     if (table.type().element_count().value() < smallest_narrowed_table) return table;

@@ -3,8 +3,11 @@ import onnxruntime
 import pytest
 
 import onnx_compile
+import operator_cases
+import published_operator_cases
 from helpers import build
-from operator_cases import CASES
+
+CASES = operator_cases.CASES | published_operator_cases.CASES
 
 
 def reference_session(model):
@@ -20,7 +23,10 @@ def test_operator_agrees_with_onnxruntime(case):
     session = onnx_compile.InferenceSession(build(case.model))
     for feeds in case.feeds:
         for actual, expected in zip(session.run(None, feeds), reference.run(None, feeds), strict=True):
-            np.testing.assert_allclose(actual, expected, rtol=case.tolerance, atol=case.tolerance, strict=True)
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(actual, expected, rtol=case.tolerance, atol=case.tolerance, strict=True)
+            else:
+                np.testing.assert_array_equal(actual, expected, strict=True)
 
 
 def test_random_nodes_have_their_distributions_and_are_independent():

@@ -99,6 +99,7 @@ class Image {
     ValueDescription value{.name = text(place + offsetof(onnxc_value_info, name)),
                            .kind = info.kind == ONNXC_TENSOR ? "tensor"
                                    : info.kind == ONNXC_MAPS ? "maps"
+                                   : info.kind == ONNXC_MAP  ? "map"
                                                              : "sequence",
                            .type = type ? std::string(long_name(*type)) : fmt::format("type {}", info.type),
                            .optional = info.optional != 0};

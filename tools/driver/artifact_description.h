@@ -10,7 +10,7 @@ namespace onnxc::driver {
 
 struct ValueDescription {
   std::string name;
-  /// "tensor", "sequence" or "maps".
+  /// "tensor", "sequence", "map" or "maps".
   std::string kind;
   /// "float32".
   std::string type;

@@ -83,7 +83,7 @@ std::vector<BenchmarkInput> complete_inputs(const onnxc_model_info& model, const
     const onnxc_value_info& input = *declared[index];
     const std::optional<StoredValue>& value = given.values[index];
     if (!value && input.kind != ONNXC_TENSOR)
-      fail("input {} is a sequence, which must be given in a .pb file", quote(input.name));
+      fail("input {} is a sequence or a map, which must be given in a .pb file", quote(input.name));
     inputs.push_back(
         {input.name, value ? *value : StoredValue{.tensor = generate(input, shape_of(input, pins, sizes))}, !value});
   }

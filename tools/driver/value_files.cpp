@@ -36,6 +36,13 @@ auto parse_file(const std::string& path, const Parse& parse) {
                       });
 }
 
+/// Part 0 is the keys, and part 1 the values.
+ElementType map_part_type(const onnxc_value_info& map, size_t part) {
+  const std::optional<ElementType> type = element_type_from_onnx(part == 0 ? map.type : map.value_type);
+  if (!type) fail("input {} is a map of a type that this version does not know", quote(map.name));
+  return *type;
+}
+
 /// Also reads expected outputs, which are stored in the same ways.
 class InputReader {
  public:
@@ -71,12 +78,29 @@ class InputReader {
   }
 
   [[nodiscard]] StoredValue parse(size_t index, std::string_view npy) const {
+    if (inputs_[index]->kind == ONNXC_MAP)
+      fail("the input is a map, which takes a .pb file, or its keys and values as NAME/0 and NAME/1 of a .npz file");
     if (inputs_[index]->kind != ONNXC_TENSOR) fail("the {} is a sequence, which takes a .pb file", role_);
     return {.tensor = parse_npy(npy, element_type_from_onnx(inputs_[index]->type))};
   }
 
   [[nodiscard]] StoredValue read_pb(size_t index, const std::string& path) const {
-    return frontend::read_value_file(path, stored_kind(*inputs_[index]));
+    const onnxc_value_info& info = *inputs_[index];
+    if (info.kind == ONNXC_MAP) return frontend::read_map_file(path, map_part_type(info, 0), map_part_type(info, 1));
+    return frontend::read_value_file(path, stored_kind(info));
+  }
+
+  /// Whether `name` is that of the keys or the values of a map.
+  bool read_map_part(std::string_view name, std::string_view npy) {
+    const bool numbered = name.ends_with("/0") || name.ends_with("/1");
+    const std::optional<size_t> index = numbered ? find(name.substr(0, name.size() - 2)) : std::nullopt;
+    if (!index || inputs_[*index]->kind != ONNXC_MAP) return false;
+    std::optional<StoredValue>& map = given_.values[*index];
+    if (!map) map = {.kind = StoredValue::Kind::sequence, .items = std::vector<StoredValue>(2)};
+    const size_t part = name.back() - '0';
+    map->items[part].tensor = with_context([&] { return quote(name); },
+                                           [&] { return parse_npy(npy, map_part_type(*inputs_[*index], part)); });
+    return true;
   }
 
   void read_folder(const std::string& folder) {
@@ -98,6 +122,7 @@ class InputReader {
         std::string_view name = member.first;
         if (name.ends_with(member_suffix)) name.remove_suffix(member_suffix.size());
         const std::optional<size_t> index = find(name);
+        if (!index && read_map_part(name, member.second)) continue;
         if (!index) no_such_input(name);
         given_.values[*index] = with_context([&] { return quote(name); }, [&] { return parse(*index, member.second); });
       }

@@ -25,6 +25,25 @@ Item declared_sequence(ir::Function& function, const DeclaredType& type) {
   return sequence;
 }
 
+/// The keys and the values, each as a vector of numbers or strings.
+Item add_map(ir::Module& module, const ValueInfo& input) {
+  const std::optional<ElementType> key = input.type.element_type();
+  const DeclaredType* held = input.type.contained.get();
+  const std::optional<ElementType> value =
+      held != nullptr && held->kind == Declared::tensor ? held->element_type() : std::nullopt;
+  if ((key != ElementType::i64 && key != ElementType::string) || !value || bit_width(*value) < 8)
+    fail("its type is {}, which is not supported", to_string(input.type));
+  const Dim entries = module.add_symbol(input.name + "_entries");
+  Item map;
+  map.kind = Item::Kind::map;
+  for (const ElementType element : {*key, *value}) {
+    map.values.push_back(module.entry->add_parameter(
+        element == ElementType::string ? ir::Type{ElementType::u8, {entries, module.add_symbol(input.name + "_width")}}
+                                       : ir::Type{element, {entries}}));
+  }
+  return map;
+}
+
 ir::Type bundle_type(const Item& item) {
   using enum ir::Container;
   const ir::Value first = item.values.front();
@@ -34,6 +53,9 @@ ir::Type bundle_type(const Item& item) {
     if (item.optional) fail("an optional sequence of maps is not supported");
     return {first.rank() == 2 ? ElementType::string : first.element(), item.values[1].shape(), maps};
   }
+  // With one axis, it is a single map.
+  if (item.kind == Item::Kind::map)
+    return {first.rank() == 2 ? ElementType::string : first.element(), {first.dim(0)}, maps};
   const ir::Container container = item.optional ? optional_tensor : tensor;
   if (item.kind == Item::Kind::strings) return {ElementType::string, ops::string_shape(first), container};
   return {first.element(), first.shape(), container};
@@ -63,7 +85,9 @@ Item add_input(ir::Module& module, const ValueInfo& input,
   const bool optional = input.type.kind == Declared::optional;
   ValueInfo held{input.name, held_type(input.type)};
   Item item;
-  if (held.type.kind == Declared::sequence) {
+  if (input.type.kind == Declared::map) {
+    item = add_map(module, input);
+  } else if (held.type.kind == Declared::sequence) {
     item = declared_sequence(entry, held.type);
     for (ir::Value& part : item.values) {
       ir::Type type = part.type();
@@ -91,6 +115,7 @@ void add_output(ir::Module& module, const ValueInfo& output, const Item& item) {
   const bool optional =
       output.type.kind == Declared::optional || (output.type.kind == Declared::unknown && item.optional);
   if (item.kind == Item::Kind::absent && !optional) fail("it has no value");
+  if (item.kind == Item::Kind::map) fail("a map is supported only as an input");
   const Item example = item.kind == Item::Kind::absent ? declared_form(entry, held_type(output.type)) : item;
   Item form = ops::common_form(example, optional ? Item() : example);
   form.optional = optional;

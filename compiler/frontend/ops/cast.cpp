@@ -47,8 +47,8 @@ Value saturating_cast(Value x, ElementType type) {
 }
 
 void add_casts(Table& table) {
-  table.add("Cast", since(6), [](Op& op) { return convert(op, op.element_type("to")); }).except("strings");
-  table.add("CastLike", since(15), [](Op& op) { return convert(op, op.input(1).element()); }).except("strings");
+  table.add("Cast", since(6), [](Op& op) { return convert(op, op.element_type("to")); });
+  table.add("CastLike", since(15), [](Op& op) { return convert(op, op.input(1).element()); });
   table.add("BitCast", since(26), [](Op& op) { return bitcast(op.input(0), op.element_type("to")); });
 }
 

@@ -16,11 +16,27 @@ Value scaled(Value x, float factor) {
   return x * factor;
 }
 
+/// Input 0 as f64 [matrices, n, n].
+Value square_matrices(Op& op) {
+  const Value x = op.input(0);
+  require_float(x);
+  require_rank_at_least(x, 2);
+  const Dim& n = x.dim(-1);
+  require_equal(op.function(), x.dim(-2), n, "the matrices must be square");
+  return regroup(cast(x, ElementType::f64), {product(axes_of(x.shape(), 0, x.rank() - 2)), n, n});
+}
+
+/// [matrices, 1]: the row, from `k` on, with the largest element in column `k`.
+Value pivot_rows(Value matrices, Value k) {
+  const Value rows = iota(k.function(), matrices.dim(1));
+  const Value candidates = select(is_at_most(k, rows), unary(ScalarOp::abs, gather(matrices, k, 2)), -1);
+  return arg_extreme(ReduceKind::max, candidates, 1);
+}
+
 /// One step of Gaussian elimination on [matrices, n, n], with the largest pivot, and its factor of the determinant.
 Values eliminate(Value matrices, Value determinant, Value k) {
   const Value rows = iota(k.function(), matrices.dim(1));
-  const Value candidates = select(is_at_most(k, rows), unary(ScalarOp::abs, gather(matrices, k, 2)), -1);
-  const Value best = arg_extreme(ReduceKind::max, candidates, 1);
+  const Value best = pivot_rows(matrices, k);
   const Value sources = select(is_same(rows, k), best, select(is_same(rows, best), k, rows));
   const Value swapped = gather_elements(matrices, broadcast_to(unsqueeze(sources, 2), matrices.shape()), 1);
   const Value pivot_row = gather(swapped, k, 1);
@@ -32,18 +48,45 @@ Values eliminate(Value matrices, Value determinant, Value k) {
 }
 
 Value determinant(Op& op) {
-  const Value x = op.input(0);
-  require_float(x);
-  require_rank_at_least(x, 2);
-  const Dim& n = x.dim(-1);
-  require_equal(op.function(), x.dim(-2), n, "the matrices must be square");
-  const Shape batch = axes_of(x.shape(), 0, x.rank() - 2);
-  const Value matrices = regroup(cast(x, ElementType::f64), {product(batch), n, n});
-  const Values initial = {matrices, broadcast_to(scalar_like(matrices, 1), {product(batch), 1})};
-  const Values results = make_loop(int_scalar(op.function(), n), {}, initial, [](const LoopBody& loop) {
+  const Value matrices = square_matrices(op);
+  const Values initial = {matrices, broadcast_to(scalar_like(matrices, 1), {matrices.dim(0), 1})};
+  const Values results = make_loop(int_scalar(op.function(), matrices.dim(1)), {}, initial, [](const LoopBody& loop) {
     return LoopStep{eliminate(loop.carried[0], loop.carried[1], loop.trip)};
   });
-  return cast(regroup(results[1], batch), x.element());
+  const Value x = op.input(0);
+  return cast(regroup(results[1], axes_of(x.shape(), 0, x.rank() - 2)), x.element());
+}
+
+/// One step of Gauss-Jordan elimination, which makes column `k` that of the identity.
+Value clear_column(Value matrices, Value k) {
+  const Value best = pivot_rows(matrices, k);
+  Formula scaling(k.function(), {matrices.dim(0), 1, matrices.dim(2)});
+  const auto of_best = [&](const Expr& column) {
+    return scaling.read_at(matrices, {scaling.index(0), scaling.read(best, {scaling.index(0), 0}), column});
+  };
+  const Expr pivot = of_best(scaling.read(k, {}));
+  const Value pivot_row = scaling.finish(of_best(scaling.index(2)) / pivot);
+
+  Formula formula(k.function(), matrices.shape());
+  const Expr step = formula.read(k, {});
+  const Expr row = formula.index(1);
+  const Expr source = select(equal(row, formula.read(best, {formula.index(0), 0})), step, row);
+  const auto own = [&](const Expr& column) { return formula.read_at(matrices, {formula.index(0), source, column}); };
+  const Expr unit = formula.read_broadcast(pivot_row);
+  const Expr factor = own(step);
+  return formula.finish(select(equal(row, step), unit, own(formula.index(2)) - factor * unit));
+}
+
+Value inverse(Op& op) {
+  const Value matrices = square_matrices(op);
+  const Dim& n = matrices.dim(1);
+  const Value numbers = iota(op.function(), n);
+  const Value identity = cast(is_same(numbers, unsqueeze(numbers, 1)), matrices.element());
+  const Value beside = concat({matrices, broadcast_to(identity, matrices.shape())}, 2);
+  const Values results = make_loop(int_scalar(op.function(), n), {}, {beside}, [](const LoopBody& loop) {
+    return LoopStep{{clear_column(loop.carried[0], loop.trip)}};
+  });
+  return cast(regroup(slice(results[0], 2, n, n), op.input(0).shape()), op.input(0).element());
 }
 
 /// Each row meets only the matrices that it selects, which are read where they lie.
@@ -86,6 +129,7 @@ void add_linear(Table& table) {
   table.add("Gemm", since(7), gemm);
   table.add("GroupedMatMul", since(29), grouped_matmul);
   table.add("Det", since(11), determinant);
+  table.add("Inverse", microsoft, inverse);
 }
 
 }  // namespace onnxc::frontend::ops

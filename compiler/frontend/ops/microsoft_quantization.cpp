@@ -7,9 +7,6 @@
 namespace onnxc::frontend::ops {
 namespace {
 
-constexpr int64_t byte_bits = 8;
-constexpr int64_t int8_accuracy_level = 4;
-
 Value real_input(Op& op, size_t first) {
   const Quantized x = quantized_input(op, first);
   return dequantize(x.values, x.scale, x.zero_point);
@@ -54,47 +51,6 @@ Value quantized_gemm(Op& op) {
   return op.optional_input(7) ? quantized_output(op, 7, y, op.input(8).element()) : y;
 }
 
-/// The numbers of `bits` bits that are packed in each byte, lowest first, along the last axis, up to `count`.
-Value unpacked(Value bytes, int64_t bits, const Dim& count) {
-  if (bytes.element() != ElementType::u8) fail("packed values must be uint8, not {}", long_name(bytes.element()));
-  require_rank_at_least(bytes, 1);
-  const int64_t per_byte = byte_bits / bits;
-  require_at_most(bytes.function(), count, bytes.dim(-1) * per_byte, "there are too few packed values");
-  if (bits != byte_bits)
-    bytes = bytes.function().make(ir::SplitBytes{bits == 4 ? ElementType::u4 : ElementType::u2}, {bytes});
-  return slice(bytes, -1, 0, count);
-}
-
-int64_t packed_bits(const Op& op) {
-  const int64_t bits = op.attribute("bits", 4);
-  if (bits != 2 && bits != 4 && bits != byte_bits) fail("attribute \"bits\" must be 2, 4 or 8, but is {}", bits);
-  return bits;
-}
-
-/// Packed values without zero points count from the middle of their range.
-Value middle_for_each(Value scale, int64_t bits) {
-  return filled(scale.function(), Scalar::from_int(ElementType::u8, 1 << (bits - 1)), scale.shape());
-}
-
-Value matmul_n_bits(Op& op) {
-  op.refuse_flags({"weight_prepacked"});
-  if (op.optional_input(4)) fail("input g_idx is not supported");
-  const Value a = op.input(0);
-  const int64_t bits = packed_bits(op);
-  const int64_t block = op.required<int64_t>("block_size");
-  const Dim columns = op.required<int64_t>("N");
-  const Dim depth = op.required<int64_t>("K");
-  require_at_most(op.function(), 1, min(min(columns, depth), block), "N, K and block_size must be positive");
-  const auto by_column = [&](Value x) { return reshape(x, {columns, floor_div(product(x.shape()), columns)}); };
-  const Value scale = by_column(op.input(2));
-  Quantized b = {unpacked(by_column(op.input(1)), bits, depth), scale, middle_for_each(scale, bits)};
-  if (const Value given = op.optional_input(3)) {
-    b.zero_point = is_float(given.element()) ? by_column(given) : unpacked(by_column(given), bits, b.scale.dim(1));
-  }
-  const Value weights = dequantize_blocks(b, 1, block, op.attribute("accuracy_level", 0) == int8_accuracy_level);
-  return cast(plus_optional(matmul(widened(a), swap_axes(weights, 0, 1)), widened(op.optional_input(5))), a.element());
-}
-
 Value gather_block_quantized(Op& op) {
   const Value data = op.input(0);
   const int64_t axis = normalized_axis(op.attribute("gather_axis", 0), data.rank());
@@ -104,8 +60,9 @@ Value gather_block_quantized(Op& op) {
     unimplemented("this pair of gather_axis and quantize_axis is not supported");
   const auto rows = [&](size_t k) { return gather(op.input(k, data.rank()), op.input(1), axis); };
   Quantized x = {rows(0), rows(2), op.optional_input(3) ? rows(3) : Value()};
-  const int64_t bits = packed_bits(op);
-  if (packed) x.values = unpacked(x.values, bits, data.dim(-1) * (byte_bits / bits));
+  const int64_t bits = op.attribute("bits", 4);
+  const int64_t per_byte = values_in_byte(bits);
+  if (packed) x.values = unpacked(x.values, bits, data.dim(-1) * per_byte);
   if (packed)
     x.zero_point = x.zero_point ? unpacked(x.zero_point, bits, x.scale.dim(-1)) : middle_for_each(x.scale, bits);
   const int64_t moved = blocked > axis ? blocked + op.input(1).rank() - 1 : blocked;
@@ -142,7 +99,6 @@ void add_microsoft_quantization(Table& table) {
                                   {op.input(1), op.input(3), op.optional_input(5)});
     return cast(plus_optional(y, widened(op.optional_input(6))), op.input(2).element());
   });
-  table.add("MatMulNBits", microsoft, matmul_n_bits).except("g_idx, prepacked weights");
   table.add("GatherBlockQuantized", microsoft, gather_block_quantized).except("gathering along the quantized axis");
 }
 

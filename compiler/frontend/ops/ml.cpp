@@ -1,6 +1,6 @@
 #include "compiler/frontend/ops/ml.h"
 
-#include <algorithm>
+#include <numbers>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/reduction.h"
@@ -64,53 +64,16 @@ Values linear_classifier(Op& op) {
           post_transform(post_transform_of(op), scores)};
 }
 
-/// How often each of the n-grams in `grams`, [count, n], occurs in each row with `skips` different gaps.
-Value count_grams(Value rows, Value grams, int64_t skips) {
-  Formula formula(rows.function(), {rows.dim(0), grams.dim(0)});
-  return formula.finish(reduce_over(ReduceKind::sum, {skips, rows.dim(1)}, [&](const Index& place) {
-    return Expr::reduce(ReduceKind::product, grams.dim(1), [&](const Dim& k) {
-      const Dim column = place[1] + k * (place[0] + 1);
-      const Expr same =
-          equal(formula.read(rows, {formula.index(0), column}), formula.read(grams, {formula.index(1), k}));
-      return cast(select(less(column, rows.dim(1)), same, truth(false)), ElementType::f32);
-    });
-  }));
-}
-
-Value count_pool(const Op& op, Value rows) {
-  if (op.find<std::vector<std::string>>("pool_strings")) fail("a pool of strings is not supported");
-  const Value pool = int_list(op.function(), op.required<Ints>("pool_int64s"));
-  Ints starts = op.required<Ints>("ngram_counts");
-  starts.push_back(pool.dim(0).value());
-  if (!std::ranges::is_sorted(starts) || starts.front() < 0) fail("attribute \"ngram_counts\" does not fit the pool");
-  const int64_t skips = std::clamp<int64_t>(op.required<int64_t>("max_skip_count"), 0, rows.dim(1).range().max) + 1;
-  Values counts;
-  for (int64_t n = 1; n < std::ssize(starts); ++n) {
-    const int64_t grams = (starts[n] - starts[n - 1]) / n;
-    const bool counted = op.required<int64_t>("min_gram_length") <= n && n <= op.required<int64_t>("max_gram_length");
-    counts.push_back(count_grams(rows, regroup(slice(pool, 0, starts[n - 1], grams * n), {grams, n}),
-                                 !counted ? 0
-                                 : n == 1 ? 1
-                                          : skips));
-  }
-  return concat(counts, 1);
-}
-
-Value tf_idf_vectorizer(Op& op) {
-  const Value rows = feature_rows(op.input(0), ElementType::i64);
-  const Ints& slots = op.required<Ints>("ngram_indexes");
-  if (slots.empty() || std::ranges::min(slots) < 0) fail("attribute \"ngram_indexes\" must list positions");
-  const Value counts =
-      with_shape(count_pool(op, rows), {rows.dim(0), std::ssize(slots)}, "there must be an index for each n-gram");
-  const Dim width = Dim(std::ranges::max(slots)) + 1;
-  const Value positions = unsqueeze(iota(op.function(), rows.dim(0)), 1) * int_scalar(op.function(), width) +
-                          int_list(op.function(), slots);
-  Value y = op.function().make(Scatter{ReduceKind::sum},
-                               {zeros(op.function(), ElementType::f32, {rows.dim(0), width}), positions, counts});
-  const std::string_view mode = op.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "IDF") y = minimum(y, 1);
-  if (mode != "TF" && !op.floats("weights").empty()) y = y * along_axis(floats_of(op, "weights"), y, 1);
-  return op.input(0).rank() == 1 ? flattened(y) : y;
+/// The inverse of the normal distribution, by Winitzki's approximation of that of erf. It is off by up to 0.2%, but
+/// ONNX Runtime and ONNX's reference both use it, with these constants.
+Value probit(Value share) {
+  constexpr double a = 0.147;
+  constexpr double pi = 3.14159;
+  const Value x = share * 2 - 1;
+  const Value logarithm = unary(ScalarOp::log, (1 - x) * (x + 1));
+  const Value v = logarithm * 0.5 + 2 / (pi * a);
+  const Value size = unary(ScalarOp::sqrt, maximum(unary(ScalarOp::sqrt, v * v - logarithm / a) - v, 0));
+  return select(is_below(x, 0), -size, size) * std::numbers::sqrt2;
 }
 
 }  // namespace
@@ -126,12 +89,13 @@ Value feature_rows(Value x, ElementType type) {
 }
 
 std::string_view post_transform_of(const Op& op) {
-  return op.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"});
+  return op.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"});
 }
 
 Value post_transform(std::string_view name, Value scores) {
   if (name == "NONE") return scores;
   if (name == "LOGISTIC") return unary(ScalarOp::sigmoid, scores);
+  if (name == "PROBIT") return probit(scores);
   if (name == "SOFTMAX") return softmax(scores, 1);
   const Value powers = select(is_above(unary(ScalarOp::abs, scores), 0),
                               unary(ScalarOp::exp, scores - reduce(ReduceKind::max, scores, {1})), 0);
@@ -153,12 +117,10 @@ void add_ml(Table& table) {
   table.add("Normalizer", ml, normalizer);
   table.add("Imputer", ml, imputer);
   table.add("FeatureVectorizer", ml, feature_vectorizer);
-  table.add("LinearClassifier", ml, linear_classifier).except("PROBIT, one score for two classes");
-  table
-      .add("LinearRegressor", ml,
-           [](Op& op) { return post_transform(post_transform_of(op), linear_scores(op, op.attribute("targets", 1))); })
-      .except("PROBIT");
-  table.add("TfIdfVectorizer", since(9), tf_idf_vectorizer).except("strings");
+  table.add("LinearClassifier", ml, linear_classifier).except("one score for two classes");
+  table.add("LinearRegressor", ml, [](Op& op) {
+    return post_transform(post_transform_of(op), linear_scores(op, op.attribute("targets", 1)));
+  });
 }
 
 }  // namespace onnxc::frontend::ops

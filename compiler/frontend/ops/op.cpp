@@ -35,8 +35,8 @@ Value Item::tensor() const {
 
 std::string Item::describe() const {
   if (optional) return "an optional";
-  constexpr std::array<const char*, 6> kinds{
-      "absent", "", "a sequence", "a sequence", "a tensor of strings", "a sequence of maps"};
+  constexpr std::array<const char*, 7> kinds{
+      "absent", "", "a sequence", "a sequence", "a tensor of strings", "a sequence of maps", "a map"};
   return kind == Kind::tensor ? values.front().type().to_string() : kinds.at(static_cast<size_t>(kind));
 }
 

@@ -12,10 +12,10 @@
 
 namespace onnxc::frontend::ops {
 
-/// What an ONNX name stands for: plain tensors, which for the last three kinds are laid out as in ir::Bundle.
+/// What an ONNX name stands for: plain tensors, which for the last four kinds are laid out as in ir::Bundle.
 /// Where the compiler can know, a sequence is a list of its tensors, and an optional is what it holds, or absent.
 struct Item {
-  enum class Kind : uint8_t { absent, tensor, sequence, packed_sequence, strings, maps };
+  enum class Kind : uint8_t { absent, tensor, sequence, packed_sequence, strings, maps, map };
 
   Item() = default;
   /// Absent if the value is null.

@@ -122,6 +122,32 @@ Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, bool ro
   return x.values.function().make(ir::Dequantize{axis, block, round_left}, operands);
 }
 
+int64_t values_in_byte(int64_t bits) {
+  constexpr int64_t byte_bits = 8;
+  if (bits != 2 && bits != 4 && bits != byte_bits)
+    unimplemented("packed values must have 2, 4 or 8 bits, not {}", bits);
+  return byte_bits / bits;
+}
+
+Value unpacked(Value bytes, int64_t bits, const Dim& count) {
+  if (bytes.element() != ElementType::u8) fail("packed values must be uint8, not {}", long_name(bytes.element()));
+  require_rank_at_least(bytes, 1);
+  const int64_t per_byte = values_in_byte(bits);
+  require_at_most(bytes.function(), count, bytes.dim(-1) * per_byte, "there are too few packed values");
+  if (per_byte > 1)
+    bytes = bytes.function().make(ir::SplitBytes{bits == 4 ? ElementType::u4 : ElementType::u2}, {bytes});
+  return slice(bytes, -1, 0, count);
+}
+
+Value middle_for_each(Value scale, int64_t bits) {
+  return filled(scale.function(), Scalar::from_int(ElementType::u8, 1 << (bits - 1)), scale.shape());
+}
+
+bool allows_rounding(const Op& op) {
+  constexpr int64_t int8_level = 4;
+  return op.attribute("accuracy_level", 0) == int8_level;
+}
+
 Quantized quantized_input(Op& op, size_t first) {
   return {op.input(first), single_as_scalar(op.input(first + 1)), single_as_scalar(op.optional_input(first + 2))};
 }

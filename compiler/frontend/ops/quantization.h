@@ -19,6 +19,15 @@ struct Quantized {
 
 /// With a scale and a zero point for each block along an axis. See ir::Dequantize for `round_left`.
 Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, bool round_left = false);
+/// Throws UserError unless `bits` is 2, 4 or 8.
+int64_t values_in_byte(int64_t bits);
+/// The numbers of `bits` bits that are packed in each byte, lowest first, along the last axis, up to `count`.
+Value unpacked(Value bytes, int64_t bits, const Dim& count);
+/// Packed values without zero points count from the middle of their range.
+Value middle_for_each(Value scale, int64_t bits);
+/// Whether the attribute "accuracy_level" lets a product round its left operand to 8 bits.
+bool allows_rounding(const Op& op);
+
 /// Three inputs in a row, from `first` on.
 Quantized quantized_input(Op& op, size_t first);
 /// As ONNX's DynamicQuantizeLinear.

@@ -3,12 +3,22 @@
 #include "compiler/frontend/ops/activation.h"
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/indexing.h"
+#include "compiler/frontend/ops/quantization.h"
 #include "compiler/frontend/ops/region.h"
 
 namespace onnxc::frontend::ops {
 namespace {
 
 using Gate = std::function<Value(Value)>;
+
+/// Weights without a scale are floats. For the others `x` is quantized, by the range of all of it.
+Value times_weights(Value x, const Quantized& weights) {
+  return weights.scale ? scaled_matmul(quantize_dynamically(x), weights) : matmul(x, weights.values);
+}
+
+Quantized each_part(const Quantized& x, const std::function<Value(Value)>& change) {
+  return {change(x.values), x.scale ? change(x.scale) : Value(), x.zero_point ? change(x.zero_point) : Value()};
+}
 
 /// One time step of one direction, as a cell sees it. All values belong to the loop's body.
 struct Step {
@@ -25,7 +35,7 @@ struct Step {
   /// [batch, gates * hidden]: the input's product, with its bias.
   Value input;
   /// [hidden, gates * hidden] and [gates * hidden].
-  Value weights;
+  Quantized weights;
   Value bias;
   /// [3 * hidden], or null.
   Value peepholes;
@@ -38,10 +48,12 @@ struct Cell {
   std::vector<std::string> activations;
   /// Gives the next state, whose first value is the output.
   Values (*advance)(const Step&);
+  /// The weights are transposed bytes, whose scales and zero points follow the other inputs.
+  bool quantized = false;
 };
 
 Values advance_rnn(const Step& step) {
-  return {step.activations[0](step.clipped(matmul(step.state[0], step.weights) + step.bias + step.input))};
+  return {step.activations[0](step.clipped(times_weights(step.state[0], step.weights) + step.bias + step.input))};
 }
 
 Values advance_gru(const Step& step) {
@@ -50,7 +62,7 @@ Values advance_gru(const Step& step) {
   const bool linear_first = step.op.flag("linear_before_reset");
   const auto product = [&](Value x, int64_t first, int64_t gates) {
     const auto columns = [&](Value all) { return slice(all, -1, first * step.hidden, gates * step.hidden); };
-    return step.parts(matmul(x, columns(step.weights)) + columns(step.bias));
+    return step.parts(matmul(x, columns(step.weights.values)) + columns(step.bias));
   };
   const Values own = product(h, 0, linear_first ? 3 : 2);
   const Value update = step.activations[0](step.clipped(input[0] + own[0]));
@@ -61,7 +73,7 @@ Values advance_gru(const Step& step) {
 }
 
 Values advance_lstm(const Step& step) {
-  const Values sums = step.parts(matmul(step.state[0], step.weights) + step.bias + step.input);
+  const Values sums = step.parts(times_weights(step.state[0], step.weights) + step.bias + step.input);
   const auto gate = [&](size_t k, Value cell) {
     return step.activations[0](step.clipped(step.peepholes ? sums[k] + step.parts(step.peepholes)[k] * cell : sums[k]));
   };
@@ -105,11 +117,11 @@ class Network {
         batch_first_(op.flag("layout")),
         activations_(read_activations(op, cell, directions_)),
         x_(time_first(widened(op.input(0, 3)))),
-        hidden_(op.input(2, 3).dim(-1)) {
+        hidden_(op.input(2, 3).dim(cell.quantized ? 1 : 2)) {
     if (const auto* size = op.find<int64_t>("hidden_size")) hidden_ = *size;
     const Dim width = cell.gates * hidden_;
-    input_weights_ = shaped(op.input(1), {width, x_.dim(2)}, "W");
-    recurrent_weights_ = shaped(op.input(2), {width, hidden_}, "R");
+    input_weights_ = read_weights(1, x_.dim(2), "W");
+    recurrent_weights_ = read_weights(2, hidden_, "R");
     biases_ = shaped(op.optional_input(3), {2 * width}, "B");
     if (op.optional_input(4))
       lengths_ = with_shape(cast(op.input(4), ElementType::i64), {x_.dim(1)}, "there must be a length for each batch");
@@ -143,6 +155,27 @@ class Network {
     return with_shape(widened(given), shape, fmt::format("{} does not fit the other inputs", name));
   }
 
+  /// Input `k`, as it is stored.
+  [[nodiscard]] Quantized read_weights(size_t k, const Dim& depth, std::string_view name) const {
+    const Dim width = cell_.gates * hidden_;
+    if (!cell_.quantized) return {shaped(op_.input(k), {width, depth}, name), {}, {}};
+    const auto parameter = [&](size_t input) {
+      const Value given = op_.input(input);
+      return with_shape(given, given.rank() == 1 ? Shape{directions_} : Shape{directions_, width},
+                        fmt::format("{} must have a scale and a zero point for each direction or column", name));
+    };
+    return {
+        with_shape(op_.input(k), {directions_, depth, width}, fmt::format("{} does not fit the other inputs", name)),
+        parameter(6 + 2 * k), parameter(7 + 2 * k)};
+  }
+
+  /// [depth, gates * hidden].
+  [[nodiscard]] Quantized matrix_for(int64_t direction, const Quantized& stored) const {
+    Quantized matrix = each_part(stored, [&](Value part) { return pick(part, 0, direction); });
+    if (!cell_.quantized) matrix.values = swap_axes(matrix.values, 0, 1);
+    return matrix;
+  }
+
   [[nodiscard]] Value backwards(Value x) const {
     return lengths_ ? reverse_prefixes(x, lengths_, 1, 0) : reversed(x, 0);
   }
@@ -152,7 +185,8 @@ class Network {
     const bool backward = direction_ == "reverse" || direction == 1;
     const Values biases = split_into(pick(biases_, 0, direction), 0, Shape(2, cell_.gates * hidden_));
     const Value projected =
-        matmul(backward ? backwards(x_) : x_, swap_axes(pick(input_weights_, 0, direction), 0, 1)) + biases[0];
+        times_weights(backward ? backwards(x_) : x_, matrix_for(direction, input_weights_)) + biases[0];
+    const Quantized recurrent = matrix_for(direction, recurrent_weights_);
     const auto* clip = op_.find<float>("clip");
     Values initial;
     for (const Value state : initial_) initial.push_back(pick(state, 0, direction));
@@ -161,7 +195,7 @@ class Network {
           cell_.advance({op_, hidden_, clip ? std::optional<double>(*clip) : std::nullopt,
                          std::span(activations_).subspan(direction * cell_.activations.size()),
                          gather(loop.capture(projected), loop.trip, 0),
-                         loop.capture(swap_axes(pick(recurrent_weights_, 0, direction), 0, 1)), loop.capture(biases[1]),
+                         each_part(recurrent, [&](Value part) { return loop.capture(part); }), loop.capture(biases[1]),
                          peepholes_ ? loop.capture(pick(peepholes_, 0, direction)) : Value(), loop.carried});
       if (!lengths_) return LoopStep{next, {next.front()}};
       const Value running = unsqueeze(is_below(loop.trip, loop.capture(lengths_)), 1);
@@ -184,8 +218,8 @@ class Network {
   std::vector<Gate> activations_;
   Value x_;
   Dim hidden_;
-  Value input_weights_;
-  Value recurrent_weights_;
+  Quantized input_weights_;
+  Quantized recurrent_weights_;
   Value biases_;
   Value lengths_;
   Value peepholes_;
@@ -199,6 +233,8 @@ void add_recurrent(Table& table) {
   table.add("GRU", since(7), [](Op& op) { return Network(op, {3, 1, {"Sigmoid", "Tanh"}, advance_gru}).run(); });
   table.add("LSTM", since(7),
             [](Op& op) { return Network(op, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance_lstm}).run(); });
+  table.add("DynamicQuantizeLSTM", microsoft,
+            [](Op& op) { return Network(op, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, advance_lstm, true}).run(); });
 }
 
 }  // namespace onnxc::frontend::ops

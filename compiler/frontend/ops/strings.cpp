@@ -1,9 +1,11 @@
 #include "compiler/frontend/ops/strings.h"
 
 #include <algorithm>
-#include <bit>
-#include <map>
+#include <unordered_map>
 
+#include "compiler/frontend/ops/key_lookup.h"
+#include "compiler/frontend/ops/number_text.h"
+#include "compiler/ir/operands.h"
 #include "compiler/support/hash.h"
 
 namespace onnxc::frontend::ops {
@@ -11,48 +13,29 @@ namespace {
 
 constexpr ElementType byte = ElementType::u8;
 
-/// Keys in the order of a hash that tells them all apart: the sum of each byte times a factor for its place.
+/// A hash that tells all the keys apart: the sum of each byte times a factor for its place.
 struct HashedKeys {
   Ints factors;
   Ints hashes;
-  Ints positions;
 };
 
 HashedKeys hash_keys(const std::vector<std::string>& keys, int64_t width) {
+  const auto unpadded = [](std::string_view text) { return text.substr(0, text.find_last_not_of('\0') + 1); };
   for (uint64_t seed = 0;; ++seed) {
     HashedKeys result;
     for (int64_t place = 0; place < width; ++place)
       result.factors.push_back(static_cast<int64_t>(hash_combine(seed, place)));
-    std::map<int64_t, int64_t> positions;
+    std::unordered_map<uint64_t, std::string_view> owners;
     bool distinct = true;
-    for (int64_t position = 0; position < std::ssize(keys); ++position) {
-      const std::string& key = keys[position];
+    for (const std::string& key : keys) {
       uint64_t hash = 0;
       for (size_t k = 0; k < key.size(); ++k)
         hash += static_cast<uint64_t>(result.factors[k]) * static_cast<uint8_t>(key[k]);
-      const std::string& first = keys[positions.try_emplace(static_cast<int64_t>(hash), position).first->second];
-      const auto unpadded = [](std::string_view text) { return text.substr(0, text.find_last_not_of('\0') + 1); };
-      distinct = distinct && unpadded(first) == unpadded(key);
+      result.hashes.push_back(static_cast<int64_t>(hash));
+      distinct = distinct && owners.try_emplace(hash, unpadded(key)).first->second == unpadded(key);
     }
-    if (!distinct) continue;
-    for (const auto& [hash, position] : positions) {
-      result.hashes.push_back(hash);
-      result.positions.push_back(position);
-    }
-    return result;
+    if (distinct) return result;
   }
-}
-
-/// The last place in the ascending `table` that holds at most `x`, or else 0.
-Value bisect(const Ints& table, Value x) {
-  ir::Function& function = x.function();
-  const Value entries = int_list(function, table);
-  Value place = zeros(function, ElementType::i64, x.shape());
-  for (uint64_t step = std::bit_floor(table.size()); step > 0; step /= 2) {
-    const Value probe = minimum(place + static_cast<double>(step), static_cast<double>(table.size() - 1));
-    place = select(is_at_most(gather(entries, probe, 0), x), probe, place);
-  }
-  return place;
 }
 
 /// Runs `build` on numbers that stand for the strings among inputs `first` to `last`, and looks its results up again.
@@ -69,8 +52,14 @@ Results move_strings(Op& op, const Builder& build, size_t first, size_t last) {
     op.set_item(k, regroup(iota(op.function(), more) + int_scalar(op.function(), count), string_shape(bytes)));
     count = count + more;
   }
+  const Value in_order = without_reshapes(op.input(first));
   Results results = build(op);
-  for (Item& item : results.items) item = as_strings(gather(concat(rows, 0), item.tensor(), 0));
+  for (Item& item : results.items) {
+    const Value numbers = item.tensor();
+    item = as_strings(first == last && without_reshapes(numbers) == in_order
+                          ? regroup(rows.front(), joined(numbers.shape(), {width}))
+                          : gather(concat(rows, 0), numbers, 0));
+  }
   return results;
 }
 
@@ -79,6 +68,32 @@ void when_strings(Table& table, std::string_view name, size_t input,
   for (Operator& entry : table.versions(domain, name)) {
     entry.build = [=, plain = entry.build](Op& op) {
       return op.item(input).kind == Item::Kind::strings ? build(op, plain) : plain(op);
+    };
+  }
+}
+
+/// Input 0 as `type`, where either or both are strings. `plain` casts between numbers.
+Results cast_with_strings(Op& op, const Builder& plain, ElementType type) {
+  const bool from_strings = op.item(0).kind == Item::Kind::strings;
+  if (type == ElementType::string) return from_strings ? op.item(0) : as_strings(format_numbers(op.input(0)));
+  const ElementType wide = is_float(type)            ? ElementType::f64
+                           : is_signed_integer(type) ? ElementType::i64
+                                                     : ElementType::u64;
+  if (from_strings) op.set_item(0, parse_numbers(string_input(op, 0), wide));
+  return plain(op);
+}
+
+void add_string_casts(Table& table) {
+  for (Operator& entry : table.versions("", "Cast")) {
+    entry.build = [plain = entry.build](Op& op) {
+      const bool to_strings = element_type_from_onnx(op.required<int64_t>("to")) == ElementType::string;
+      return cast_with_strings(op, plain, to_strings ? ElementType::string : op.element_type("to"));
+    };
+  }
+  for (Operator& entry : table.versions("", "CastLike")) {
+    entry.build = [plain = entry.build](Op& op) {
+      const bool to_strings = op.item(1).kind == Item::Kind::strings;
+      return cast_with_strings(op, plain, to_strings ? ElementType::string : op.input(1).element());
     };
   }
 }
@@ -142,7 +157,7 @@ Value find_strings(Value bytes, const std::vector<std::string>& keys) {
   const HashedKeys hashed = hash_keys(keys, table.dim(1).value());
   const Value terms = cast(with_width(bytes, table.dim(1)), ElementType::i64) * int_list(function, hashed.factors);
   const Value hash = squeeze(reduce(ReduceKind::sum, terms, {-1}), -1);
-  const Value position = gather(int_list(function, hashed.positions), bisect(hashed.hashes, hash), 0);
+  const Value position = find_integers(hash, hashed.hashes);
   return select(same_strings(bytes, gather(table, position, 0)), position, -1);
 }
 
@@ -166,10 +181,7 @@ void add_string_views(Table& table) {
   }
   when_strings(table, "Equal", 0,
                [](Op& op, const Builder&) { return same_strings(string_input(op, 0), string_input(op, 1)); });
-  when_strings(table, "Cast", 0, [](Op& op, const Builder&) {
-    if (op.element_type("to") != ElementType::string) fail("casting strings to numbers is not supported");
-    return op.item(0);
-  });
+  add_string_casts(table);
 }
 
 }  // namespace onnxc::frontend::ops

@@ -19,10 +19,10 @@ Shape string_shape(Value bytes);
 Value string_lengths(Value bytes);
 Value with_width(Value bytes, const Dim& width);
 Value same_strings(Value a, Value b);
-/// For each string, its first position among the `keys`, or -1. Takes logarithmic time in the number of keys.
+/// For each string, its first position among the `keys`, or -1. The time does not grow with their number.
 Value find_strings(Value bytes, const std::vector<std::string>& keys);
 
-/// Lets the operators that only move elements around, such as Reshape and Gather, take strings.
+/// Lets the operators that only move elements around, such as Reshape and Gather, take strings; and the casts.
 void add_string_views(Table& table);
 
 }  // namespace onnxc::frontend::ops

@@ -15,8 +15,10 @@ Table make_table() {
   add_bit_packing(table);
   add_casts(table);
   add_convolutions(table);
+  add_diffusion(table);
   add_einsum(table);
   add_elementwise(table);
+  add_experts(table);
   add_gguf(table);
   add_indexing(table);
   add_labels(table);
@@ -35,14 +37,19 @@ Table make_table() {
   add_recurrent(table);
   add_reductions(table);
   add_resize(table);
+  add_roi_pool(table);
   add_sampling(table);
   add_selection(table);
   add_sequences(table);
   add_signal(table);
   add_sources(table);
+  add_svms(table);
+  add_tokenizer(table);
   add_training(table);
   add_trees(table);
+  add_vectorizers(table);
   add_views(table);
+  add_weight_only(table);
   // These extend entries of the others.
   add_strings(table);
   add_legacy(table);

@@ -1,4 +1,3 @@
-#include <array>
 #include <clocale>
 #include <cwctype>
 #include <memory>
@@ -6,6 +5,7 @@
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/strings.h"
+#include "compiler/frontend/ops/utf8.h"
 
 namespace onnxc::frontend::ops {
 namespace {
@@ -93,50 +93,36 @@ Items string_split(Op& op) {
           regroup(found[0], string_shape(bytes))};
 }
 
-/// For each character of up to three bytes, its other case if that has as many bytes.
-Value case_table(ir::Function& function, bool upper) {
-  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> unicode(
-      newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr), freelocale);
-  if (unicode == nullptr) fail("changing case needs the locale C.UTF-8, which this machine lacks");
-  const auto length = [](wint_t code) { return code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4; };
+/// The other case of each character up to U+FFFF, or only of ASCII.
+Value case_table(ir::Function& function, bool upper, bool ascii) {
+  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> locale(
+      newlocale(LC_CTYPE_MASK, ascii ? "C" : "C.UTF-8", nullptr), freelocale);
+  if (locale == nullptr) fail("changing case needs the locale C.UTF-8, which this machine lacks");
   Ints codes;
-  for (wint_t code = 0; code < 0x10000; ++code) {
-    const wint_t other = upper ? towupper_l(code, unicode.get()) : towlower_l(code, unicode.get());
-    codes.push_back(length(other) == length(code) ? other : code);
-  }
+  for (wint_t code = 0; code < (ascii ? 0x80 : 0x10000); ++code)
+    codes.push_back(upper ? towupper_l(code, locale.get()) : towlower_l(code, locale.get()));
   return constant(function, Tensor::from_ints(ElementType::u16, {std::ssize(codes)}, codes));
 }
 
 /// `rows` is [strings, width], in UTF-8.
-Value change_case(Value rows, bool upper) {
-  const Value table = case_table(rows.function(), upper);
+Value change_case(Value rows, bool upper, bool ascii) {
+  const Value table = case_table(rows.function(), upper, ascii);
+  // The bytes of other characters are beyond the table of ASCII, and so need no decoding.
+  const Value codes = ascii ? rows : decode_utf8(rows);
   Formula formula(rows.function(), rows.shape());
-  const auto byte_at = [&](int64_t distance) {
-    return cast(read_or_zero(formula, rows, {formula.index(0), formula.index(1) + distance}), ElementType::i32);
-  };
-  const auto bits = [](const Expr& x, int shift, int mask) {
-    return Expr::apply(ScalarOp::shift_right, {x, like(x, shift)}) && like(x, mask);
-  };
-  // By length: the fixed bits of the first byte, and how many of its bits belong to the character.
-  constexpr std::array<std::pair<int, int>, 3> leads{{{0x00, 7}, {0xC0, 5}, {0xE0, 4}}};
-  Expr result = byte_at(0);
-  for (int last = 0; last < 3; ++last) {
-    const auto [mark, lead_bits] = leads.at(last);
-    for (int own = 0; own <= last; ++own) {
-      Expr code = bits(byte_at(-own), 0, (1 << lead_bits) - 1);
-      for (int k = 1; k <= last; ++k) code = code * 64 + bits(byte_at(k - own), 0, 63);
-      const Expr other = cast(formula.read_at(table, {code}), ElementType::i32);
-      const Expr changed =
-          own == 0 ? bits(other, 6 * last, (1 << lead_bits) - 1) + mark : bits(other, 6 * (last - own), 63) + 0x80;
-      result = select(equal(bits(byte_at(-own), lead_bits, 0xFF), like(result, mark >> lead_bits)), changed, result);
-    }
-  }
-  return formula.finish(cast(result, byte));
+  const Expr code = formula.read(codes, formula.index());
+  const Expr other = cast(formula.read_at(table, {code}), code.type());
+  const Value changed = formula.finish(select(in_bounds(cast(code, integer), table.dim(0)), other, code));
+  return ascii ? changed : encode_utf8(changed);
 }
 
-Value without_stop_words(Value rows, const std::vector<std::string>& words, bool case_sensitive) {
-  const auto comparable = [&](Value bytes) { return case_sensitive ? bytes : change_case(bytes, false); };
-  const Value matches = same_strings(unsqueeze(comparable(rows), 1), comparable(string_list(rows.function(), words)));
+Value without_stop_words(Value rows, const std::vector<std::string>& words, bool case_sensitive, bool ascii) {
+  const auto comparable = [&](Value bytes) { return case_sensitive ? bytes : change_case(bytes, false, ascii); };
+  const Value listed = comparable(string_list(rows.function(), words));
+  const Value texts = comparable(rows);
+  // A string may be a whole document, of which only the start need meet each word.
+  const Value same_start = same_strings(unsqueeze(with_width(texts, listed.dim(1)), 1), listed);
+  const Value matches = both(same_start, is_at_most(string_lengths(texts), int_scalar(rows.function(), listed.dim(1))));
   const Value dropped = cast(flattened(reduce(ReduceKind::max, matches, {1})), integer);
   const Dim kept = to_dim(reduce(ReduceKind::sum, 1 - dropped, {0}), "words");
   return gather(rows, slice(rows.function().make(Sort{}, {dropped}), 0, 0, kept), 0);
@@ -146,10 +132,13 @@ Item string_normalizer(Op& op) {
   const Value bytes = string_input(op, 0);
   if (bytes.rank() != 2 && bytes.rank() != 3) fail("the strings must have the shape [C] or [1, C]");
   Value rows = reshape(bytes, {bytes.dim(-2), bytes.dim(-1)});
+  const auto* locale = op.find<std::string>("locale");
+  const bool ascii = locale != nullptr && (*locale == "C" || *locale == "POSIX");
+  const bool case_sensitive = op.flag("is_case_sensitive");
   const auto* words = op.find<std::vector<std::string>>("stopwords");
-  if (words != nullptr && !words->empty()) rows = without_stop_words(rows, *words, op.flag("is_case_sensitive"));
+  if (words != nullptr && !words->empty()) rows = without_stop_words(rows, *words, case_sensitive, ascii);
   const std::string_view action = op.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
-  if (action != "NONE") rows = change_case(rows, action == "UPPER");
+  if (action != "NONE") rows = change_case(rows, action == "UPPER", ascii);
   // No strings at all become one empty string.
   rows = pad(rows, Shape{0, 0}, Shape{max(rows.dim(0), 1) - rows.dim(0), 0}, Scalar::from_int(byte, 0));
   return as_strings(bytes.rank() == 3 ? unsqueeze(rows, 0) : rows);
@@ -161,7 +150,7 @@ void add_strings(Table& table) {
   table.add("StringConcat", since(20), string_concat);
   table.add("StringSplit", since(20), string_split).except("white space beyond ASCII");
   table.add("StringNormalizer", since(10), string_normalizer)
-      .except("rules of a locale, and case changes that change a character's length");
+      .except("rules of a locale, and case changes beyond U+FFFF");
   add_string_views(table);
 }
 

@@ -146,13 +146,18 @@ Value regressor(Op& op) {
 }
 
 /// With two classes, the trees may give only the score of the second: a probability if no weight is negative, else a
-/// margin. That is how ONNX Runtime reads them, and what the converters count on.
+/// margin. That is how ONNX Runtime reads them, and what the converters count on. They list it as a vote for the first
+/// class; votes that are all for the second leave the first a score of 0.
 Values two_classes(Op& op, Forest forest, Value labels) {
+  const bool for_second = !forest.votes.empty() && forest.votes.front().target == 1;
+  if (for_second && !reals(op, "base_values").empty())
+    unimplemented("base values are not supported where all votes are for the second of two classes");
   for (Forest::Vote& vote : forest.votes) vote.target = 0;
   const Value score = cast(scores_of(op, forest, 1, "SUM"), ElementType::f32);
   const bool probability = std::ranges::all_of(forest.votes, [](const Forest::Vote& vote) { return vote.weight >= 0; });
-  const std::string_view transform = op.choice("post_transform", {"NONE", "LOGISTIC"});
   const Value label = gather(labels, cast(is_above(flattened(score), probability ? 0.5 : 0), ElementType::i64), 0);
+  if (for_second) return {label, post_transform(post_transform_of(op), pad(score, Shape{0, 1}, Shape{0, 0}, Scalar()))};
+  const std::string_view transform = op.choice("post_transform", {"NONE", "LOGISTIC"});
   return {label,
           post_transform(transform, concat({probability && transform == "NONE" ? 1 - score : -score, score}, 1))};
 }
@@ -169,7 +174,7 @@ Values classifier(Op& op) {
 }
 
 Value ensemble(Op& op) {
-  const auto named = [&](std::string_view name, int64_t fallback, const std::array<std::string_view, 4>& names) {
+  const auto named = [&](std::string_view name, int64_t fallback, const std::vector<std::string_view>& names) {
     const int64_t number = op.attribute(name, fallback);
     if (number < 0 || number >= std::ssize(names))
       unimplemented("attribute {} is {}, which is not supported", quote(name), number);
@@ -177,16 +182,18 @@ Value ensemble(Op& op) {
   };
   const Value scores = scores_of(op, indexed_forest(op), op.required<int64_t>("n_targets"),
                                  named("aggregate_function", 1, {"AVERAGE", "SUM", "MIN", "MAX"}));
-  return cast(post_transform(named("post_transform", 0, {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"}), scores),
-              op.input(0).element());
+  return cast(
+      post_transform(named("post_transform", 0, {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}), scores),
+      op.input(0).element());
 }
 
 }  // namespace
 
 void add_trees(Table& table) {
-  table.add("TreeEnsembleRegressor", since(1, ml_domain), regressor).except("PROBIT");
-  table.add("TreeEnsembleClassifier", since(1, ml_domain), classifier).except("PROBIT");
-  table.add("TreeEnsemble", since(5, ml_domain), ensemble).except("PROBIT");
+  table.add("TreeEnsembleRegressor", since(1, ml_domain), regressor);
+  table.add("TreeEnsembleClassifier", since(1, ml_domain), classifier)
+      .except("with one score for two classes, a post_transform other than LOGISTIC");
+  table.add("TreeEnsemble", since(5, ml_domain), ensemble);
 }
 
 }  // namespace onnxc::frontend::ops

@@ -43,6 +43,7 @@ struct SparseTensor { enum : uint32_t { values = 1, indices = 2, dims = 3 }; };
 /// SequenceProto and OptionalProto number their fields alike.
 struct Container { enum : uint32_t {
   name = 1, item_kind = 2, tensor = 3, sparse_tensor = 4, sequence = 5, map = 6, optional = 7 }; };
+struct Map { enum : uint32_t { name = 1, key_type = 2, keys = 3, string_keys = 4, values = 5 }; };
 struct ItemKind { enum : int32_t { tensor = 1, sequence = 3, optional = 5 }; };
 // clang-format on
 

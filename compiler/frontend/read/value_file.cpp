@@ -47,6 +47,49 @@ StoredValue decode_value(Bytes message, Kind kind, TensorDecoder& tensors, int d
   return value;
 }
 
+Tensor as_vector(const StoredValue& sequence, ElementType type) {
+  std::vector<std::string> strings;
+  Tensor numbers = Tensor::zeros(type == ElementType::string ? ElementType::u8 : type, {std::ssize(sequence.items)});
+  for (int64_t k = 0; k < numbers.size(); ++k) {
+    const Tensor& item = sequence.items[k].tensor;
+    if (item.type() != type || item.size() != 1) fail("each value of the map must be one {}", long_name(type));
+    type == ElementType::string ? strings.push_back(item.strings().front()) : numbers.set(k, item.at(0));
+  }
+  return type == ElementType::string ? Tensor::from_strings(numbers.shape(), std::move(strings)) : numbers;
+}
+
+StoredValue decode_map(Bytes message, ElementType key_type, ElementType value_type, TensorDecoder& tensors) {
+  std::vector<int64_t> numbers;
+  std::vector<std::string> strings;
+  StoredValue values;
+  for (const Field& field : Fields(message)) {
+    if (field.number > fields::Map::values) throw MalformedMessage("it has unknown fields");
+    if (field.number == fields::Map::keys) field.append_integers(numbers);
+    if (field.number == fields::Map::string_keys) strings.push_back(field.text());
+    if (field.number == fields::Map::values) values = decode_value(field.bytes(), Kind::sequence, tensors, 1);
+  }
+  const int64_t count = std::ssize(values.items);
+  if ((key_type == ElementType::string ? std::ssize(strings) : std::ssize(numbers)) != count)
+    fail("the map must have one {} key for each value", long_name(key_type));
+  const Tensor keys = key_type == ElementType::string ? Tensor::from_strings({count}, std::move(strings))
+                                                      : Tensor::from_ints(key_type, {count}, numbers);
+  return {.kind = Kind::sequence, .items = {{.tensor = keys}, {.tensor = as_vector(values, value_type)}}};
+}
+
+template <class Decode>
+StoredValue decode_file(const std::string& path, std::string_view message, const Decode& decode) {
+  const auto read = [&] {
+    const auto file = std::make_shared<const MappedFile>(path);
+    TensorDecoder tensors(file, path);
+    try {
+      return decode(file->bytes(), tensors);
+    } catch (const MalformedMessage& error) {
+      fail("the file is truncated, or not a {}: {}", message, error.what());
+    }
+  };
+  return with_context([&] { return path; }, read);
+}
+
 Message encode_value(std::string_view name, const StoredValue& value) {
   if (value.kind == Kind::tensor) return encode_tensor(name, value.tensor);
   Message message;
@@ -63,16 +106,14 @@ Message encode_value(std::string_view name, const StoredValue& value) {
 }  // namespace
 
 StoredValue read_value_file(const std::string& path, Kind kind) {
-  const auto read = [&] {
-    const auto file = std::make_shared<const MappedFile>(path);
-    TensorDecoder tensors(file, path);
-    try {
-      return decode_value(file->bytes(), kind, tensors, 0);
-    } catch (const MalformedMessage& error) {
-      fail("the file is truncated, or not a {}: {}", message_name(kind), error.what());
-    }
-  };
-  return with_context([&] { return path; }, read);
+  return decode_file(path, message_name(kind),
+                     [&](Bytes bytes, TensorDecoder& tensors) { return decode_value(bytes, kind, tensors, 0); });
+}
+
+StoredValue read_map_file(const std::string& path, ElementType key_type, ElementType value_type) {
+  return decode_file(path, "MapProto", [&](Bytes bytes, TensorDecoder& tensors) {
+    return decode_map(bytes, key_type, value_type, tensors);
+  });
 }
 
 std::string serialize_value(std::string_view name, const StoredValue& value) {

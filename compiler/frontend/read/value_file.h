@@ -23,6 +23,9 @@ struct StoredValue {
 /// stay in the mapped file, at any alignment. Throws UserError that names `path`.
 StoredValue read_value_file(const std::string& path, StoredValue::Kind kind);
 
+/// Reads a MapProto, which must have these types, as a sequence of two vectors: the keys and the values.
+StoredValue read_map_file(const std::string& path, ElementType key_type, ElementType value_type);
+
 /// The bytes of the TensorProto, SequenceProto or OptionalProto for `value`.
 std::string serialize_value(std::string_view name, const StoredValue& value);
 

@@ -98,6 +98,10 @@ void add_parts(std::vector<Tensor>& parts, const StoredValue& value, const ir::T
   const StoredValue& held = value.kind == Kind::optional && !absent ? value.items.front() : value;
   if (is_sequence(type.container)) {
     add_sequence(parts, held.items, type.element);
+  } else if (type.container == Container::maps) {
+    if (value.items.size() != 2) fail("a map must be given as its keys and its values");
+    for (const StoredValue& item : value.items)
+      parts.push_back(item.tensor.type() == ElementType::string ? encode_strings(item.tensor) : item.tensor);
   } else if (absent) {
     parts.push_back(placeholder(first_part));
   } else if (held.tensor.type() != type.element) {

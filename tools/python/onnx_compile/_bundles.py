@@ -1,6 +1,7 @@
 """Between Python values and the inputs and outputs that are not plain arrays: strings, sequences, optionals, maps."""
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,15 @@ def to_value(port: Port, value: object, kept: list[object]) -> c.Value:
         return c.Value(ctypes.sizeof(c.Value), kind=c.ABSENT)
     if port.kind == c.TENSOR:
         return _tensor(port, value, kept)
-    if not isinstance(value, list | tuple):
+    if port.map_values:
+        if not isinstance(value, Mapping):
+            raise InvalidArgument(f"input {port.name!r} is a map, so it takes a dict")
+        tensors = [_tensor(port, list(value), kept), _tensor(port.map_values, list(value.values()), kept)]
+    elif isinstance(value, list | tuple):
+        tensors = [_tensor(port, item, kept) for item in value]
+    else:
         raise InvalidArgument(f"input {port.name!r} is a sequence, so it takes a list of arrays")
-    items = (c.Value * len(value))(*(_tensor(port, item, kept) for item in value))
+    items = (c.Value * len(tensors))(*tensors)
     kept.append(items)
     return c.Value(ctypes.sizeof(c.Value), kind=c.SEQUENCE, item_count=len(items), items=ctypes.addressof(items))
 

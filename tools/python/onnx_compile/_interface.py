@@ -6,7 +6,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_
 from ._errors import Error, InvalidArgument
 
 VERSION = 1  # The least that is needed. `Api.struct_size` tells whether a library has more.
-TENSOR, SEQUENCE, MAPS, ABSENT = range(4)
+TENSOR, SEQUENCE, MAPS, ABSENT, DEVICE_TENSOR, MAP = range(6)
 STRING = 8
 UNKNOWN = -1
 INVALID_ARGUMENT, OUT_OF_MEMORY = 1, 3
@@ -31,6 +31,7 @@ class ValueInfo(Structure):
         ("shape", POINTER(c_int64)),
         ("dimension_names", POINTER(c_char_p)),
         ("optional", c_int64),
+        ("value_type", c_int64),  # Only a MAP is sure to have it.
     )
 
 

@@ -58,7 +58,7 @@ class Port:
     def __init__(self, info: c.ValueInfo) -> None:
         self.raw_name: bytes = info.name
         self.name = _decode(info.name)
-        if info.kind > c.MAPS or info.type not in _TYPES:
+        if info.kind not in (c.TENSOR, c.SEQUENCE, c.MAPS, c.MAP) or info.type not in _TYPES:
             raise Error(f"{self.name!r} has a type that this version of the package does not know")
         self.code: int = info.type
         self.kind: int = info.kind
@@ -70,10 +70,14 @@ class Port:
             _decode(info.dimension_names[axis]) if size == c.UNKNOWN else size
             for axis, size in enumerate(info.shape[: info.rank])
         ]
+        # The port of a map stands for its keys, and this one for its values.
+        self.map_values = Port(c.ValueInfo(name=info.name, type=info.value_type)) if self.kind == c.MAP else None
 
     @property
     def onnx_type(self) -> str:
         """As onnxruntime spells it."""
+        if self.map_values:
+            return f"map({self.onnx_name},{self.map_values.onnx_type})"
         if self.kind == c.MAPS:
             return f"seq(map({self.onnx_name},tensor(float)))"
         held = f"tensor({self.onnx_name})" if self.kind == c.TENSOR else f"seq(tensor({self.onnx_name}))"
