@@ -40,15 +40,15 @@ struct Greater {
   float operator()(float a, float b) const { return a > b || std::isnan(a) ? a : b; }
 };
 
-/// Widens narrow weights to f32 through a table of all their values.
+/// Widens narrow weights of `type` to f32 through a table of all their values. `operand` has each in one `Bits`.
 template <class Bits>
-RowKernel table_lookup(const ir::Map& map, const View& operand, Tensor& result) {
+RowKernel table_lookup(const ir::Map& map, ElementType type, const View& operand, Tensor& result) {
   std::vector<float> table(size_t{1} << (8 * sizeof(Bits)));
   for (size_t bits = 0; bits < table.size(); ++bits) {
-    const std::array argument{Scalar::from_bits(operand.type(), bits)};
+    const std::array argument{Scalar::from_bits(type, bits)};
     table[bits] = static_cast<float>(apply_op(map.op, argument, map.target).as_double());
   }
-  return [table = std::move(table), &operand, &result](const Positions& start, const JointAxis& row) {
+  return [table = std::move(table), operand, &result](const Positions& start, const JointAxis& row) {
     float* out = place_in<float>(result) + start[0];
     const std::byte* in = operand.base.bytes().data();
     for (int64_t i = 0; i < row.size; ++i) out[i] = table[read<Bits>(in, start[1] + i * row.strides[1])];
@@ -78,6 +78,7 @@ RowKernel widened_integers(const View& operand, Tensor& result) {
 RowKernel on_small_integers(const ir::Map& map, std::span<const View> operands, Tensor& result) {
   const View& x = operands[0];
   if (x.type() == ElementType::i16) {
+    if (map.op == ScalarOp::cast) return widened_integers<int16_t>(x, result);
     if (map.op == ScalarOp::add) return arithmetic<std::plus<>, int16_t>(operands, result);
     if (map.op == ScalarOp::sub) return arithmetic<std::minus<>, int16_t>(operands, result);
     if (map.op == ScalarOp::mul) return arithmetic<std::multiplies<>, int16_t>(operands, result);
@@ -142,8 +143,12 @@ RowKernel choose_kernel(const ir::Map& map, std::span<const View> operands, Tens
     return converted<uint16_t, uint32_t>(operands[0], result, [](uint32_t bits) { return bits << 16; });
   }
   if (map.op == ScalarOp::cast && width <= 16 && result.size() > int64_t{1} << width) {
-    if (width == 8) return table_lookup<uint8_t>(map, operands[0], result);
-    if (width == 16) return table_lookup<uint16_t>(map, operands[0], result);
+    const View& x = operands[0];
+    if (width == 16) return table_lookup<uint16_t>(map, x.type(), x, result);
+    // Spreading a base of narrower elements pays only if much of it is read.
+    if (width == 8 || ((width == 4 || width == 2) && x.base.size() <= 16 * result.size())) {
+      return table_lookup<uint8_t>(map, x.type(), one_in_each_byte(x, BufferPool()), result);
+    }
   }
   return one_by_one(map, operands, result);
 }

@@ -1,6 +1,8 @@
 #include "compiler/interpreter/interpreter.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "compiler/interpreter/copy.h"
 #include "compiler/interpreter/primitives.h"
@@ -16,8 +18,42 @@ ir::Type type_of(const View& view) { return {view.type(), to_shape(view.shape)};
 
 int64_t only_element(const View& view) { return view.base.at(view.offset).as_int(); }
 
+/// The nodes that a run goes through, if it takes the longer branches and makes one trip of each loop.
+double steps_of(const ir::Function& function, std::map<const ir::Function*, double>& known) {
+  if (const auto found = known.find(&function); found != known.end()) return found->second;
+  double steps = 0;
+  for (const auto& node : function.nodes()) {
+    double inner = 0;
+    for (const ir::Function* callee : callees_of(node->operation())) inner = std::max(inner, steps_of(*callee, known));
+    steps += 1 + inner;
+  }
+  return known[&function] = steps;
+}
+
+class ProgressMeter {
+ public:
+  ProgressMeter(const ir::Function& function, OnProgress on_progress) : on_progress_(std::move(on_progress)) {
+    std::map<const ir::Function*, double> known;
+    if (on_progress_) total_ = steps_of(function, known);
+  }
+
+  void start_node() {
+    if (!on_progress_) return;
+    const int percent = static_cast<int>(std::min(99.0, 100 * done_++ / total_));
+    if (std::exchange(percent_, percent) != percent) on_progress_(percent);
+  }
+
+ private:
+  OnProgress on_progress_;
+  double total_ = 0;
+  double done_ = 0;
+  int percent_ = -1;
+};
+
 class Machine {
  public:
+  explicit Machine(ProgressMeter meter) : meter_(std::move(meter)) {}
+
   std::vector<Tensor> run(const ir::Function& function, Views arguments) {
     const ir::Values& parameters = function.parameters();
     if (arguments.size() != parameters.size()) {
@@ -82,6 +118,7 @@ class Machine {
 
     define(function.parameters(), std::move(arguments));
     for (const auto& node : function.nodes()) {
+      meter_.start_node();
       const auto describe = [&] {
         return node->origins().empty() ? std::string(name_of(node->operation())) : ir::describe(node->origins());
       };
@@ -160,21 +197,23 @@ class Machine {
     return evaluate_operation(ir::Concat{0}, items, type, symbols_, pool_);
   }
 
+  ProgressMeter meter_;
   Symbols symbols_;
   BufferPool pool_;
 };
 
 }  // namespace
 
-std::vector<Tensor> run(const ir::Function& function, std::vector<Tensor> arguments) {
-  return Machine().run(function, {std::move_iterator(arguments.begin()), std::move_iterator(arguments.end())});
+std::vector<Tensor> run(const ir::Function& function, std::vector<Tensor> arguments, const OnProgress& on_progress) {
+  return Machine({function, on_progress})
+      .run(function, {std::move_iterator(arguments.begin()), std::move_iterator(arguments.end())});
 }
 
-std::vector<Tensor> run(const ir::Module& module, std::vector<Tensor> inputs) {
+std::vector<Tensor> run(const ir::Module& module, std::vector<Tensor> inputs, const OnProgress& on_progress) {
   if (module.initializer != nullptr) {
     for (Tensor& weight : run(*module.initializer, {})) inputs.push_back(std::move(weight));
   }
-  return run(*module.entry, std::move(inputs));
+  return run(*module.entry, std::move(inputs), on_progress);
 }
 
 }  // namespace onnxc::interpreter

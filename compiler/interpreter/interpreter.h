@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "compiler/ir/module.h"
@@ -8,11 +9,15 @@
 
 namespace onnxc::interpreter {
 
+/// Is told how much of a run is done, in percent, whenever that changes. Each node counts alike.
+using OnProgress = std::function<void(int)>;
+
 /// Binds symbols from the arguments' shapes and runs the function. Throws UserError for arguments that do not fit the
 /// parameters, and for whatever fails the run, naming the node.
-std::vector<Tensor> run(const ir::Function& function, std::vector<Tensor> arguments);
+std::vector<Tensor> run(const ir::Function& function, std::vector<Tensor> arguments,
+                        const OnProgress& on_progress = {});
 
 /// Runs the initializer, if there is one, and then the entry on `inputs`.
-std::vector<Tensor> run(const ir::Module& module, std::vector<Tensor> inputs);
+std::vector<Tensor> run(const ir::Module& module, std::vector<Tensor> inputs, const OnProgress& on_progress = {});
 
 }  // namespace onnxc::interpreter

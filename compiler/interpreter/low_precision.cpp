@@ -64,10 +64,10 @@ struct Around {
   int64_t inner;
 };
 
-Tensor as_floats(const Tensor& tensor, const BufferPool& pool) {
-  if (tensor.type() == ElementType::f32) return tensor.aligned();
-  Tensor result = pool.uninitialized(ElementType::f32, tensor.shape());
-  evaluate_map({ir::ScalarOp::cast, ElementType::f32}, std::array{View(tensor)}, result);
+Tensor as_floats(const View& view, const BufferPool& pool) {
+  if (view.type() == ElementType::f32) return to_tensor(view, pool).aligned();
+  Tensor result = pool.uninitialized(ElementType::f32, view.shape);
+  evaluate_map({ir::ScalarOp::cast, ElementType::f32}, std::array{view}, result);
   return result;
 }
 
@@ -190,6 +190,29 @@ Tensor quantize(const ir::Quantize& op, std::span<const Tensor> operands, const 
     }
   }
   return whole_bytes ? bytes : from_low_bits(bytes, op.element, pool);
+}
+
+Tensor dequantize(const ir::Dequantize& op, std::span<const View> operands, const BufferPool& pool) {
+  Tensor result = as_floats(operands[0], pool);
+  const Tensor scales = as_floats(operands[1], pool);
+  const Tensor zero_points =
+      operands.size() == 3 ? as_floats(operands[2], pool) : Tensor::zeros(ElementType::f32, scales.shape());
+  const Around sizes(result.shape(), op.axis);
+  float* value = place_in<float>(result);
+  if (!op.levels.empty()) {
+    for (float& code : std::span(value, result.size())) code = static_cast<float>(op.levels[static_cast<size_t>(code)]);
+  }
+  for (int64_t outer = 0; outer < sizes.outer; ++outer) {
+    for (int64_t first = 0; first < sizes.extent; first += op.block) {
+      const int64_t block = (outer * scales.shape()[op.axis] + first / op.block) * sizes.inner;
+      const float* scale = elements_of<float>(scales) + block;
+      const float* zero_point = elements_of<float>(zero_points) + block;
+      for (int64_t k = first; k < std::min(first + op.block, sizes.extent); ++k) {
+        for (int64_t i = 0; i < sizes.inner; ++i, ++value) *value = (*value - zero_point[i]) * scale[i];
+      }
+    }
+  }
+  return result;
 }
 
 void pack_blocks(const ir::BlockFormat& format, std::span<const View> operands, Tensor& result,

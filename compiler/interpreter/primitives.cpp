@@ -59,6 +59,8 @@ struct Evaluator {
 
   View operator()(const ir::Quantize& op) const { return quantize(op, dense_operands(), pool); }
 
+  View operator()(const ir::Dequantize& op) const { return dequantize(op, operands, pool); }
+
   View operator()(const ir::PackBlocks& op) const {
     Tensor result = new_result();
     pack_blocks(op.format, operands, result, pool);

@@ -71,6 +71,14 @@ TEST(LowPrecision, Quantize) {
   expect_as_defined(Quantize{1, 16, i8}, {x, random_tensor(f32, {21, 3})});
 }
 
+TEST(LowPrecision, Dequantize) {
+  expect_as_defined(Dequantize{0, 8}, {noise(u4, {21, 35}), random_tensor(bf16, {3, 35}), noise(u4, {3, 35})});
+  expect_as_defined(Dequantize{1, 16}, {noise(i8, {21, 35}), random_tensor(f32, {21, 3})});
+  expect_as_defined(Dequantize{1, 4}, {noise(i2, {2, 7}), random_tensor(f16, {2, 2}), random_tensor(f32, {2, 2})});
+  expect_as_defined(Dequantize{.axis = 1, .block = 16, .levels = random_tensor(f32, {16}).to_doubles()},
+                    {noise(u4, {5, 35}), random_tensor(f32, {5, 3})});
+}
+
 TEST(LowPrecision, SplitBytes) {
   for (const ElementType type : {u4, i4, u2}) expect_as_defined(SplitBytes{type}, {noise(u8, {3, 5})});
 }
