@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import pty
 import subprocess
 from pathlib import Path
 
@@ -39,6 +41,21 @@ def cli(*arguments, status=0, **options):
     done = subprocess.run([COMPILER, *map(str, arguments)], encoding="utf-8", errors="replace", check=False, **options)
     assert done.returncode == status, done.stderr
     return done
+
+
+def on_terminal(*arguments, terminal="xterm", status=0):
+    """What onnx-compile writes to a terminal on its standard error."""
+    ours, theirs = pty.openpty()
+    command = [COMPILER, *arguments]
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env={"TERM": terminal}) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # Linux's way to say that the other end is closed.
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == status
+    return shown.decode()
 
 
 def save(model, path="model.onnx"):

@@ -2,7 +2,6 @@ import contextlib
 import fcntl
 import json
 import os
-import pty
 import re
 import resource
 import signal
@@ -18,7 +17,7 @@ import pytest
 
 import onnx_compile
 import synthetic
-from helpers import AFFINE, COMPILER, build, cli, files_here, save
+from helpers import AFFINE, COMPILER, build, cli, files_here, on_terminal, save
 
 UNSUPPORTED = """
 exotic (float[2] x) => (float[2] y) {
@@ -283,21 +282,6 @@ def test_quiet_and_verbose():
     assert quiet.stdout == quiet.stderr == ""
     assert re.search(r"\] read\n.*\] import\n.*\] link\n", verbose.stderr, re.DOTALL)
     assert "passes" in verbose.stdout
-
-
-def on_terminal(*arguments, terminal="xterm", status=0):
-    """What onnx-compile writes to a terminal on its standard error."""
-    ours, theirs = pty.openpty()
-    command = [COMPILER, *arguments]
-    shown = b""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env={"TERM": terminal}) as process:
-        os.close(theirs)
-        with contextlib.suppress(OSError):  # Linux's way to say that the other end is closed.
-            while chunk := os.read(ours, 4096):
-                shown += chunk
-    os.close(ours)
-    assert process.returncode == status
-    return shown.decode()
 
 
 def test_progress_on_a_terminal_is_one_line_that_is_erased():

@@ -1,10 +1,15 @@
+import json
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+import pytest
 
+import onnx_compile
 import synthetic
-from helpers import AFFINE, LOOKUP, affine_feeds, affine_outputs, cli, files_here, save
+from helpers import AFFINE, LOOKUP, affine_feeds, affine_outputs, cli, files_here, on_terminal, save
 
 
 def save_affine_case(error=0.0):
@@ -87,3 +92,45 @@ def test_strings_and_sequences_are_given_and_compared():
     wrong = onnx.numpy_helper.from_list([np.float32([1, 2, 3]), np.float32([5, 7])])
     Path("data/output_1.pb").write_bytes(wrong.SerializeToString())
     assert "item 1 differs" in cli("verify", model, "--inputs", "data", "--expected", "data", status=3).stdout
+
+
+def test_progress_shows_only_on_a_terminal():
+    assert cli("verify", save(AFFINE)).stderr == ""
+    assert re.search(r"\] link.*\[=+ *\] reference\r\x1b\[K$", on_terminal("verify", "model.onnx"))
+    assert on_terminal("verify", "model.onnx", "-q") == ""
+
+
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_quantized_weights_excuse_only_what_they_cause(weights):
+    model, feeds = save(synthetic.transformer(2, width=64)), synthetic.transformer_feeds(2, 9)
+    np.savez("in.npz", **feeds)
+    name = onnx.load(model).graph.output[0].name
+    arguments = ["verify", model, "--quantize-weights", weights, "--inputs", "in.npz", "--expected", "out.npz"]
+    (exact,) = onnxruntime.InferenceSession(model).run(None, feeds)
+    cli(model, "--quantize-weights", weights)
+    (quantized,) = onnx_compile.InferenceSession("model.so").run(None, feeds)
+    for right in (quantized, exact):
+        np.savez("out.npz", **{name: right})
+        cli(*arguments)
+    # With a tolerance, the question is how far the quantized model is from these outputs.
+    cli(*arguments, "--rtol", 1e-4, status=3)
+    for factor in (0.5, 2, 0.9):
+        np.savez("out.npz", **{name: factor * exact})
+        cli(*arguments, status=3)
+
+
+def test_the_reference_rounds_the_weights_that_the_compile_rounds():
+    rng = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+    layers (float[n, 64] x) => (float[n, 64] y) {
+        [loaded] w = Sin(angles)
+        [first] a = MatMul(x, w)
+        [second] b = MatMul(a, u)
+        [third] y = MatMul(b, v)
+    }""")
+    for name in ("angles", "u", "v"):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal((64, 64), np.float32), name))
+    Path("init.json").write_text(json.dumps({"init_ops": ["loaded"]}))
+    Path("sizes.json").write_text(json.dumps({"specializations": [{"n": 5}, {"n": 2}]}))
+    for flags in (["--init-ops", "init.json"], ["--keep-fp32", "second"], ["--specializations", "sizes.json"]):
+        assert "rounding the weights" in cli("verify", save(model), "--quantize-weights", "int8", *flags).stdout

@@ -4,6 +4,7 @@
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/exit_status.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/shared_options.h"
 #include "tools/driver/verify/verify.h"
 
@@ -23,17 +24,19 @@ struct Arguments {
 void print_values(const driver::Verification& verification) {
   Table rows;
   for (const auto& input : verification.inputs) rows.push_back({"input", printable(input.name), input.type, ""});
-  for (const auto& [name, type, comparison] : verification.outputs) {
-    rows.push_back({"output", printable(name), type,
-                    comparison.difference.empty() ? fmt::format("agrees to within {:.2g}", comparison.largest_error)
-                                                  : comparison.difference});
+  for (const auto& [name, type, comparison, rounding_effect] : verification.outputs) {
+    std::string verdict = comparison.difference;
+    if (verdict.empty()) verdict = fmt::format("agrees to within {:.2g}", comparison.largest_error);
+    if (rounding_effect > 0)
+      verdict += fmt::format("; rounding the weights changes it by up to {:.2g}", *rounding_effect);
+    rows.push_back({"output", printable(name), type, verdict});
   }
   print_table(rows, "llll", "");
 }
 
 [[noreturn]] void report(const driver::Mismatch& mismatch, const driver::VerifyOptions& options) {
   const passes::PrecisionOptions& precision = options.compile.precision;
-  const bool lowered = precision.compute != ElementType::f32 || precision.weight_bits != 0;
+  const bool lowered = precision.compute != ElementType::f32 && options.compile.target != "cpu";
   Table rows;
   if (!mismatch.stage.empty()) rows.push_back({"first pass", mismatch.stage});
   if (!mismatch.node.empty()) rows.push_back({"first node", mismatch.node});
@@ -52,13 +55,19 @@ void print_values(const driver::Verification& verification) {
           : "if this is more than rounding, it is a bug in onnx-compile; please report it with the reduced model");
 }
 
+driver::Verification verify_with_progress(driver::VerifyOptions options, bool quiet) {
+  ProgressDisplay display(false);
+  if (!quiet) options.compile.on_progress = [&](const driver::Progress& progress) { display.show(progress); };
+  return driver::verify(options);
+}
+
 void verify(const Arguments& arguments) {
   driver::VerifyOptions options = arguments.options;
   options.compile = arguments.flags.job(options.compile.model).compile;
   options.seed = arguments.seed;
   if (arguments.rtol >= 0) options.tolerance.relative = arguments.rtol;
   if (arguments.atol >= 0) options.tolerance.absolute = arguments.atol;
-  const driver::Verification verification = driver::verify(options);
+  const driver::Verification verification = verify_with_progress(options, arguments.quiet);
   if (!arguments.quiet || verification.mismatch) print_values(verification);
   if (verification.mismatch) report(*verification.mismatch, options);
 }

@@ -1,11 +1,15 @@
 #include "tools/driver/verify/verify.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
 #include <limits>
+#include <random>
+#include <utility>
 
 #include "compiler/frontend/read/read_model.h"
+#include "compiler/ir/build.h"
 #include "compiler/support/output_file.h"
 #include "compiler/support/temporary_folder.h"
 
@@ -88,6 +92,71 @@ TEST_F(Verify, WritesASmallModelThatShowsTheFault) {
   EXPECT_FALSE(verify(again).mismatch);
   again.edit_pipeline = add_wrong_pass;
   EXPECT_EQ(verify(again).mismatch.value_or(Mismatch()).stage, "wrong");
+}
+
+/// Two layers whose weights are large enough to be quantized.
+std::string layers_text() {
+  const auto weights = [](int seed) {
+    std::mt19937 random(seed);
+    std::vector<double> values(size_t{64} * 64);
+    for (double& value : values) value = (static_cast<double>(random() % 2001) - 1000) / 4000;
+    return fmt::format("{:.5f}", fmt::join(values, ", "));
+  };
+  return fmt::format(R"(
+    <ir_version: 10, opset_import: ["" : 21]>
+    layers (float[n, 64] x) => (float[n, 64] y) <float[64, 64] v = {{{}}}, float[64, 64] w = {{{}}}> {{
+      a = MatMul(x, v)
+      b = Tanh(a)
+      y = MatMul(b, w)
+    }})",
+                     weights(1), weights(2));
+}
+
+/// Adds a pass that multiplies the model's output, before the pass of this name.
+std::function<void(passes::Pipeline&)> scaling_before(const std::string& name, double factor) {
+  return [=](passes::Pipeline& pipeline) {
+    const auto scale = [=](ir::Module& module) {
+      module.entry->set_results({module.entry->results().front() * factor});
+      return true;
+    };
+    pipeline.insert(std::ranges::find(pipeline, name, &passes::Pass::name), {"wrong", scale});
+  };
+}
+
+class VerifyRoundedWeights : public Verify {
+ protected:
+  VerifyRoundedWeights() { write_file(options.compile.model, layers_text()); }
+
+  std::string wrong_stage() { return verify(options).mismatch.value_or(Mismatch{.stage = "none"}).stage; }
+};
+
+TEST_F(VerifyRoundedWeights, FindsFaultsThatAreSmallerThanTheRounding) {
+  for (const auto& [bits, factor] : {std::pair(4, 0.5), std::pair(4, 0.95), std::pair(8, 0.995)}) {
+    options.compile.precision.weight_bits = bits;
+    options.edit_pipeline = nullptr;
+    EXPECT_EQ(wrong_stage(), "none");
+    for (const char* next_pass : {"lower-precision", "pack-contractions"}) {
+      options.edit_pipeline = scaling_before(next_pass, factor);
+      EXPECT_EQ(wrong_stage(), "wrong") << bits << " bits, times " << factor << " before " << next_pass;
+    }
+  }
+}
+
+TEST_F(VerifyRoundedWeights, TellsWhatTheRoundingChanges) {
+  options.compile.precision.weight_bits = 4;
+  const VerifiedValue output = verify(options).outputs.at(0);
+  EXPECT_GT(output.rounding_effect.value_or(0), 5 * output.comparison.largest_error);
+}
+
+TEST_F(Verify, ReportsProgress) {
+  std::map<std::string, int> furthest;
+  options.compile.on_progress = [&](const Progress& progress) {
+    EXPECT_LT(progress.done, progress.total);
+    EXPECT_GE(progress.done, std::exchange(furthest[std::string(progress.stage)], progress.done));
+  };
+  verify(options);
+  EXPECT_TRUE(furthest.contains("link"));
+  EXPECT_GT(furthest["reference"], 50);
 }
 
 Tensor floats(std::vector<float> values) { return Tensor::from_floats({std::ssize(values)}, values); }

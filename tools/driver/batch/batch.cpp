@@ -37,7 +37,7 @@ void make_folder(const fs::path& folder) {
 std::string find_mismatch(const CompileOptions& options) {
   if (options.emit != Emit::shared) fail("{}: only a shared library can be verified", options.model);
   const Verification verification = verify({.compile = options, .artifact = options.output, .threads = options.jobs});
-  for (const auto& [name, type, comparison] : verification.outputs) {
+  for (const auto& [name, type, comparison, rounding_effect] : verification.outputs) {
     if (!comparison.difference.empty()) return fmt::format("output {} {}", quote(name), comparison.difference);
   }
   return {};

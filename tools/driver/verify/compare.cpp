@@ -62,12 +62,14 @@ std::string describe_differences(const Tensor& got, const Tensor& expected, cons
 
 }  // namespace
 
-Tolerance suited_to(const passes::PrecisionOptions& precision, Tolerance given) {
-  double relative = default_relative(precision.compute);
+Tolerance suited_to(const CompileOptions& options, Tolerance given) {
+  const passes::PrecisionOptions& precision = options.precision;
+  // A CPU narrows only the weights, and tensor cores both operands.
+  double relative = default_relative(options.target == "cpu" ? ElementType::f32 : precision.compute);
   for (const auto& [name, type] : precision.io) relative = std::max(relative, default_relative(type));
-  // A weight is off by about 0.5% of its group's spread in 8 bits and by 10% in 4, and that adds up over the layers.
-  if (precision.weight_bits != 0) relative = precision.weight_bits == 8 ? 0.1 : 0.5;
-  if (relative == default_relative(ElementType::f32)) return given;
+  const bool narrows = relative != default_relative(ElementType::f32);
+  const bool rounds_weights = precision.weight_bits != 0 || precision.compute != ElementType::f32;
+  if (!narrows && !(rounds_weights && given.relative)) return given;
   // Rounded operands disturb all elements alike, by an amount that goes with the large ones.
   return {given.relative.value_or(relative), given.absolute, 0.99};
 }
@@ -83,7 +85,8 @@ Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& t
   const double relative = is_float(type) ? tolerance.relative.value_or(default_relative(type)) : 0;
   double absolute = tolerance.absolute.value_or(0);
   if (is_float(type) && !tolerance.absolute) {
-    absolute = std::max(least_default_absolute, relative * magnitude_at(tolerance.quantile, expected));
+    absolute =
+        std::max(least_default_absolute, relative * magnitude_at(tolerance.quantile, expected)) + tolerance.margin;
   }
   Comparison comparison;
   comparison.difference = describe_differences(got, expected, [&](int64_t index) {
@@ -103,10 +106,11 @@ Comparison compare(const StoredValue& got, const StoredValue& expected, const To
   }
   if (got.kind == StoredValue::Kind::tensor) return compare(got.tensor, expected.tensor, tolerance);
   Comparison whole;
-  for (size_t k = 0; k < got.items.size() && whole.difference.empty(); ++k) {
+  for (size_t k = 0; k < got.items.size(); ++k) {
     const Comparison item = compare(got.items[k], expected.items[k], tolerance);
     whole.largest_error = std::max(whole.largest_error, item.largest_error);
-    if (!item.difference.empty()) whole.difference = fmt::format("item {} {}", k, item.difference);
+    if (whole.difference.empty() && !item.difference.empty())
+      whole.difference = fmt::format("item {} {}", k, item.difference);
   }
   return whole;
 }

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "compiler/frontend/read/value_file.h"
-#include "passes/precision/precision_options.h"
+#include "tools/driver/compile.h"
 
 namespace onnxc::driver {
 
@@ -18,10 +18,12 @@ struct Tolerance {
   std::optional<double> absolute;
   /// Which of those magnitudes stands for the median, from 0 for the least to 1 for the largest.
   double quantile = 0.5;
+  /// Is added to the default of `absolute`.
+  double margin = 0;
 };
 
-/// `given`, with defaults that allow for the precision that a model was compiled with.
-Tolerance suited_to(const passes::PrecisionOptions& precision, Tolerance given);
+/// `given`, with defaults that allow for the types in which the compiled model holds activations.
+Tolerance suited_to(const CompileOptions& options, Tolerance given);
 
 struct Comparison {
   /// How the tensors differ; empty if they agree.

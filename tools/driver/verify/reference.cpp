@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/interpreter/interpreter.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "tools/driver/value_files.h"
@@ -133,7 +132,8 @@ std::vector<Port> output_ports(const ir::Module& module) {
   return ports_of(module.entry->results(), module.output_names, module.output_bundles);
 }
 
-std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs) {
+std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs,
+                                   const interpreter::OnProgress& on_progress) {
   std::vector<Tensor> parts;
   auto input = inputs.begin();
   for (const Port& port : input_ports(module)) {
@@ -141,13 +141,18 @@ std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<S
     with_context([&] { return "input " + quote(port.name); },
                  [&] { add_parts(parts, *input++, port.bundle.type, first_part); });
   }
-  parts = interpreter::run(module, std::move(parts));
+  parts = interpreter::run(module, std::move(parts), on_progress);
   std::vector<StoredValue> outputs;
   for (const Port& port : output_ports(module)) {
     outputs.push_back(
         from_parts(std::span(parts).subspan(port.bundle.first_part, port.bundle.part_count), port.bundle.type));
   }
   return outputs;
+}
+
+interpreter::OnProgress progress_of(std::string_view stage, const CompileOptions& options) {
+  if (!options.on_progress) return {};
+  return [stage = std::string(stage), show = options.on_progress](int percent) { show({stage, percent, 100}); };
 }
 
 }  // namespace onnxc::driver

@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/module.h"
+#include "tools/driver/compile.h"
 #include "tools/driver/value_views.h"
 
 namespace onnxc::driver {
@@ -20,6 +22,10 @@ std::vector<Port> input_ports(const ir::Module& module);
 std::vector<Port> output_ports(const ir::Module& module);
 
 /// Runs the reference interpreter, on values in the forms that run_once() has.
-std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs);
+std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs,
+                                   const interpreter::OnProgress& on_progress = {});
+
+/// Passes the interpreter's progress on to `options.on_progress`, as a stage of this name.
+interpreter::OnProgress progress_of(std::string_view stage, const CompileOptions& options);
 
 }  // namespace onnxc::driver

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "compiler/frontend/read/read_model.h"
+#include "compiler/frontend/repeats/set_apart.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
 #include "compiler/support/temporary_folder.h"
+#include "passes/precision/precision.h"
 #include "tools/driver/paths.h"
+#include "tools/driver/verify/expectation.h"
 #include "tools/driver/verify/model_adapter.h"
 #include "tools/driver/verify/reduce.h"
 #include "tools/driver/verify/seeded_inputs.h"
@@ -15,7 +18,6 @@ namespace onnxc::driver {
 namespace {
 
 using Values = std::vector<StoredValue>;
-using Expected = std::vector<std::optional<StoredValue>>;
 /// Gives the outputs of a model at some stage.
 using Run = std::function<Values()>;
 
@@ -28,7 +30,7 @@ void declare_pins(frontend::Graph& graph, const ir::Module& pinned) {
     const Shape& shape = port->bundle.type.shape;
     if (!input.type.shape) input.type.shape.emplace(shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].is_constant()) input.type.shape->at(axis) = {.size = shape[axis].value()};
+      if (shape[axis].is_constant()) input.type.shape->at(axis).size = shape[axis].value();
     }
   }
 }
@@ -37,14 +39,54 @@ bool is_given(const std::optional<StoredValue>& value) { return value.has_value(
 
 bool differs(const VerifiedValue& output) { return !output.comparison.difference.empty(); }
 
+/// A run that fails differs in every output.
+std::vector<VerifiedValue> check(const Example& example, Expectation& expectation, const Run& run) {
+  Values got;
+  try {
+    got = run();
+  } catch (const Error& error) {
+    std::vector<VerifiedValue> outputs;
+    const Comparison failure{fmt::format("the run failed: {}", error.what())};
+    for (size_t k = 0; const std::optional<StoredValue>& expected : expectation.outputs()) {
+      if (expected) outputs.push_back({example.model.graph.outputs[k].name, describe_type(*expected), failure});
+      ++k;
+    }
+    return outputs;
+  }
+  return expectation.check(got);
+}
+
+std::optional<std::string> first_wrong(const std::vector<VerifiedValue>& outputs) {
+  const auto wrong = std::ranges::find_if(outputs, differs);
+  return wrong == outputs.end() ? std::nullopt : std::optional(wrong->name);
+}
+
+/// For a model with the inputs and outputs that its file has, and whose pins are declared in it.
+CompileOptions with_plain_interface(CompileOptions options) {
+  options.precision.io.clear();
+  options.state = {};
+  options.pins = {};
+  return options;
+}
+
+/// Also leaves out the other options that name inputs or nodes, which a part of the model may lack.
+CompileOptions for_parts(const CompileOptions& whole) {
+  CompileOptions options = with_plain_interface(whole);
+  options.specializations.clear();
+  options.init_ops.clear();
+  if (!whole.on_progress) return options;
+  options.on_progress = [show = whole.on_progress](const Progress& progress) {
+    show({fmt::format("locating the mismatch: {}", progress.stage), progress.done, progress.total});
+  };
+  return options;
+}
+
 class Verifier {
  public:
   explicit Verifier(const VerifyOptions& options)
       : options_(options),
-        tolerance_(suited_to(options.compile.precision, options.tolerance)),
-        plain_(options.compile) {
-    plain_.precision.io.clear();
-  }
+        tolerance_(suited_to(options.compile, options.tolerance)),
+        plain_(for_parts(options.compile)) {}
 
   Verification run() && {
     const auto pinned = in_model([&] { return read(); });
@@ -64,11 +106,15 @@ class Verifier {
     for (size_t k = 0; k < example_.inputs.size(); ++k) {
       verification.inputs.push_back({model.info().inputs[k]->name, describe_type(example_.inputs[k])});
     }
-    verification.outputs = check(example_, expected_, [&] { return model.run(example_.inputs); });
-    const auto wrong = std::ranges::find_if(verification.outputs, differs);
-    if (wrong != verification.outputs.end() && options_.artifact.empty()) {
-      verification.mismatch = in_model([&] { return explain(wrong->name); });
-    }
+    Expectation expectation = expect(example_, expected_, with_plain_interface(options_.compile));
+    // Someone who gives both the outputs and a tolerance asks how far the compiled model is from those outputs.
+    const bool literal = !options_.expected.empty() && (options_.tolerance.relative || options_.tolerance.absolute);
+    in_model([&] {
+      if (!literal) expectation.allow_for_rounded_weights();
+      verification.outputs = check(example_, expectation, [&] { return model.run(example_.inputs); });
+      const std::optional<std::string> wrong = first_wrong(verification.outputs);
+      if (wrong && options_.artifact.empty()) verification.mismatch = explain(*wrong);
+    });
     return verification;
   }
 
@@ -98,7 +144,7 @@ class Verifier {
     std::string objection;
     while (std::optional<Values> inputs = guesses.next()) {
       try {
-        const Values outputs = interpret(pinned, *inputs);
+        const Values outputs = interpret(pinned, *inputs, progress_of("reference", options_.compile));
         expected_.assign(outputs.begin(), outputs.end());
         example_.inputs = std::move(*inputs);
         return;
@@ -121,7 +167,10 @@ class Verifier {
   }
 
   [[nodiscard]] std::unique_ptr<ir::Module> import(frontend::Model model) const {
-    if (options_.compile.outline) frontend::find_repeats(model);
+    if (options_.compile.outline) {
+      if (!plain_.precision.keep_fp32.empty()) frontend::set_apart(model, passes::keeps_precision(plain_.precision));
+      frontend::find_repeats(model);
+    }
     return frontend::import_model(model);
   }
 
@@ -149,7 +198,6 @@ class Verifier {
     return in_model([&] { return backends::LoadedArtifact(path); });
   }
 
-  /// Leaves out the options that name inputs, outputs or nodes, which a part of the model may lack.
   [[nodiscard]] backends::LoadedArtifact compile_part(const frontend::Model& model) const {
     const auto backend = make_backend(plain_);
     const auto module = import(model);
@@ -167,44 +215,47 @@ class Verifier {
     return [session, &example] { return run_once(*session, example.inputs); };
   }
 
-  /// A run that fails differs in every output.
-  [[nodiscard]] std::vector<VerifiedValue> check(const Example& example, const Expected& expected,
-                                                 const Run& run) const {
-    Values got;
-    std::string failure;
-    try {
-      got = run();
-    } catch (const Error& error) {
-      failure = fmt::format("the run failed: {}", error.what());
-    }
-    std::vector<VerifiedValue> outputs;
-    for (size_t k = 0; k < expected.size(); ++k) {
-      if (!expected[k]) continue;
-      outputs.push_back({example.model.graph.outputs[k].name, describe_type(*expected[k]),
-                         failure.empty() ? compare(got.at(k), *expected[k], tolerance_) : Comparison{failure}});
-    }
-    return outputs;
+  [[nodiscard]] Expectation expect(const Example& example, ExpectedOutputs outputs, CompileOptions options) const {
+    return {example, std::move(outputs), std::move(options), pipeline_of(*backend_), tolerance_};
   }
 
-  [[nodiscard]] std::optional<std::string> wrong_output(const Example& example, const Values& reference,
-                                                        const Run& run) const {
-    const std::vector<VerifiedValue> outputs = check(example, {reference.begin(), reference.end()}, run);
-    const auto wrong = std::ranges::find_if(outputs, differs);
-    return wrong == outputs.end() ? std::nullopt : std::optional(wrong->name);
+  [[nodiscard]] Expectation expect_of_part(const Example& part) const {
+    const Values outputs =
+        interpret(*frontend::import_model(part.model), part.inputs, progress_of("reference", plain_));
+    Expectation expectation = expect(part, {outputs.begin(), outputs.end()}, plain_);
+    expectation.allow_for_rounded_weights();
+    return expectation;
   }
 
   [[nodiscard]] std::optional<std::string> fault(const Example& example) const {
-    return wrong_output(example, interpret(example), runner(compile_part(example.model), example));
+    Expectation expectation = expect_of_part(example);
+    return first_wrong(check(example, expectation, runner(compile_part(example.model), example)));
   }
 
   [[nodiscard]] std::string first_wrong_stage() const {
-    const Values reference = interpret(example_);
-    const auto backend = make_backend(plain_);
+    Values reference = interpret(example_);
     const auto module = import(example_.model);
-    const Run run = [&] { return interpret(*module, example_.inputs); };
-    if (options_.compile.outline && wrong_output(example_, reference, run)) return "find-repeats";
-    for (const passes::Pass& pass : pipeline_of(*backend)) {
-      if (pass.run(*module) && wrong_output(example_, reference, run)) return pass.name;
+    const auto run = [&](std::string_view stage) {
+      return interpret(*module, example_.inputs, progress_of(stage, plain_));
+    };
+    const auto agree = [&](const StoredValue& got, const StoredValue& expected) {
+      return compare(got, expected, tolerance_).difference.empty();
+    };
+    const auto is_wrong_after = [&](std::string_view stage) {
+      try {
+        return !std::ranges::equal(run(stage), reference, agree);
+      } catch (const Error&) {
+        return true;
+      }
+    };
+    if (options_.compile.outline && is_wrong_after("find-repeats")) return "find-repeats";
+    for (const passes::Pass& pass : pipeline_of(*backend_)) {
+      if (!pass.run(*module)) continue;
+      if (rounds_weights(pass)) {
+        reference = run(pass.name);
+      } else if (is_wrong_after(pass.name)) {
+        return pass.name;
+      }
     }
     return "code generation";
   }
@@ -217,7 +268,8 @@ class Verifier {
     if (fault(example_)) {
       mismatch.stage = first_wrong_stage();
       reduction = reduce(example_, [&](const Example& part) { return fault(part); });
-      outputs = interpret(reduction.example);
+      const Expectation expectation = expect_of_part(reduction.example);
+      for (const std::optional<StoredValue>& expected : expectation.outputs()) outputs.push_back(expected.value());
     } else {
       if (options_.expected.empty()) mismatch.stage = "state, specializations, init operations or --io-precision";
       // Nothing tells what the inner values should be, so all that the output depends on has to stay.
@@ -235,11 +287,12 @@ class Verifier {
 
   const VerifyOptions& options_;
   const Tolerance tolerance_;
-  CompileOptions plain_;
+  const CompileOptions plain_;
+  const std::unique_ptr<backends::Backend> backend_ = make_backend(plain_);
   /// Outlives the session, which may map a file of weights in it.
   const TemporaryFolder folder_;
   Example example_;
-  Expected expected_;
+  ExpectedOutputs expected_;
   /// The files that were read.
   std::vector<std::string> sources_;
 };

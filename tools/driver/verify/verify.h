@@ -11,7 +11,8 @@
 namespace onnxc::driver {
 
 struct VerifyOptions {
-  /// Nothing is written to the paths in here.
+  /// Nothing is written to the paths in here. `on_progress` is told of the stages after the compile too, each of which
+  /// counts from 0 again.
   CompileOptions compile;
   /// If set, this library is checked in place of a new one. A mismatch then shows only in the outputs.
   std::string artifact;
@@ -37,6 +38,8 @@ struct VerifiedValue {
   std::string type;
   /// Only for an output.
   Comparison comparison;
+  /// For an output that was compared with the reference for rounded weights: the most that they change an element.
+  std::optional<double> rounding_effect;
 };
 
 struct Mismatch {
