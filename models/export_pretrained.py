@@ -6,7 +6,6 @@ tools/bench/agreement.py compares with ONNX Runtime.
 
 from __future__ import annotations
 
-import argparse
 import os
 import shutil
 from collections.abc import Callable
@@ -15,18 +14,23 @@ from typing import Any
 
 import numpy as np
 import onnx
+import skl2onnx
 import torch
 import transformers as hf
+from skl2onnx.common.data_types import StringTensorType
+from sklearn import datasets, ensemble, feature_extraction, impute, linear_model, pipeline, preprocessing, svm
 
 import quantize
+import samples
 from download import download
+from model_folders import Feeds, Maker, write_folders
+from samples import noise
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # After the setting above.
 from onnxruntime.transformers import optimizer
 
-Feeds = dict[str, np.ndarray]
 # Writes a model to the path, and returns inputs for it.
 Exporter = Callable[[Path], Feeds]
 
@@ -63,10 +67,6 @@ def tokens(repository: str, names: tuple[str, ...] = ("input_ids", "attention_ma
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     encoded = tokenizer(SENTENCES, padding=True, return_tensors="np", return_token_type_ids=True)
     return {name: encoded[name].astype(np.int64) for name in names}
-
-
-def noise(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def gpt2(path: Path) -> Feeds:
@@ -138,16 +138,55 @@ def minilm_optimized(path: Path) -> Feeds:
     return minilm_feeds()
 
 
-def random_forest(path: Path) -> Feeds:
-    import skl2onnx
-    from sklearn import datasets, ensemble, impute, pipeline, preprocessing
+def encodec(path: Path) -> Feeds:
+    """The architecture of facebook/encodec_24khz, with random weights. Its paddings are computed from the length."""
+    torch.manual_seed(0)
+    model = hf.EncodecModel(hf.EncodecConfig()).eval()
+    traced = samples.voice(24000, 24000)[None, None]
+    with torch.no_grad():
+        # Random biases would drown the sound, and leave all frames so alike that rounding would choose their codes.
+        for name, parameter in model.named_parameters():
+            if "bias" in name:
+                parameter.zero_()
+        # A new model's codebooks are all zeros. Here each holds noisy copies of what it is going to be given.
+        residual = model.encoder(torch.from_numpy(traced))[0].T
+        for layer in model.quantizer.layers:
+            codes = residual[torch.randint(len(residual), (len(layer.codebook.embed),))]
+            layer.codebook.embed.copy_(codes + residual.std(0) * torch.randn_like(codes))
+            residual = residual - layer.codebook.decode(layer.codebook.encode(residual))
+    axes = {"input_values": {0: "batch", 2: "samples"}}
+    export(model, {"input_values": traced}, ["audio_codes", "audio_values"], path, dynamic_axes=axes)
+    # Another length than the traced one, and not a whole number of frames.
+    return {"input_values": samples.voice(37123, 24000)[None, None]}
 
-    samples, labels = datasets.load_digits(return_X_y=True)
-    samples = samples.astype(np.float32)
+
+def digit_classifier(path: Path, *steps: Any) -> Feeds:
+    images, labels = datasets.load_digits(return_X_y=True)
+    images = images.astype(np.float32)
+    onnx.save(skl2onnx.to_onnx(pipeline.make_pipeline(*steps).fit(images[:1500], labels[:1500]), images[:1]), path)
+    return {"X": images[1500:]}
+
+
+def random_forest(path: Path) -> Feeds:
     forest = ensemble.RandomForestClassifier(random_state=0)
-    steps = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler(), forest)
-    onnx.save(skl2onnx.to_onnx(steps.fit(samples[:1500], labels[:1500]), samples[:1]), path)
-    return {"X": samples[1500:]}
+    return digit_classifier(path, impute.SimpleImputer(), preprocessing.StandardScaler(), forest)
+
+
+def support_vector_classifier(path: Path) -> Feeds:
+    return digit_classifier(path, preprocessing.StandardScaler(), svm.SVC(probability=True, random_state=0))
+
+
+def tfidf_classifier(path: Path) -> Feeds:
+    """Tells which of the descriptions of scikit-learn's bundled data sets a line comes from."""
+    loaders = [datasets.load_iris, datasets.load_digits, datasets.load_wine, datasets.load_breast_cancer]
+    pairs = [(line, label) for label, load in enumerate(loaders) for line in load().DESCR.splitlines() if line.strip()]
+    lines, labels = map(np.array, zip(*pairs, strict=True))
+    vectorizer = feature_extraction.text.TfidfVectorizer(ngram_range=(1, 2), stop_words="english")
+    steps = pipeline.make_pipeline(vectorizer, linear_model.LogisticRegression()).fit(lines[::2], labels[::2])
+    # ONNX Runtime cannot load the model without its locale, and few containers have the default, en_US.UTF-8.
+    options = {id(vectorizer): {"locale": "C.UTF-8"}}
+    onnx.save(skl2onnx.to_onnx(steps, initial_types=[("text", StringTensorType([None, 1]))], options=options), path)
+    return {"text": lines[1::2, None]}
 
 
 EXPORTERS: list[Exporter] = [
@@ -161,24 +200,16 @@ EXPORTERS: list[Exporter] = [
     minilm_quantized_dynamic,
     minilm_quantized_static,
     minilm_optimized,
+    encodec,
     random_forest,
+    support_vector_classifier,
+    tfidf_classifier,
 ]
 
 
-def main() -> None:
-    exporters = {exporter.__name__: exporter for exporter in EXPORTERS}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(exporters)}")
-    args = parser.parse_args()
-    for name in args.names or exporters:
-        folder = args.out / name
-        if not (folder / "inputs.npz").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            feeds: dict[str, Any] = exporters[name](folder / "model.onnx")
-            np.savez(folder / "inputs.npz", **feeds)
-        print(folder)
+def in_folder(exporter: Exporter) -> Maker:
+    return lambda folder: exporter(folder / "model.onnx")
 
 
 if __name__ == "__main__":
-    main()
+    write_folders({exporter.__name__: in_folder(exporter) for exporter in EXPORTERS}, __doc__)

@@ -1,27 +1,34 @@
 """Check whole models against ONNX Runtime: python agreement.py FOLDER [NAME ...]
 
-FOLDER is written by models/export_pretrained.py. Fails if a model does not compile, or if the relative error of an
-output is above 1e-3, or 1e-2 for a model that quantizes. The times are a rough guide; race.py measures with care.
+FOLDER is written by the scripts in models/. Fails if a model does not compile, or if the relative error of an output is
+above 1e-3.
 
-For a model that quantizes, the reference is ONNX Runtime without its graph optimizations, which change where values
-are rounded. One value that rounds the other way can also grow through the later layers, so a second line gives the
-worst error of any step from one rounding to the next, with both engines starting each step from the same integers.
+A model that quantizes its activations is judged from one rounding to the next, as roundings.py describes. As a whole,
+it may be three times as far from ONNX Runtime as ONNX Runtime is from itself when a few values round the other way.
+A model that draws random numbers must only give finite outputs of about the right size.
 """
 
 import argparse
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 import onnx_compile
 import race
+import roundings
 
-MAX_QUANTIZED_ERROR = 1e-2
-QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+MARGIN_OVER_DISTURBED = 3
+# For the count and the norm of a random output's elements.
+MAX_RANDOM_RATIO = 1.5
+
+
+class Verdict(NamedTuple):
+    right: bool
+    details: str
 
 
 def as_array(output: Any) -> np.ndarray:
@@ -31,56 +38,73 @@ def as_array(output: Any) -> np.ndarray:
     return np.asarray(output, np.float64)
 
 
-def run_as_written(model: onnx.ModelProto, feeds: race.Feeds) -> list[np.ndarray]:
-    return list(race.onnxruntime_session(model.SerializeToString(), 0, optimize=False).run(None, feeds))
+def error_of(results: race.Feeds, expected: race.Feeds) -> float:
+    """The worst relative error among the expected outputs."""
+    pairs = [(as_array(results[name]), as_array(want)) for name, want in expected.items()]
+    errors = [race.relative_error([got], [want]) for got, want in pairs if not np.array_equal(got, want)]
+    return float(np.max([0.0, *errors]))
 
 
-def stepwise_error(model: onnx.ModelProto, feeds: race.Feeds, scratch: Path, args: argparse.Namespace) -> float:
-    """Makes each quantizer's operand an output, and its results inputs that hold ONNX Runtime's values."""
-    graph, kept = model.graph, len(model.graph.output)
-    quantizers = [node for node in graph.node if node.op_type in QUANTIZERS]
-    names = [name for node in quantizers for name in node.output]
-    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    rounded = dict(zip(names, run_as_written(model, feeds)[kept:], strict=True))
-    del graph.output[kept:], graph.value_info[:]
-    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted({node.input[0] for node in quantizers})))
-    for name, value in rounded.items():
-        element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, element, value.shape))
-    for node in quantizers:
-        graph.node.remove(node)
-    onnx.save(model, scratch / "steps.onnx")
-    race.time_command(race.compile_command(scratch / "steps.onnx", scratch / "steps.so", args))
-    ours = race.load_artifact(scratch / "steps.so", feeds | rounded, args.threads)()
-    pairs = zip(ours, run_as_written(model, feeds | rounded), strict=True)
-    return float(np.max([0.0, *(error_of([got], [want]) for got, want in pairs if not np.array_equal(got, want))]))
+def by_name(session: Any, feeds: race.Feeds) -> race.Feeds:
+    return {value.name: result for value, result in zip(session.get_outputs(), session.run(None, feeds), strict=True)}
 
 
-def error_of(results: list[Any], expected: list[Any]) -> float:
-    return race.relative_error(list(map(as_array, results)), list(map(as_array, expected)))
+def run_compiled(model: Path, feeds: race.Feeds, scratch: Path, args: argparse.Namespace) -> race.Feeds:
+    race.time_command(race.compile_command(model, scratch / "model.so", args))
+    return by_name(onnx_compile.InferenceSession(scratch / "model.so", threads=args.threads), feeds)
+
+
+def judge_random(results: race.Feeds, expected: race.Feeds) -> Verdict:
+    pairs = [(as_array(results[name]), as_array(want)) for name, want in expected.items()]
+    ratios = np.array([(got.size / want.size, np.linalg.norm(got) / np.linalg.norm(want)) for got, want in pairs])
+    worst = float(np.maximum(ratios, 1 / ratios).max())
+    return Verdict(worst <= MAX_RANDOM_RATIO, f"random; sizes and norms are within a factor of {worst:.2f}")
+
+
+def judge_quantized(
+    model: onnx.ModelProto, feeds: race.Feeds, results: race.Feeds, scratch: Path, args: argparse.Namespace
+) -> Verdict:
+    reference = roundings.values_at_roundings(model, feeds)
+    cut, given = roundings.cut_at_roundings(model, reference)
+    onnx.save(cut, scratch / "cut.onnx")
+    steps = run_compiled(scratch / "cut.onnx", feeds | given, scratch, args)
+    if fault := next(roundings.faults(model, steps, reference), None):
+        return Verdict(False, fault)
+    expected = {output.name: reference[output.name] for output in model.graph.output}
+    rounded = {name for node in roundings.rounding_nodes(model) for name in node.output}
+    last_step = error_of(steps, {name: value for name, value in expected.items() if name not in rounded})
+    # The cut model is fused in other ways than the whole, which must be looked at too.
+    whole = error_of(results, expected)
+    disturbed = error_of(roundings.run_as_written(roundings.with_disturbed_quantizers(model), feeds), expected)
+    limit = max(race.MAX_RELATIVE_ERROR, MARGIN_OVER_DISTURBED * disturbed)
+    return Verdict(
+        last_step <= race.MAX_RELATIVE_ERROR and whole <= limit,
+        f"{last_step:.1e} after {len(roundings.rounding_nodes(model))} right roundings; "
+        f"as a whole {whole:.1e}, and ONNX Runtime {disturbed:.1e} from itself",
+    )
+
+
+def judge(folder: Path, scratch: Path, args: argparse.Namespace) -> Verdict:
+    path, feeds = folder / "model.onnx", dict(np.load(folder / "inputs.npz"))
+    results = run_compiled(path, feeds, scratch, args)
+    theirs = race.onnxruntime_session(path, args.threads)
+    expected = by_name(theirs, feeds)
+    if error_of(by_name(theirs, feeds), expected) > race.MAX_RELATIVE_ERROR:
+        return judge_random(results, expected)
+    if roundings.rounding_nodes(onnx.load(path, load_external_data=False)):
+        return judge_quantized(onnx.load(path), feeds, results, scratch, args)
+    error = error_of(results, expected)
+    return Verdict(error <= race.MAX_RELATIVE_ERROR, f"{error:.1e}")
 
 
 def agrees(folder: Path, scratch: Path, args: argparse.Namespace) -> bool:
-    path, artifact, feeds = folder / "model.onnx", scratch / "model.so", dict(np.load(folder / "inputs.npz"))
     try:
-        compile_seconds = race.time_command(race.compile_command(path, artifact, args))
-        ours = race.load_artifact(artifact, feeds, args.threads)
-        results = ours()
+        right, details = judge(folder, scratch, args)
     except (subprocess.CalledProcessError, onnx_compile.Error) as failure:
         print(f"{folder.name:26} FAILS: {failure}", flush=True)
         return False
-    model, theirs = onnx.load(path), race.load_onnxruntime(path, feeds, args.threads)
-    quantizes = any(node.op_type in QUANTIZERS for node in model.graph.node)
-    error = error_of(results, run_as_written(model, feeds) if quantizes else theirs())
-    within = error <= (MAX_QUANTIZED_ERROR if quantizes else race.MAX_RELATIVE_ERROR)
-    print(
-        f"{folder.name:26} {'agrees ' if within else 'DIFFERS'} {error:.1e}  compile {compile_seconds:4.1f} s  "
-        f"ours {1e3 * race.one_round(ours):7.1f} ms  onnxruntime {1e3 * race.one_round(theirs):7.1f} ms",
-        flush=True,
-    )
-    if quantizes:
-        print(f"{'  between roundings':34} {stepwise_error(model, feeds, scratch, args):.1e}", flush=True)
-    return within
+    print(f"{folder.name:26} {'agrees ' if right else 'DIFFERS'} {details}", flush=True)
+    return right
 
 
 def main() -> int:
