@@ -134,3 +134,9 @@ def test_the_reference_rounds_the_weights_that_the_compile_rounds():
     Path("sizes.json").write_text(json.dumps({"specializations": [{"n": 5}, {"n": 2}]}))
     for flags in (["--init-ops", "init.json"], ["--keep-fp32", "second"], ["--specializations", "sizes.json"]):
         assert "rounding the weights" in cli("verify", save(model), "--quantize-weights", "int8", *flags).stdout
+
+
+def test_given_sizes_of_one_name_may_differ():
+    model = save("joined (float[n] x, float[n] y) => (float[m] z) { z = Concat<axis = 0>(x, y) }")
+    np.savez("in.npz", x=np.ones(2, np.float32), y=np.ones(3, np.float32))
+    assert "float32[5]  agrees" in cli("verify", model, "--inputs", "in.npz").stdout

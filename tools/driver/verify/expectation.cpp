@@ -16,18 +16,6 @@ using Values = std::vector<StoredValue>;
 constexpr double margin_over_samples = 3;
 constexpr int most_samples = 6;
 
-/// Whether the inputs have the sizes that the module fixes.
-bool fits(const ir::Module& module, const Values& inputs) {
-  const std::vector<Port> ports = input_ports(module);
-  const auto allows = [](const Dim& dim, int64_t size) { return !dim.is_constant() || dim.value() == size; };
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    if (ports[k].plain && !std::ranges::equal(ports[k].bundle.type.shape, inputs[k].tensor.shape(), allows)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 bool rounds_weights(const passes::Pass& pass) { return pass.name == "lower-precision"; }
@@ -49,10 +37,11 @@ std::optional<Values> Expectation::interpret_after(std::string_view stage, size_
   if (options_.outline && !pipeline_.empty()) model.find_repeats();
   const std::vector<StagedModule> staged = model.import();
   // A specialization may round other weights than the general module, and what init operations give is not rounded.
-  const auto is_chosen = [&](const StagedModule& candidate) {
-    return candidate.kind == StagedModule::Kind::general || fits(*candidate.module, example_.inputs);
-  };
-  ir::Module& module = *std::ranges::find_if(staged, is_chosen)->module;
+  const auto chosen = std::ranges::find_if(staged, [&](const StagedModule& candidate) {
+    return candidate.kind != StagedModule::Kind::loader && fits(*candidate.module, example_.inputs);
+  });
+  if (chosen == staged.end()) return std::nullopt;
+  ir::Module& module = *chosen->module;
   for (const passes::Pass& pass : std::span(pipeline_).first(pass_count)) pass.run(module);
   if (edit && !edit(module)) return std::nullopt;
   Values inputs = example_.inputs;
@@ -69,17 +58,18 @@ const Values& Expectation::with_rounded_weights() {
 
 void Expectation::allow_for_rounded_weights() {
   if (pipeline_.empty()) return;
-  Values before;
+  std::optional<Values> before;
   try {
-    before = interpret_after("reference, before rounding", pipeline_.size() - 1).value();
+    before = interpret_after("reference, before rounding", pipeline_.size() - 1);
   } catch (const Error&) {
     return;  // A pass is at fault, which the comparison with the model as it is written will show.
   }
+  if (!before) return;
   for (size_t k = 0; k < outputs_.size(); ++k) {
     std::optional<StoredValue>& output = outputs_[k];
-    if (!output || !compare(before[k], *output, tolerances_[k]).difference.empty()) continue;
+    if (!output || !compare((*before)[k], *output, tolerances_[k]).difference.empty()) continue;
     output = with_rounded_weights()[k];
-    rounding_effects_[k] = compare(with_rounded_weights()[k], before[k], {}).largest_error;
+    rounding_effects_[k] = compare(with_rounded_weights()[k], (*before)[k], {}).largest_error;
   }
 }
 

@@ -39,7 +39,7 @@ class Expectation {
 
  private:
   /// Imports the example as the compile does, runs the first `pass_count` passes and then `edit`, and interprets it.
-  /// Gives nothing if `edit` changes nothing.
+  /// Gives nothing if `edit` changes nothing, or if the inputs do not fit.
   [[nodiscard]] std::optional<std::vector<StoredValue>> interpret_after(
       std::string_view stage, size_t pass_count, const std::function<bool(ir::Module&)>& edit = {}) const;
   const std::vector<StoredValue>& with_rounded_weights();

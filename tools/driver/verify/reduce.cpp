@@ -183,7 +183,7 @@ class Reducer {
 }  // namespace
 
 std::vector<StoredValue> interpret(const Example& example) {
-  return interpret(*frontend::import_model(example.model), example.inputs);
+  return interpret(*import_for(example.model, example.inputs), example.inputs);
 }
 
 Example with_outputs(Example example, const Names& names) {

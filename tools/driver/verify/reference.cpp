@@ -1,7 +1,9 @@
 #include "tools/driver/verify/reference.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "compiler/frontend/staging/shared_names.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "tools/driver/value_files.h"
@@ -130,6 +132,26 @@ std::vector<Port> input_ports(const ir::Module& module) {
 
 std::vector<Port> output_ports(const ir::Module& module) {
   return ports_of(module.entry->results(), module.output_names, module.output_bundles);
+}
+
+bool fits(const ir::Module& module, const std::vector<StoredValue>& inputs) {
+  const std::vector<Port> ports = input_ports(module);
+  std::unordered_map<Dim, int64_t, DimHash> sizes;
+  const auto allows = [&](const Dim& dim, int64_t size) {
+    return size == (dim.is_constant() ? dim.value() : sizes.emplace(dim, size).first->second);
+  };
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    if (ports[k].plain && !std::ranges::equal(ports[k].bundle.type.shape, inputs[k].tensor.shape(), allows))
+      return false;
+  }
+  return true;
+}
+
+std::unique_ptr<ir::Module> import_for(frontend::Model model, const std::vector<StoredValue>& inputs,
+                                       const Pins& pins) {
+  std::unique_ptr<ir::Module> tied = frontend::import_model(model, pins);
+  std::unique_ptr<ir::Module> untied = fits(*tied, inputs) ? nullptr : frontend::import_untied(model, pins, *tied);
+  return untied ? std::move(untied) : std::move(tied);
 }
 
 std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs,

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/frontend/model.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/module.h"
 #include "tools/driver/compile.h"
@@ -20,6 +21,13 @@ struct Port {
 
 std::vector<Port> input_ports(const ir::Module& module);
 std::vector<Port> output_ports(const ir::Module& module);
+
+/// Whether the module takes inputs of these sizes. They may be only its first inputs.
+bool fits(const ir::Module& module, const std::vector<StoredValue>& inputs);
+/// Imports the model as the program that runs on these inputs does: sizes of one name are equal, unless they differ
+/// here.
+std::unique_ptr<ir::Module> import_for(frontend::Model model, const std::vector<StoredValue>& inputs,
+                                       const Pins& pins = {});
 
 /// Runs the reference interpreter, on values in the forms that run_once() has.
 std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs,

@@ -144,7 +144,10 @@ class Verifier {
     std::string objection;
     while (std::optional<Values> inputs = guesses.next()) {
       try {
-        const Values outputs = interpret(pinned, *inputs, progress_of("reference", options_.compile));
+        const auto untied =
+            fits(pinned, *inputs) ? nullptr : import_for(example_.model, *inputs, options_.compile.pins);
+        const Values outputs =
+            interpret(untied ? *untied : pinned, *inputs, progress_of("reference", options_.compile));
         expected_.assign(outputs.begin(), outputs.end());
         example_.inputs = std::move(*inputs);
         return;
@@ -166,12 +169,13 @@ class Verifier {
     expected_ = std::move(given.values);
   }
 
-  [[nodiscard]] std::unique_ptr<ir::Module> import(frontend::Model model) const {
+  [[nodiscard]] std::unique_ptr<ir::Module> import(const Example& example) const {
+    frontend::Model model = example.model;
     if (options_.compile.outline) {
       if (!plain_.precision.keep_fp32.empty()) frontend::set_apart(model, passes::keeps_precision(plain_.precision));
       frontend::find_repeats(model);
     }
-    return frontend::import_model(model);
+    return import_for(std::move(model), example.inputs);
   }
 
   [[nodiscard]] passes::Pipeline pipeline_of(const backends::Backend& backend) const {
@@ -185,7 +189,7 @@ class Verifier {
 
   /// What `compile` makes of the model, with all of the options.
   [[nodiscard]] backends::LoadedArtifact whole_artifact() const {
-    if (options_.edit_pipeline) return in_model([&] { return compile_part(example_.model); });
+    if (options_.edit_pipeline) return in_model([&] { return compile_part(example_); });
     std::string path = options_.artifact;
     if (path.empty()) {
       CompileOptions options = options_.compile;
@@ -198,9 +202,9 @@ class Verifier {
     return in_model([&] { return backends::LoadedArtifact(path); });
   }
 
-  [[nodiscard]] backends::LoadedArtifact compile_part(const frontend::Model& model) const {
+  [[nodiscard]] backends::LoadedArtifact compile_part(const Example& example) const {
     const auto backend = make_backend(plain_);
-    const auto module = import(model);
+    const auto module = import(example);
     passes::run_pipeline(pipeline_of(*backend), *module);
     const TemporaryFolder folder;
     const int jobs = options_.compile.jobs > 0 ? options_.compile.jobs : available_cpus();
@@ -221,7 +225,7 @@ class Verifier {
 
   [[nodiscard]] Expectation expect_of_part(const Example& part) const {
     const Values outputs =
-        interpret(*frontend::import_model(part.model), part.inputs, progress_of("reference", plain_));
+        interpret(*import_for(part.model, part.inputs), part.inputs, progress_of("reference", plain_));
     Expectation expectation = expect(part, {outputs.begin(), outputs.end()}, plain_);
     expectation.allow_for_rounded_weights();
     return expectation;
@@ -229,12 +233,12 @@ class Verifier {
 
   [[nodiscard]] std::optional<std::string> fault(const Example& example) const {
     Expectation expectation = expect_of_part(example);
-    return first_wrong(check(example, expectation, runner(compile_part(example.model), example)));
+    return first_wrong(check(example, expectation, runner(compile_part(example), example)));
   }
 
   [[nodiscard]] std::string first_wrong_stage() const {
     Values reference = interpret(example_);
-    const auto module = import(example_.model);
+    const auto module = import(example_);
     const auto run = [&](std::string_view stage) {
       return interpret(*module, example_.inputs, progress_of(stage, plain_));
     };
