@@ -228,7 +228,7 @@ Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& p
   }
   const Value start = linear->uniform.empty() ? pointer : offset(pointer, emit(linear->uniform), base);
   Value address = offset(start, emit_dim(linear->symbolic, true), base);
-  if (linear->stride == 1) return builder_.load(type, address, state_.mask);
+  if (linear->stride == 1) return load_run(type, address);
   // Single loads are faster than a gather instruction on most CPUs.
   const Value stride = emit_dim(linear->stride);
   Values elements;
@@ -237,6 +237,16 @@ Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& p
     address = offset(address, stride, base);
   }
   return builder_.emit(Op::join, type, elements);
+}
+
+Value FormulaEmitter::load_run(Type type, const Value& address) {
+  if (!state_.mask || type.base != Base::i8 || register_lanes_ == 1) return builder_.load(type, address, state_.mask);
+  // Most CPUs have no masked load of bytes, and branch for each lane. Away from the edges, all lanes are active.
+  const Variable bytes(builder_, type);
+  builder_.when(
+      any(inverted(state_.mask)), [&] { bytes.set(builder_.load(type, address, state_.mask)); },
+      [&] { bytes.set(builder_.load(type, address)); });
+  return bytes.get();
 }
 
 // A side runs only if some lane takes it, so its scalar loads and checks need no mask.

@@ -66,6 +66,8 @@ class FormulaEmitter {
   Value emit_atom(const Atom& atom, bool first_lane);
   Value emit_load(const ir::Expr& load);
   Value load_stored(Base base, const Value& pointer, const ir::Expr& position);
+  /// Consecutive elements, for the active lanes.
+  Value load_run(Type type, const Value& address);
   Value emit_select(const ir::Expr& choice);
   Value emit_checked(const ir::Expr& checked);
   Value emit_reduction(const ir::Expr& reduction);

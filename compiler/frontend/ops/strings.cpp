@@ -155,10 +155,23 @@ Value find_strings(Value bytes, const std::vector<std::string>& keys) {
   if (keys.empty()) return zeros(function, ElementType::i64, string_shape(bytes)) - 1;
   const Value table = string_list(function, keys);
   const HashedKeys hashed = hash_keys(keys, table.dim(1).value());
-  const Value terms = cast(with_width(bytes, table.dim(1)), ElementType::i64) * int_list(function, hashed.factors);
-  const Value hash = squeeze(reduce(ReduceKind::sum, terms, {-1}), -1);
-  const Value position = find_integers(hash, hashed.hashes);
-  return select(same_strings(bytes, gather(table, position, 0)), position, -1);
+  const Dim shared = min(bytes.dim(-1), table.dim(1));
+  const Value factors = slice(int_list(function, hashed.factors), 0, 0, shared);
+  const Value terms = cast(slice(bytes, -1, 0, shared), ElementType::i64) * factors;
+  const Value positions = find_integers(squeeze(reduce(ReduceKind::sum, terms, {-1}), -1), hashed.hashes);
+  // Only the strings whose hash is that of a key are compared with it.
+  Formula formula(function, positions.shape());
+  const Expr position = formula.read(positions, formula.index());
+  const auto own = [&](const Dim& k) { return formula.read(bytes, joined(formula.index(), {k})); };
+  const auto listed = [&](const Dim& k) { return formula.read_at(table, {position, k}); };
+  const auto all_zero = [&](const Dim& first, const Dim& end, const std::function<Expr(const Dim&)>& byte_at) {
+    const Expr largest = Expr::reduce(ReduceKind::max, end - first, [&](const Dim& k) { return byte_at(first + k); });
+    return equal(largest, like(largest, 0));
+  };
+  const Expr same_start = all_zero(0, shared, [&](const Dim& k) { return own(k) - listed(k); });
+  const Expr same_end = all_zero(shared, bytes.dim(-1), own);
+  const Expr same = same_start && same_end && all_zero(shared, table.dim(1), listed);
+  return formula.finish(select(less(position, Dim(0)), position, select(same, position, Dim(-1))));
 }
 
 void add_string_views(Table& table) {
