@@ -415,9 +415,10 @@ def classical():
         )
     for values, transform in itertools.product([margins, shares], ["NONE", "LOGISTIC"]):
         settings = {"outputs": 2, "post_transform": transform}
-        yield Case(
-            "TreeEnsembleClassifier", rows, classlabels_int64s=[0, 1], **settings, **votes("class", [0] * 5, values)
-        )
+        # test_published_operators.py has positive margins, for which ONNX Runtime gives the less probable label.
+        if values is margins or transform == "NONE":
+            one_score = votes("class", [0] * 5, values)
+            yield Case("TreeEnsembleClassifier", rows, classlabels_int64s=[0, 1], **settings, **one_score)
         yield Case(
             "TreeEnsembleClassifier",
             rows,

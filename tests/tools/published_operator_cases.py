@@ -38,8 +38,8 @@ def quantized_lstm():
         if by_column:
             optional = [uniform(ways, 64), None, x(ways, 1, 8), x(ways, 1, 8), uniform(ways, 24)]
         settings = {"domain": MICROSOFT, "outputs": 3, "direction": direction, "hidden_size": 8, "clip": 2.0}
-        # A state next to a tie may round the other way, which moves a sum by 1/255 of its range times a weight.
-        yield Case("DynamicQuantizeLSTM", x("h", 1, 5), *matrices, *optional, *parameters, **settings, tolerance=1e-3)
+        # A state next to a tie may round the other way, which moves a sum by up to 2/255 times a weight of 0.64.
+        yield Case("DynamicQuantizeLSTM", x("h", 1, 5), *matrices, *optional, *parameters, **settings, tolerance=5e-3)
     # ONNX Runtime takes the range of the state over the sequences that a thread has, which moves the rounding.
     optional = [None, fed(ints(7, 0, 4, dtype=np.int32)), None, None, None]
     yield Case("DynamicQuantizeLSTM", x(7, 3, 5), *matrices, *optional, *parameters, **settings, tolerance=0.01)
@@ -57,6 +57,10 @@ def quantized_attention():
         inputs = x(2, 3, 8, dtype=np.uint8), matrix, uniform(24), *scales, mask, *zero_points, past
         settings = {"outputs": 2, "unidirectional": 1} if past else {}
         yield Case("QAttention", *inputs, domain=MICROSOFT, num_heads=2, **settings)
+    ids, mask = fed(ints([3, 1, 0], [2, 2, 1], dtype=np.int32)), fed(ints([1, 1, 0], [1, 0, 0], dtype=np.int32))
+    stored = octets(4, 8), octets(5, 8), octets(4, 8), octets(8), octets(8)
+    parameters = *uniform(5, low=0.002, high=0.01), *octets(5)
+    yield Case("QEmbedLayerNormalization", ids, ids, *stored, mask, *parameters, domain=MICROSOFT, outputs=2)
 
 
 def weight_only():
@@ -163,23 +167,29 @@ def support_vectors():
         yield Case("SVMRegressor", fed(supports + uniform(20, 3)), n_supports=20, **machine("RBF", supports, 1, 1))
 
 
-def trees():
-    stump = {
+def two_leaves(target, votes, **settings):
+    """A tree for two classes, with a row for each of its leaves."""
+    settings |= {
         "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
         "nodes_nodeids": [0, 1, 2],
         "nodes_truenodeids": [1, 0, 0],
         "nodes_falsenodeids": [2, 0, 0],
         "nodes_values": [0.0] * 3,
-        **{name: [0] * 3 for name in ["nodes_featureids", "nodes_treeids"]},
-        **{"class_nodeids": [1, 2], "class_treeids": [0, 0], "classlabels_strings": ["no", "yes"]},
+        "nodes_featureids": [0] * 3,
+        "nodes_treeids": [0] * 3,
+        "class_nodeids": [1, 2],
+        "class_treeids": [0, 0],
+        "class_ids": [target] * 2,
+        "class_weights": votes,
+        "classlabels_strings": ["no", "yes"],
     }
-    for target, votes, settings in [
-        (0, [0.125, 0.375], {"base_values": [0.25]}),
-        (1, [0.125, 0.875], {}),
-        (1, [-0.25, 0.375], {"post_transform": "SOFTMAX"}),
-    ]:
-        settings |= {"class_ids": [target] * 2, "class_weights": votes, **stump}
-        yield Case("TreeEnsembleClassifier", fed(floats([-1], [1])), domain=ML, outputs=2, **settings)
+    return Case("TreeEnsembleClassifier", fed(floats([-1], [1])), domain=ML, outputs=2, **settings)
+
+
+def trees():
+    yield two_leaves(0, [0.125, 0.375], base_values=[0.25])
+    yield two_leaves(1, [0.125, 0.875])
+    yield two_leaves(1, [-0.25, 0.375], post_transform="SOFTMAX")
 
 
 def tokens():

@@ -2,6 +2,7 @@
 forms that keep them quick, maps as inputs, and bad input."""
 
 import math
+import platform
 import re
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 import onnx_compile
 from helpers import build, cli, save
 from operator_cases import MICROSOFT, ML, Case, fed, floats, x
-from published_operator_cases import octets, texts, uniform
+from published_operator_cases import octets, texts, two_leaves, uniform
 
 
 def run(case):
@@ -137,6 +138,29 @@ def test_narrow_weights_are_packed_at_compile_time_and_read_in_place(op):
     assert not re.search(r": (f32|u32)\[[^\]]*256, 256\]", main)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names a CPU")
+def test_codebooks_need_no_permutation_instruction():
+    inputs, settings = NARROW["MatMulBnb4"]
+    case = Case("MatMulBnb4", x("n", 256), *inputs, domain=MICROSOFT, **settings)
+    sessions = [
+        onnx_compile.InferenceSession(build(case.model, f"{cpu}.so", "--mcpu", cpu)) for cpu in ("native", "x86-64-v2")
+    ]
+    for rows in (uniform(1, 256), uniform(9, 256)):
+        np.testing.assert_allclose(*(session.run(None, {"in0": rows})[0] for session in sessions), atol=1e-4)
+
+
+def test_a_product_with_gathered_matrices_checks_their_indices():
+    stack = uniform(3, 4, 5)
+    model = f"""grouped (float[n, 2, 4] x, int32[n] which) => (float[n, 2, 5] y)
+        <float[3, 4, 5] stack = {{{", ".join(map(str, stack.flat))}}}>
+        {{ matrices = Gather(stack, which) y = MatMul(x, matrices) }}"""
+    session, rows = onnx_compile.InferenceSession(build(model)), uniform(3, 2, 4)
+    (y,) = session.run(None, {"x": rows, "which": np.int32([2, -3, 1])})
+    np.testing.assert_allclose(y, rows @ stack[[2, 0, 1]], atol=1e-5)
+    with pytest.raises(onnx_compile.Error, match="out of range"):
+        session.run(None, {"x": rows, "which": np.int32([2, 3, 1])})
+
+
 def test_experts_in_floats_can_be_quantized():
     layers = uniform(4, 64, 64), None, uniform(4, 64, 64)
     case = Case("MoE", x("h", 64), x("h", 4), *layers, domain=MICROSOFT, k=2)
@@ -144,6 +168,14 @@ def test_experts_in_floats_can_be_quantized():
     session = onnx_compile.InferenceSession(build(case.model, "narrow.so", "--quantize-weights", "int8"))
     error = abs(session.run(None, case.feeds[0])[0] - exact).max() / abs(exact).max()
     assert 1e-4 < error < 0.03
+
+
+@pytest.mark.parametrize(("base", "expected"), [(0.0, ["yes", "yes"]), (-0.5, ["no", "yes"])])
+def test_the_label_of_positive_margins_is_the_more_probable_class(base, expected):
+    labels, probabilities = run(two_leaves(0, [0.125, 0.875], base_values=[base], post_transform="LOGISTIC"))
+    margins = floats([-0.125, 0.125], [-0.875, 0.875]) + floats(-base, base)
+    np.testing.assert_allclose(probabilities, 1 / (1 + np.exp(-margins)), rtol=1e-6)
+    assert labels.tolist() == expected
 
 
 def dict_vectorizer(key_type, value_type, vocabulary):

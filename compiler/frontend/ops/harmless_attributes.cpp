@@ -22,7 +22,7 @@ constexpr Exemption without_effect[] = {
     {"MatMulBnb4", "training_mode"},
     {"LinearClassifier", "multi_class"},
     {"TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "nodes_hitrates nodes_hitrates_as_tensor"},
-    {"EmbedLayerNormalization", "mask_index_type"},
+    {"EmbedLayerNormalization QEmbedLayerNormalization", "mask_index_type"},
     {"RotaryEmbedding", "scale"},
 };
 

@@ -2,6 +2,7 @@
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/linear.h"
 #include "compiler/frontend/ops/normalization.h"
+#include "compiler/frontend/ops/quantization.h"
 #include "compiler/frontend/ops/window.h"
 
 // The fused operators of ONNX Runtime's optimizer, taken apart again.
@@ -60,14 +61,20 @@ Values skip_norm(Op& op, bool centered) {
   return {y, statistics[0], statistics[1], sum};
 }
 
-Values embed_norm(Op& op) {
+/// The quantized form has no input of positions. Its inputs 2 to 6 have their scales from 8 on, and their zero points
+/// from 13 on.
+Values embed_norm(Op& op, bool quantized) {
+  const auto real = [&](Value stored, size_t k) {
+    return quantized ? dequantize(stored, as_scalar(op.input(k + 6)), as_scalar(op.input(k + 11))) : stored;
+  };
+  const auto rows = [&](size_t k, Value indices) { return real(gather(op.input(k, 2), indices, 0), k); };
   const Value ids = op.input(0, 2);
-  const Value given = op.optional_input(8);
-  Value sum = gather(op.input(2, 2), ids, 0);
-  sum = sum + fitting(gather(op.input(3, 2), given ? given : iota(op.function(), ids.dim(1)), 0), sum.shape());
-  if (op.optional_input(1) || op.optional_input(4))
-    sum = sum + fitting(gather(op.input(4, 2), op.input(1), 0), sum.shape());
-  const Value y = layer_norm(sum, {2, op.attribute("epsilon", bert_epsilon), true}, op.input(5), op.input(6));
+  const Value given = quantized ? Value() : op.optional_input(8);
+  Value sum = rows(2, ids);
+  sum = sum + fitting(rows(3, given ? given : iota(op.function(), ids.dim(1))), sum.shape());
+  if (op.optional_input(1) || op.optional_input(4)) sum = sum + fitting(rows(4, op.input(1)), sum.shape());
+  const Value scale = real(op.input(5), 5);
+  const Value y = layer_norm(sum, {2, op.attribute("epsilon", bert_epsilon), true}, scale, real(op.input(6), 6));
   if (!op.optional_input(7)) return {y, zeros(op.function(), ElementType::i32, {ids.dim(0)}), sum};
   const Value mask = op.input(7, 2);
   return {y, flattened(reduce(ReduceKind::sum, cast(is_same(mask, scalar_like(mask, 1)), ElementType::i32), {1})), sum};
@@ -87,7 +94,8 @@ void add_microsoft(Table& table) {
   table.add("FusedGemm", microsoft, fused_gemm);
   table.add("SkipLayerNormalization", microsoft, [](Op& op) { return skip_norm(op, true); });
   table.add("SkipSimplifiedLayerNormalization", microsoft, [](Op& op) { return skip_norm(op, false); });
-  table.add("EmbedLayerNormalization", microsoft, embed_norm);
+  table.add("EmbedLayerNormalization", microsoft, [](Op& op) { return embed_norm(op, false); });
+  table.add("QEmbedLayerNormalization", microsoft, [](Op& op) { return embed_norm(op, true); });
 }
 
 }  // namespace onnxc::frontend::ops

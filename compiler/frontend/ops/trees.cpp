@@ -145,8 +145,8 @@ Value regressor(Op& op) {
   return cast(post_transform(post_transform_of(op), scores), ElementType::f32);
 }
 
-/// With two classes, the trees may give only the score of the second: a probability if no weight is negative, else a
-/// margin. That is how ONNX Runtime reads them, and what the converters count on. They list it as a vote for the first
+/// With two classes, the trees may give only the score of the second: a probability if no weight is negative and
+/// nothing transforms it, else a margin. That is what the converters count on. They list it as a vote for the first
 /// class; votes that are all for the second leave the first a score of 0.
 Values two_classes(Op& op, Forest forest, Value labels) {
   const bool for_second = !forest.votes.empty() && forest.votes.front().target == 1;
@@ -154,12 +154,12 @@ Values two_classes(Op& op, Forest forest, Value labels) {
     unimplemented("base values are not supported where all votes are for the second of two classes");
   for (Forest::Vote& vote : forest.votes) vote.target = 0;
   const Value score = cast(scores_of(op, forest, 1, "SUM"), ElementType::f32);
-  const bool probability = std::ranges::all_of(forest.votes, [](const Forest::Vote& vote) { return vote.weight >= 0; });
+  const bool probability = post_transform_of(op) == "NONE" &&
+                           std::ranges::all_of(forest.votes, [](const Forest::Vote& vote) { return vote.weight >= 0; });
   const Value label = gather(labels, cast(is_above(flattened(score), probability ? 0.5 : 0), ElementType::i64), 0);
   if (for_second) return {label, post_transform(post_transform_of(op), pad(score, Shape{0, 1}, Shape{0, 0}, Scalar()))};
   const std::string_view transform = op.choice("post_transform", {"NONE", "LOGISTIC"});
-  return {label,
-          post_transform(transform, concat({probability && transform == "NONE" ? 1 - score : -score, score}, 1))};
+  return {label, post_transform(transform, concat({probability ? 1 - score : -score, score}, 1))};
 }
 
 Values classifier(Op& op) {
