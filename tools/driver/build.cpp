@@ -14,6 +14,7 @@
 #include "compiler/support/text.h"
 #include "tools/driver/cache/cache.h"
 #include "tools/driver/cache/content_hash.h"
+#include "tools/driver/depfile.h"
 #include "tools/driver/paths.h"
 #include "tools/driver/stopwatch.h"
 
@@ -52,17 +53,6 @@ std::string change_marks(const Texts& paths) {
   });
 }
 
-std::string in_make_syntax(const std::string& path) {
-  if (path.find('\n') != std::string::npos) fail("a depfile cannot name {}, which holds a line break", quote(path));
-  std::string text;
-  for (const char c : path) {
-    if (c == ' ' || c == '#') text += '\\';
-    if (c == '$') text += '$';
-    text += c;
-  }
-  return text;
-}
-
 /// What a compile wrote. In the cache its fields are divided by NUL characters.
 struct Record {
   std::string outputs_hash;
@@ -98,12 +88,14 @@ class Builder {
 
   Build run() && {
     check_outputs();
+    const Texts sources = cache_ || !job_.depfile.empty() ? find_sources() : Texts();
+    const std::string depfile = job_.depfile.empty() ? "" : make_depfile(sources);
     if (cache_) {
-      build_with_cache();
+      build_with_cache(sources);
     } else {
       build_.report = compile(options_);
     }
-    if (!job_.depfile.empty()) write_depfile();
+    if (!job_.depfile.empty()) write_depfile(depfile);
     build_.report.seconds = clock_.seconds();
     return std::move(build_);
   }
@@ -120,11 +112,22 @@ class Builder {
     const OutputFile trial(job_.depfile);
   }
 
-  void build_with_cache() {
-    const std::string machines = describe_machines(options_);
+  /// The model and its data files.
+  [[nodiscard]] Texts find_sources() const {
     Texts sources =
         with_context([&] { return options_.model; }, [&] { return frontend::read_model(options_.model).data_files; });
     sources.insert(sources.begin(), options_.model);
+    return sources;
+  }
+
+  [[nodiscard]] std::string make_depfile(Texts inputs) const {
+    refuse_overwriting(job_.depfile, inputs);
+    inputs.insert(inputs.end(), job_.option_files.begin(), job_.option_files.end());
+    return depfile_text(output_, std::move(inputs));
+  }
+
+  void build_with_cache(const Texts& sources) {
+    const std::string machines = describe_machines(options_);
     const std::string marks = change_marks(sources);
     const std::string source_hash = hash_files(sources, jobs_);
     // The output's name is part of its contents: it gives the default prefix, and the name of the file of weights.
@@ -181,13 +184,8 @@ class Builder {
     return true;
   }
 
-  void write_depfile() const {
-    Texts inputs = build_.report.sources;
-    refuse_overwriting(job_.depfile, inputs);
-    inputs.insert(inputs.end(), job_.option_files.begin(), job_.option_files.end());
-    for (std::string& path : inputs) path = fs::absolute(path);
-    // Make and Ninja know the target only as the command spells it.
-    write_file(job_.depfile, fmt::format("{}: {}\n", in_make_syntax(output_), join(inputs, " \\\n  ", in_make_syntax)));
+  void write_depfile(const std::string& text) const {
+    write_file(job_.depfile, text);
     // Make goes by times, and would ask again and again for an output that is older than the model.
     if (build_.cache != CacheUse::up_to_date) return;
     for (const std::string& path : build_.report.outputs) ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
