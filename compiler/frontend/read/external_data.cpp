@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 
+#include "compiler/frontend/read/data_location.h"
 #include "compiler/frontend/read/file_kind.h"
 #include "compiler/frontend/read/wire_reader.h"
 #include "compiler/support/error.h"
@@ -11,8 +11,6 @@
 
 namespace onnxc::frontend {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Extent {
   std::string location;
@@ -42,44 +40,12 @@ Extent parse_extent(const Metadata& entries) {
   return extent;
 }
 
-fs::path checked_relative_path(std::string location) {
-  if (location.find('\0') != std::string::npos) fail("the location holds a NUL character");
-  // Models saved on Windows have its separator and its drive letters.
-  std::ranges::replace(location, '\\', '/');
-  if (location.starts_with('/') || location.substr(1).starts_with(":/")) {
-    fail("the location is absolute; it must be relative to the model's folder");
-  }
-  fs::path path = fs::path(location).lexically_normal();
-  if (*path.begin() == "..") fail("the location leads outside the model's folder, which is not allowed");
-  return path;
-}
-
-bool is_under(const fs::path& file, const fs::path& folder) {
-  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
-}
-
-fs::path resolve(const fs::path& model, const fs::path& relative) {
-  std::error_code error;
-  const fs::path folder = fs::canonical(fs::absolute(model, error).parent_path(), error);
-  const fs::path target_folder = fs::canonical(model, error).parent_path();
-  fs::path file = fs::canonical(folder / relative, error);
-  if (error == std::errc::no_such_file_or_directory) file = fs::canonical(target_folder / relative, error);
-  if (error) {
-    throw UserError("cannot open the file: " + error.message(), "a model's data files must be kept beside it");
-  }
-  if (!is_under(file, folder) && !is_under(file, target_folder)) {
-    throw UserError("it is a symbolic link that leads outside the model's folder, which is not allowed",
-                    "move the data beside the model, or the model beside the data");
-  }
-  return file;
-}
-
 }  // namespace
 
 const std::shared_ptr<const MappedFile>& ExternalData::open(const std::string& location) {
   std::shared_ptr<const MappedFile>& file = by_location_[location];
   if (file) return file;
-  const std::string path = resolve(model_path_, checked_relative_path(location));
+  const std::string path = locate_data(model_path_, location);
   file = std::make_shared<const MappedFile>(path);
   refuse_lfs_pointer(as_text(file->bytes()));
   if (std::ranges::count(paths_, path) == 0) paths_.push_back(path);

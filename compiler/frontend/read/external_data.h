@@ -11,8 +11,7 @@
 
 namespace onnxc::frontend {
 
-/// The data files of one model, each mapped once. A model can only reach files under its own folder or, where it is a
-/// symbolic link as in the Hugging Face cache, under the folder of its target.
+/// The data files of one model, each mapped once.
 class ExternalData {
  public:
   explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
