@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/artifact/failure_messages.h"
 #include "backends/runtime/device/device.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -34,7 +35,7 @@ void bind_sizes(StepWriter& writer, const ir::Node& node, const std::vector<Dim>
       if (earlier == assignments.end()) {
         assignments.emplace_back(symbol, size);
       } else {
-        writer.check({earlier->second, size, false, failure_message(node, "two sizes that must be equal differ")});
+        writer.check({earlier->second, size, false}, {&node, "two sizes that must be equal differ"});
       }
     }
   }
@@ -96,9 +97,9 @@ void write_bind(StepWriter& writer, const ir::Node& node, const ir::Bind& bind) 
   SlotTable& slots = writer.slots();
   const Slot value = load(writer, Kind::load_int, node.operand(0));
   const Range range = bind.symbol.range();
-  const std::string message = failure_message(node, quote(bind.symbol.as_atom()->name) + " is out of range");
-  writer.check({slots.constant(range.min), value, true, message});
-  writer.check({value, slots.constant(range.max), true, message});
+  const ScheduledFailure failure{&node, quote(bind.symbol.as_atom()->name) + " is out of range"};
+  writer.check({slots.constant(range.min), value, true}, failure);
+  writer.check({value, slots.constant(range.max), true}, failure);
   writer.assign(slots.of(bind.symbol), value);
 }
 
@@ -171,7 +172,8 @@ class LoopWriter {
 
   [[nodiscard]] Dim bytes_of_item(ir::Value stacked) const {
     const Dim bits = product(std::span(stacked.shape()).subspan(1)) * bit_width(stacked.element());
-    if (mod(bits, 8) != 0) fail("{}", failure_message(node_, "items that are not whole bytes cannot be stacked"));
+    if (mod(bits, 8) != 0)
+      fail("{}", failure_message(node_.origins(), "items that are not whole bytes cannot be stacked"));
     return floor_div(bits, 8);
   }
 
@@ -189,7 +191,7 @@ class LoopWriter {
 
   void call_body() {
     if (stacks_into_fixed_memory()) {
-      writer_.check({next_trip_, slots_.of(loop_.trips), true, failure_message(node_, "too many trips")});
+      writer_.check({next_trip_, slots_.of(loop_.trips), true}, {&node_, "too many trips"});
     }
     std::vector<Address> arguments{writer_.address(workspace_.trip_number)};
     std::vector<Address> results{writer_.address(workspace_.go)};
@@ -237,7 +239,7 @@ class LoopWriter {
   void leave() {
     if (counts_trips_) writer_.assign(slots_.of(loop_.trips), trip_);
     if (stacks_into_fixed_memory()) {
-      writer_.check({slots_.of(loop_.trips), trip_, true, failure_message(node_, "too few trips")});
+      writer_.check({slots_.of(loop_.trips), trip_, true}, {&node_, "too few trips"});
     }
     for (int64_t k = 0; k < std::ssize(results_); ++k) {
       writer_.made(results_[k], k < loop_.carried ? carried_[k].sides : body_.result_sides[1 + k]);
@@ -274,16 +276,13 @@ bool write_control_steps(StepWriter& writer, const ir::Node& node) {
     write_bind(writer, node, *bind);
   } else if (const auto* check = node.as<ir::Check>()) {
     SlotTable& slots = writer.slots();
-    writer.check(
-        {slots.of(check->left), slots.of(check->right), check->at_most, failure_message(node, check->message)});
+    writer.check({slots.of(check->left), slots.of(check->right), check->at_most}, {&node, check->message});
+  } else if (node.as<ir::RunKey>() != nullptr) {
+    writer.store_run_key(node.result());
   } else {
     return false;
   }
   return true;
-}
-
-std::string failure_message(const ir::Node& node, std::string_view cause) {
-  return node.origins().empty() ? std::string(cause) : fmt::format("{}: {}", describe(node.origins()), cause);
 }
 
 }  // namespace onnxc::backends

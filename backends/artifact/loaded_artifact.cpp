@@ -124,6 +124,10 @@ void ArtifactSession::set_trace(onnxc_trace_function function, void* context) {
   if (artifact_.has_version_2()) call(artifact_.api().set_trace, handle(), function, context);
 }
 
+void ArtifactSession::set_seed(uint64_t seed) {
+  if (artifact_.api().struct_size > offsetof(onnxc_api, set_seed)) call(artifact_.api().set_seed, handle(), seed, 0);
+}
+
 void ArtifactSession::set_profiling(bool enabled) { call(artifact_.api().set_profiling, handle(), enabled ? 1 : 0); }
 
 std::vector<onnxc_launch_profile> ArtifactSession::profile() const {

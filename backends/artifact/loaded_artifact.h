@@ -52,6 +52,8 @@ class ArtifactSession {
   void set_state(std::span<const Tensor> states);
   void set_trace(onnxc_trace_function function, void* context);
 
+  /// The next run is the first under this seed. Does nothing on a library before version 3, whose numbers are fixed.
+  void set_seed(uint64_t seed);
   void set_profiling(bool enabled);
   [[nodiscard]] std::vector<onnxc_launch_profile> profile() const;
 

@@ -28,6 +28,12 @@ onnxc_kind kind_of(ir::Container container) {
                                                                                            : ONNXC_SEQUENCE;
 }
 
+bool draws_random_numbers(const ir::Module& module) {
+  const auto is_key = [](const std::unique_ptr<ir::Node>& node) { return node->as<ir::RunKey>() != nullptr; };
+  return std::ranges::any_of(
+      module.functions(), [&](const ir::Function* function) { return std::ranges::any_of(function->nodes(), is_key); });
+}
+
 /// Pointers are null in the structs that this adds, and are set afterwards by their offsets.
 class LibraryWriter {
  public:
@@ -62,6 +68,7 @@ class LibraryWriter {
     library.info.input_count = caller_inputs(general_).size();
     library.info.output_count = caller_outputs(general_).size();
     library.info.state_count = general_.states.size();
+    library.info.is_random = draws_random_numbers(*general_.module) ? 1 : 0;
     library.weights.count = weights_.bytes;
     library.weights_header = weights_.header;
     library.device_id = machine_.device_id;
@@ -189,7 +196,7 @@ class LibraryWriter {
     std::vector<runtime::State> states;
     for (const passes::RetainedTensor& state : general_.states) {
       states.push_back({state.axis, state.capacity, state.first_value.value_or(-1), state.has_buffer && state.axis >= 0,
-                        static_cast<runtime::State::Rewind>(state.rewind)});
+                        state.ignores_empty, static_cast<runtime::State::Rewind>(state.rewind)});
     }
     data_.set_table(offsetof(Library, states), states);
   }

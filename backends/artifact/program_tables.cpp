@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "backends/artifact/failure_messages.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 
@@ -10,6 +11,7 @@ namespace onnxc::backends {
 namespace {
 
 using runtime::Axis;
+using runtime::CallPath;
 using runtime::Launch;
 using runtime::Port;
 using runtime::Program;
@@ -69,13 +71,11 @@ class ProgramWriter {
 
   void write_launches(const std::vector<KernelInfo>& kernels, const std::string& kernel_prefix) {
     std::vector<Launch> launches;
-    int64_t next_failure = 1;
     for (const ScheduledLaunch& launch : schedule_.launches) {
-      runtime::DeviceLaunch& device = launches.emplace_back(Launch{.sizes = launch.sizes}).device;
+      Launch& written = launches.emplace_back(
+          Launch{.sizes = launch.sizes, .first_failure = launch.first_failure, .failure_count = launch.failure_count});
       if (launch.blocks.empty()) continue;
-      device = {
-          static_cast<uint32_t>(launch.kernel), {launch.blocks[0], launch.blocks[1], launch.blocks[2]}, next_failure};
-      next_failure += std::ssize(launch.failures);
+      written.device = {static_cast<uint32_t>(launch.kernel), {launch.blocks[0], launch.blocks[1], launch.blocks[2]}};
     }
     size_t place = data_.set_table(root_ + offsetof(Program, launches), launches);
     for (const ScheduledLaunch& launch : schedule_.launches) {
@@ -83,7 +83,6 @@ class ProgramWriter {
       if (!kernel.on_device) data_.set_pointer_to_symbol(place + offsetof(Launch, kernel), kernel_prefix + kernel.name);
       data_.set_table(place + offsetof(Launch, buffers), launch.buffers);
       data_.set_table(place + offsetof(Launch, scalars), launch.scalars);
-      data_.set_texts(place + offsetof(Launch, failures), launch.failures);
       data_.set_text(place + offsetof(Launch, name), kernel.name);
       data_.set_text(place + offsetof(Launch, kind), kernel.kind);
       data_.set_text(place + offsetof(Launch, function), launch.node->function().name());
@@ -92,14 +91,21 @@ class ProgramWriter {
     }
   }
 
-  void write_checks() {
-    std::vector<runtime::Check> checks;
-    for (const ScheduledCheck& check : schedule_.checks) checks.push_back({check.left, check.right, check.at_most});
-    size_t place = data_.set_table(root_ + offsetof(Program, checks), checks);
-    for (const ScheduledCheck& check : schedule_.checks) {
-      data_.set_text(place + offsetof(runtime::Check, message), check.message);
-      place += sizeof(runtime::Check);
+  void write_checks_and_messages() {
+    const FailureMessages failures(schedule_);
+    data_.set_texts(root_ + offsetof(Program, messages), failures.messages);
+    size_t place = data_.set_table(root_ + offsetof(Program, call_paths), std::vector<CallPath>(failures.paths.size()));
+    for (const FailureMessages::CallPath& path : failures.paths) {
+      data_.set_struct(place, CallPath{path.function, path.first_message});
+      data_.set_table(place + offsetof(CallPath, callees), path.callees);
+      place += sizeof(CallPath);
     }
+    std::vector<runtime::Check> checks;
+    for (const ScheduledCheck& check : schedule_.checks) {
+      checks.push_back(
+          {check.left, check.right, check.at_most, check.failure, failures.first_messages[check.function]});
+    }
+    data_.set_table(root_ + offsetof(Program, checks), checks);
     data_.set_table(root_ + offsetof(Program, shape_checks), schedule_.entry().shape_checks);
   }
 
@@ -152,7 +158,7 @@ PortTables write_program(DataObject& data, size_t place, Schedule& schedule, con
   const PortTables tables{writer.write_ports(/*of_inputs=*/true), writer.write_ports(/*of_inputs=*/false)};
   writer.write_first_shapes();
   writer.write_launches(kernels, kernel_prefix);
-  writer.write_checks();
+  writer.write_checks_and_messages();
   writer.write_slots_and_steps();
   return tables;
 }

@@ -1,9 +1,11 @@
 #include "backends/artifact/schedule.h"
 
 #include "backends/artifact/control_steps.h"
+#include "backends/artifact/failure_messages.h"
 #include "backends/artifact/ports.h"
 #include "backends/artifact/traffic.h"
 #include "compiler/support/error.h"
+#include "passes/simplify/call_sites.h"
 
 namespace onnxc::backends {
 namespace {
@@ -32,7 +34,9 @@ void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
                   slots.of(kernel.closing_tasks),
                   slots.of(kernel.closing_cycles),
                   slots.of(kernel.common_bytes)};
-  for (const std::string& cause : kernel.failures) launch.failures.push_back(failure_message(node, cause));
+  launch.first_failure = writer.function().failures.size();
+  launch.failure_count = kernel.failures.size();
+  for (const std::string& cause : kernel.failures) writer.function().failures.push_back({&node, cause});
   writer.launch(std::move(launch));
 }
 
@@ -63,7 +67,9 @@ ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& func
   for (const auto& node : function.nodes()) {
     if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
     if (write_control_steps(writer, *node)) continue;
-    const auto describe = [&] { return failure_message(*node, ir::name_of(node->operation())); };
+    const auto describe = [&] {
+      return failure_message(passes::origins_from_entry(*node), ir::name_of(node->operation()));
+    };
     with_context(describe, [&] { write_launch(writer, *node, backend); });
   }
   write_results(writer, function);

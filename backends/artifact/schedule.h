@@ -18,7 +18,9 @@ struct ScheduledLaunch {
   runtime::LaunchSizes sizes{};
   /// Empty on the CPU.
   std::vector<Slot> blocks;
-  std::vector<std::string> failures;
+  /// Where its failures are among those of its function.
+  uint32_t first_failure = 0;
+  uint32_t failure_count = 0;
   const ir::Node* node = nullptr;
 };
 
@@ -26,13 +28,29 @@ struct ScheduledCheck {
   Slot left = 0;
   Slot right = 0;
   bool at_most = false;
-  std::string message;
+  uint32_t function = 0;
+  /// Among those of the function.
+  uint32_t failure = 0;
+};
+
+/// A way in which a node can fail a run.
+struct ScheduledFailure {
+  const ir::Node* node = nullptr;
+  std::string cause;
+};
+
+/// A call, a branch or the body of a loop.
+struct ScheduledCall {
+  const ir::Node* node = nullptr;
+  uint32_t callee = 0;
 };
 
 struct ScheduledFunction {
   const ir::Function* function = nullptr;
   uint32_t index = 0;
   std::vector<runtime::Step> steps;
+  std::vector<ScheduledFailure> failures;
+  std::vector<ScheduledCall> calls;
   /// Callers set these cells. Those of parameters and results follow their first.
   runtime::Cell arena = 0;
   runtime::Cell first_parameter = 0;

@@ -118,12 +118,15 @@ void StepWriter::launch(ScheduledLaunch launch) {
   ++function_.launches_with_callees;
 }
 
-void StepWriter::check(ScheduledCheck check) {
+void StepWriter::check(ScheduledCheck check, ScheduledFailure failure) {
+  check.function = function_.index;
+  check.failure = function_.failures.size();
+  function_.failures.push_back(std::move(failure));
   const auto index = static_cast<uint32_t>(schedule_.checks.size());
   refresh(std::array{check.left, check.right});
   add({.kind = Kind::check, .index = index});
   if (!slots().varies(check.left) && !slots().varies(check.right)) function_.shape_checks.push_back(index);
-  schedule_.checks.push_back(std::move(check));
+  schedule_.checks.push_back(check);
 }
 
 void StepWriter::add_shape_checks_of(const ir::Function& callee) {
@@ -138,7 +141,8 @@ void StepWriter::call(const ir::Function& callee, const ir::Node& site, std::spa
   point(target.arena, address(workspace(site).callee_arena));
   for (uint32_t k = 0; k < arguments.size(); ++k) point(target.first_parameter + k, arguments[k]);
   for (uint32_t k = 0; k < results.size(); ++k) share(target.first_result + k, results[k]);
-  add({.kind = Kind::call, .index = target.index});
+  add({.kind = Kind::call, .index = static_cast<uint32_t>(function_.calls.size())});
+  function_.calls.push_back({&site, target.index});
   for (uint32_t k = 0; k < results.size(); ++k) {
     if (const std::optional<int64_t> updated = schedule_.plan.of(callee).updated_parameters[k]) {
       const Address found = arguments[*updated];
@@ -182,6 +186,12 @@ Slot StepWriter::load(Kind kind, Address source) {
 }
 
 void StepWriter::store(Address target, Slot value) { add({.kind = Kind::store_int, .slot = value, .target = target}); }
+
+void StepWriter::store_run_key(ir::Value key) {
+  allocate(address(key), bytes(key));
+  add({.kind = Kind::store_run_key, .target = address(key)});
+  made(key, runtime::on_host);
+}
 
 uint32_t StepWriter::jump_unless(Slot condition, uint32_t destination) {
   add({.kind = Kind::jump_unless, .index = destination, .slot = condition});

@@ -40,7 +40,7 @@ class StepWriter {
 
   void refresh(std::span<const Slot> read);
   void launch(ScheduledLaunch launch);
-  void check(ScheduledCheck check);
+  void check(ScheduledCheck check, ScheduledFailure failure);
   /// Runs `callee`, which allocates those of `results` that can grow.
   void call(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments,
             std::span<const Address> results);
@@ -55,6 +55,7 @@ class StepWriter {
   /// A new variable with the value of the i64 or boolean at `source`.
   Slot load(Kind kind, Address source);
   void store(Address target, Slot value);
+  void store_run_key(ir::Value key);
 
   /// A cell for share(), and so one that may be able to grow.
   runtime::Cell add_shared_cell();

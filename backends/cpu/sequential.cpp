@@ -36,11 +36,15 @@ void generate_scatter(Frame& frame) {
   const ir::Type& type = node.result().type();
   const Dim updates = node.operand(2).type().element_count();
   const Elements result(op.in_place ? frame.operand(0) : frame.result(), type.element);
-  const auto update = [&](const Value& k) {
-    const Value position = operand_elements(frame, 1).get(k);
+  const auto write = [&](const Value& k, const Value& position) {
     Value value = operand_elements(frame, 2).get(k);
     if (op.combine) value = apply(combiner_of(*op.combine), type.element, {result.get(position), value}, type.element);
     result.set(position, value);
+  };
+  const auto update = [&](const Value& k) {
+    const Value position = operand_elements(frame, 1).get(k);
+    if (op.distinct) return write(k, position);
+    frame.builder().when(-1 < position, [&] { write(k, position); });
   };
   frame.launch().cycles = 4 * updates + (op.in_place ? 0 : ceil_div(type.bytes(), 16));
   // No update may come before the copy has ended, so only a scatter without one is divided.

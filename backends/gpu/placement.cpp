@@ -5,6 +5,7 @@
 
 #include "compiler/ir/classify.h"
 #include "compiler/support/error.h"
+#include "passes/simplify/call_sites.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -215,7 +216,7 @@ class Placer {
       const std::optional<std::string> obstacle = kernel.is_tensor_work ? rules_.obstacle(*kernel.node) : std::nullopt;
       if (!obstacle) continue;
       if (!rules_.fallback) {
-        const ir::Origins& origins = kernel.node->origins();
+        const ir::Origins origins = passes::origins_from_entry(*kernel.node);
         throw UserError(
             fmt::format("{} cannot run on the device: {}", origins.empty() ? "a kernel" : describe(origins), *obstacle),
             "without --no-fallback, it runs on the CPU");

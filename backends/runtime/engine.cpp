@@ -128,6 +128,7 @@ onnxc_status Engine::transfer(const Pointer& memory, int64_t bytes, Sides& held,
 
 onnxc_status Engine::begin_run(int64_t arena_bytes, Pointer& arena, onnxc_error* error) {
   pool_.restart_if_forked();
+  seed_.begin_run();
   // A run that ended early may have left a failure behind.
   int32_t stale = 0;
   if (const onnxc_status status = take_failure(stale, error)) return status;

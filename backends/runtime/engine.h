@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/runtime/device/device.h"
+#include "backends/runtime/random_seed.h"
 #include "backends/runtime/thread_pool.h"
 
 namespace onnxc::runtime {
@@ -72,6 +73,7 @@ class Engine {
   onnxc_status set_stream(void* stream, onnxc_error* error);
   [[nodiscard]] int64_t threads() const { return pool_.threads(); }
   [[nodiscard]] device::Queue* queue() const { return queue_; }
+  [[nodiscard]] RandomSeed& seed() { return seed_; }
   [[nodiscard]] Profile& profile() { return profile_; }
   [[nodiscard]] const Profile& profile() const { return profile_; }
 
@@ -107,6 +109,7 @@ class Engine {
   int64_t scratch_stride_ = 0;
   bool may_have_failed_ = false;
   Profile profile_;
+  RandomSeed seed_;
 };
 
 }  // namespace onnxc::runtime

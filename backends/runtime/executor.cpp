@@ -27,7 +27,8 @@ onnxc_status Executor::update_sizes(onnxc_error* error) {
     }
   }
   for (const uint32_t index : program_->shape_checks) {
-    if (check(program_->checks[index], error) != ONNXC_OK) return ONNXC_INVALID_ARGUMENT;
+    const Check& early = program_->checks[index];
+    if (check(early, early.first_message, error) != ONNXC_OK) return ONNXC_INVALID_ARGUMENT;
   }
   sizes_are_current_ = true;
   return ONNXC_OK;
@@ -37,11 +38,14 @@ onnxc_status Executor::run(onnxc_error* error) {
   if (const onnxc_status status = engine_->begin_run(slots_[program_->arena_bytes], cells_[arena_cell], error)) {
     return status;
   }
-  if (const onnxc_status status = call(program_->functions[program_->functions.count - 1], error)) return status;
+  if (const onnxc_status status = call(program_->call_paths[0], error)) return status;
   return check_device(error);
 }
 
-onnxc_status Executor::call(const Table<Step>& steps, onnxc_error* error) {
+onnxc_status Executor::call(const CallPath& path, onnxc_error* error) {
+  const CallPath* caller = path_;
+  path_ = &path;
+  const Table<Step>& steps = program_->functions[path.function];
   for (size_t next = 0; next < steps.count;) {
     const Step& step = steps[next++];
     if (step.kind == Step::Kind::jump_unless) {
@@ -50,6 +54,7 @@ onnxc_status Executor::call(const Table<Step>& steps, onnxc_error* error) {
       return status;
     }
   }
+  path_ = caller;
   return ONNXC_OK;
 }
 
@@ -62,9 +67,9 @@ onnxc_status Executor::take(const Step& step, onnxc_error* error) {
       return engine_->profile().enabled ? timed_launch(step.index, error)
                                         : this->launch(program_->launches[step.index], error);
     case call:
-      return this->call(program_->functions[step.index], error);
+      return this->call(program_->call_paths[path_->callees[step.index]], error);
     case check:
-      return this->check(program_->checks[step.index], error);
+      return this->check(program_->checks[step.index], path_->first_message, error);
     case compute:
       return this->compute(program_->varying_formulas[step.index], error);
     case point:
@@ -91,6 +96,9 @@ onnxc_status Executor::take(const Step& step, onnxc_error* error) {
     case store_int:
       __builtin_memcpy(resolve(step.target).host, &slot, sizeof slot);
       break;
+    case store_run_key:
+      engine_->seed().write_key(resolve(step.target).host);
+      break;
     case jump_unless:
       break;
   }
@@ -102,12 +110,13 @@ onnxc_status Executor::compute(const Formula& formula, onnxc_error* error) {
   return fail(error, ONNXC_RUN_FAILED, "a size that depends on the data overflows");
 }
 
-onnxc_status Executor::check(const Check& check, onnxc_error* error) const {
+onnxc_status Executor::check(const Check& check, uint32_t first_message, onnxc_error* error) const {
   const int64_t left = slots_[check.left];
   const int64_t right = slots_[check.right];
   if (check.at_most != 0 ? left <= right : left == right) return ONNXC_OK;
   const char* relation = check.at_most != 0 ? "is more than" : "and";
-  return fail(error, ONNXC_RUN_FAILED, "%s (%ld %s %ld)", check.message, left, relation, right);
+  return fail(error, ONNXC_RUN_FAILED, "%s (%ld %s %ld)", program_->messages[first_message + check.failure], left,
+              relation, right);
 }
 
 onnxc_status Executor::allocate(Pointer& cell, int64_t bytes, onnxc_error* error) {
@@ -142,12 +151,14 @@ onnxc_status Executor::launch(const Launch& launch, onnxc_error* error) {
   job.first_task = tasks;
   job.tasks = slots_[sizes.closing_tasks];
   if (failure == 0 && job.tasks > 0) failure = engine_->run(job, slots_[sizes.closing_cycles]);
-  return failure == 0 ? ONNXC_OK : fail(error, ONNXC_RUN_FAILED, "%s", launch.failures[failure - 1]);
+  if (failure == 0) return ONNXC_OK;
+  return fail(error, ONNXC_RUN_FAILED, "%s",
+              program_->messages[path_->first_message + launch.first_failure + failure - 1]);
 }
 
 onnxc_status Executor::launch_on_device(const Launch& launch, onnxc_error* error) {
   device::Call call{.kernel = launch.device.kernel,
-                    .first_failure = static_cast<int32_t>(launch.device.first_failure),
+                    .first_failure = static_cast<int32_t>(path_->first_message + launch.first_failure + 1),
                     .buffers = {buffers_.begin(), launch.buffers.count},
                     .scalars = {scalars_.begin(), launch.scalars.count}};
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -155,7 +166,7 @@ onnxc_status Executor::launch_on_device(const Launch& launch, onnxc_error* error
     if (call.blocks[axis] <= 0) return ONNXC_OK;
   }
   for (size_t k = 0; k < launch.buffers.count; ++k) buffers_[k] = resolve(launch.buffers[k]).on_device();
-  return engine_->launch(call, slots_[launch.sizes.scratch_bytes], launch.failures.count != 0, error);
+  return engine_->launch(call, slots_[launch.sizes.scratch_bytes], launch.failure_count != 0, error);
 }
 
 onnxc_status Executor::check_device(onnxc_error* error) {
@@ -163,11 +174,8 @@ onnxc_status Executor::check_device(onnxc_error* error) {
   if (const onnxc_status status = engine_->take_failure(failure, error); status != ONNXC_OK || failure == 0) {
     return status;
   }
-  for (const Launch& launch : program_->launches) {
-    const auto k = static_cast<uint64_t>(failure - launch.device.first_failure);
-    if (launch.kernel == nullptr && k < launch.failures.count) {
-      return fail(error, ONNXC_RUN_FAILED, "%s", launch.failures[k]);
-    }
+  if (failure > 0 && static_cast<uint64_t>(failure) <= program_->messages.count) {
+    return fail(error, ONNXC_RUN_FAILED, "%s", program_->messages[failure - 1]);
   }
   return fail(error, ONNXC_DEVICE_FAILED, "the device reported failure %d, which no kernel has", failure);
 }

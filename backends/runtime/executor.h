@@ -27,10 +27,10 @@ class Executor {
 
  private:
   [[nodiscard]] Pointer resolve(Address address) const { return cells_[address.cell].plus(slots_[address.offset]); }
-  onnxc_status call(const Table<Step>& steps, onnxc_error* error);
+  onnxc_status call(const CallPath& path, onnxc_error* error);
   onnxc_status take(const Step& step, onnxc_error* error);
   onnxc_status compute(const Formula& formula, onnxc_error* error);
-  onnxc_status check(const Check& check, onnxc_error* error) const;
+  onnxc_status check(const Check& check, uint32_t first_message, onnxc_error* error) const;
   onnxc_status allocate(Pointer& cell, int64_t bytes, onnxc_error* error);
   onnxc_status transfer(const Step& step, onnxc_error* error);
   onnxc_status launch(const Launch& launch, onnxc_error* error);
@@ -39,6 +39,8 @@ class Executor {
   onnxc_status check_device(onnxc_error* error);
 
   const Program* program_ = nullptr;
+  /// That of the function that is running.
+  const CallPath* path_ = nullptr;
   Engine* engine_ = nullptr;
   Array<int64_t> slots_;
   Array<Pointer> cells_;

@@ -6,7 +6,7 @@
 #ifndef ONNXC_INTERFACE_VERSION
 /* The version that every library has, and the latest one that this header declares. */
 #define ONNXC_INTERFACE_VERSION 1
-#define ONNXC_LATEST_VERSION 2
+#define ONNXC_LATEST_VERSION 3
 
 #include <stddef.h>
 #include <stdint.h>
@@ -117,6 +117,8 @@ typedef struct onnxc_model_info {
   /* Since version 2: the tensors that each session keeps from run to run, named as the inputs that they were. */
   size_t state_count;
   const onnxc_value_info* const* states;
+  /* Since version 3: 1 if a run may draw random numbers, else 0. */
+  int64_t is_random;
 } onnxc_model_info;
 
 /* An input or an output of one run: dense, row-major, and aligned to the size of an element. */
@@ -224,6 +226,12 @@ typedef struct onnxc_api {
   onnxc_status (*set_stream)(onnxc_session* session, void* stream, onnxc_error* error);
   /* While profiling is on, `function` is called on the thread that runs the model. NULL stops that. */
   onnxc_status (*set_trace)(onnxc_session* session, onnxc_trace_function function, void* context, onnxc_error* error);
+
+  /* Since version 3. */
+
+  /* Random numbers follow from a seed and from the number of the run, which each run increases by one. This sets both.
+   * A new session has an arbitrary seed, and starts at run 0. */
+  onnxc_status (*set_seed)(onnxc_session* session, uint64_t seed, uint64_t next_run, onnxc_error* error);
 } onnxc_api;
 
 /* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass the version that you need. It gives

@@ -70,20 +70,21 @@ inline bool apply(Formula::Op op, int64_t a, int64_t b, int64_t& result) {
 
 struct Step {
   enum class Kind : uint32_t {
-    launch,       ///< launches[index].
-    call,         ///< functions[index], whose cells earlier steps have set.
-    check,        ///< checks[index].
-    compute,      ///< varying_formulas[index].
-    point,        ///< The target's cell becomes the source address, without storage.
-    share,        ///< The target's cell becomes a copy of the source's, with its storage.
-    allocate,     ///< If the target's cell has storage, that grows to `slot` bytes and keeps its contents.
-    copy,         ///< `slot` bytes, on the Sides in `index`.
-    transfer,     ///< `slot` bytes at the target, from the other side to the one in `index`.
-    assign,       ///< `slot` takes the value of slot `index`.
-    load_int,     ///< `slot` takes the i64 at the source.
-    load_flag,    ///< `slot` takes the boolean at the source.
-    store_int,    ///< The i64 at the target takes the value of `slot`.
-    jump_unless,  ///< To step `index` of this function, if `slot` is zero.
+    launch,         ///< launches[index].
+    call,           ///< callees[index] of the present CallPath, whose cells earlier steps have set.
+    check,          ///< checks[index].
+    compute,        ///< varying_formulas[index].
+    point,          ///< The target's cell becomes the source address, without storage.
+    share,          ///< The target's cell becomes a copy of the source's, with its storage.
+    allocate,       ///< If the target's cell has storage, that grows to `slot` bytes and keeps its contents.
+    copy,           ///< `slot` bytes, on the Sides in `index`.
+    transfer,       ///< `slot` bytes at the target, from the other side to the one in `index`.
+    assign,         ///< `slot` takes the value of slot `index`.
+    load_int,       ///< `slot` takes the i64 at the source.
+    load_flag,      ///< `slot` takes the boolean at the source.
+    store_int,      ///< The i64 at the target takes the value of `slot`.
+    store_run_key,  ///< Writes an ir::RunKey at the target.
+    jump_unless,    ///< To step `index` of this function, if `slot` is zero.
   };
   Kind kind;
   uint32_t index;
@@ -110,8 +111,6 @@ struct LaunchSizes {
 struct DeviceLaunch {
   uint32_t kernel;
   Slot blocks[3];
-  /// What the failure word holds for the first of the launch's failures. Zero for a launch on the CPU.
-  int64_t first_failure;
 };
 
 struct Launch {
@@ -121,8 +120,9 @@ struct Launch {
   Table<Address> buffers;
   Table<Slot> scalars;
   LaunchSizes sizes;
-  /// Whole messages, which name the node.
-  Table<const char*> failures;
+  /// Counted from the first message of a CallPath.
+  uint32_t first_failure;
+  uint32_t failure_count;
   const char* name;
   const char* kind;
   const char* function;
@@ -132,8 +132,19 @@ struct Launch {
 struct Check {
   Slot left;
   Slot right;
-  uint64_t at_most;
-  const char* message;
+  uint32_t at_most;
+  /// Counted from the first message of a CallPath.
+  uint32_t failure;
+  /// That message for the first path to its function, which is the one to blame before a run.
+  uint32_t first_message;
+};
+
+/// A function, as one chain of calls reaches it. Each has messages of its own, which name those calls.
+struct CallPath {
+  uint32_t function;
+  uint32_t first_message;
+  /// Other paths, one for each call step of the function.
+  Table<uint32_t> callees;
 };
 
 struct Axis {
@@ -183,8 +194,11 @@ struct Program {
   /// Those that every run passes and that need only the inputs' shapes.
   Table<uint32_t> shape_checks;
   Table<Launch> launches;
-  /// The entry is the last.
   Table<Table<Step>> functions;
+  /// The entry's is the first.
+  Table<CallPath> call_paths;
+  /// For checks and kernels that fail. A device's failure word holds a position in these, plus one.
+  Table<const char*> messages;
   /// The cells that have storage of their own.
   Table<Cell> storage_cells;
 
@@ -217,7 +231,9 @@ struct State {
   /// The output of the loader that it starts as, or -1 for zeros.
   int64_t first_value;
   /// Whether its memory has room for the capacity along the axis. Otherwise it is dense.
-  uint32_t has_room;
+  uint16_t has_room;
+  /// Whether it stays as it is when a run gives an empty tensor for it.
+  uint16_t ignores_empty;
   Rewind rewind;
 };
 

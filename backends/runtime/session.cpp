@@ -34,6 +34,7 @@ bool fits(const Port& port, const int64_t* shape, const Array<const int64_t*>& a
 
 onnxc_status Session::start(int64_t threads, onnxc_error* error) {
   if (const onnxc_status status = engine_.start(threads, model_.context(), error)) return status;
+  engine_.seed().set_arbitrary();
   const Table<Program>& programs = model_.flavor().programs;
   size_t axes = 0;
   for (const Port& port : library_.outputs) axes += port.axes.count;

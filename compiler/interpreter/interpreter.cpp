@@ -132,6 +132,8 @@ class Machine {
     if (const auto* op = node.as<ir::If>()) return branch(*op, operands);
     if (const auto* op = node.as<ir::Loop>()) return loop(*op, operands, node.types());
     if (const auto* op = node.as<ir::Bands>()) return {bands(*op, operands, node.types()[0])};
+    // That of the first run under seed 0.
+    if (node.as<ir::RunKey>() != nullptr) return {Tensor::zeros(ElementType::u64, {2})};
     if (const auto* op = node.as<ir::Bind>()) {
       symbols_.bind(op->symbol, only_element(operands[0]));
       return {};

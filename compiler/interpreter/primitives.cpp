@@ -111,7 +111,9 @@ struct Evaluator {
     const Tensor updates = dense(2);
     int64_t k = 0;
     for (const int64_t position : dense(1).to_ints()) {
-      const std::array pair{result.at(position), updates.at(k++)};
+      const Scalar update = updates.at(k++);
+      if (position < 0) continue;
+      const std::array pair{result.at(position), update};
       result.set(position, op.combine ? apply_op(combiner_of(*op.combine), pair) : pair[1]);
     }
     return result;

@@ -189,7 +189,9 @@ void pass_new_weights(Function& function, Families& families) {
     const Function& initializer = initializer_of(*families.at(callees.front()), families);
     if (initializer.results().empty()) return std::nullopt;
     Values operands = node.operands();
-    const Values added = inline_body(function, initializer, std::span(node.operands()).subspan(first_argument(node)));
+    const Origin* call = node.as<Call>() != nullptr ? call_among(node.origins()) : nullptr;
+    const Values added =
+        inline_body(function, initializer, std::span(node.operands()).subspan(first_argument(node)), call);
     operands.insert(operands.end(), added.begin(), added.end());
     return function.make_results(node.operation(), operands);
   });

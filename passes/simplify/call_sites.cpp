@@ -22,6 +22,18 @@ void add_call_sites(const ir::Function& caller, std::unordered_map<const ir::Fun
   }
 }
 
+ir::Origins origins_from_entry(const ir::Node& node) {
+  const auto sites = find_call_sites(node.function().module());
+  ir::Origins origins = node.origins();
+  for (const ir::Function* function = &node.function(); sites.contains(function);) {
+    const ir::Node& site = *sites.at(function).front().node;
+    const ir::Origin* call = site.as<ir::Call>() != nullptr ? call_among(site.origins()) : nullptr;
+    if (call != nullptr) origins = inside(*call, std::move(origins));
+    function = &site.function();
+  }
+  return origins;
+}
+
 std::vector<Dim> symbols_bound_within(const ir::Function& function) {
   std::vector<Dim> symbols;
   std::unordered_set<const ir::Function*> seen;

@@ -24,6 +24,9 @@ using CallSites = std::vector<CallSite>;
 std::unordered_map<const ir::Function*, CallSites> find_call_sites(const ir::Module& module);
 void add_call_sites(const ir::Function& caller, std::unordered_map<const ir::Function*, CallSites>& sites);
 
+/// For errors: the origins of a node, inside the first calls that lead to it.
+ir::Origins origins_from_entry(const ir::Node& node);
+
 /// The symbols that get their values while a function runs, in its callees too.
 std::vector<Dim> symbols_bound_within(const ir::Function& function);
 

@@ -103,7 +103,8 @@ bool hoist_from(ir::Function& function, const CallSites& sites) {
     const auto* call = node.as<ir::Call>();
     if (call == nullptr || call->callee != &function) return std::nullopt;
     ir::Values arguments = node.operands();
-    for (const Value value : inline_body(caller, shared.function(), node.operands())) arguments.push_back(value);
+    const ir::Values added = inline_body(caller, shared.function(), node.operands(), call_among(node.origins()));
+    arguments.insert(arguments.end(), added.begin(), added.end());
     return copy_node(caller, node, arguments);
   });
 }

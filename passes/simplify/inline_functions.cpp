@@ -41,7 +41,8 @@ bool inline_functions(ir::Module& module) {
     if (std::ranges::any_of(function->nodes(), [&](const auto& node) { return inlined_callee(*node) != nullptr; })) {
       changed |= function->rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
         const ir::Function* callee = inlined_callee(node);
-        return callee != nullptr ? std::optional(inline_body(*function, *callee, node.operands())) : std::nullopt;
+        if (callee == nullptr) return std::nullopt;
+        return inline_body(*function, *callee, node.operands(), call_among(node.origins()));
       });
     }
     if (sites.contains(function) && (sites.at(function).size() == 1 || is_small(*function))) to_inline.insert(function);

@@ -25,6 +25,8 @@ struct RetainedTensor {
   /// axis.
   bool has_buffer = false;
   Rewind rewind = Rewind::refuse;
+  /// Whether it stays as it is when its next value is empty.
+  bool ignores_empty = false;
   /// The result of the init operations that it starts as. Otherwise it starts as zeros.
   std::optional<int64_t> first_value;
   /// Each size is a constant, or a symbol of an input that the caller feeds.

@@ -21,6 +21,7 @@ struct Arguments {
   std::string save_state;
   int64_t threads = 0;
   int64_t device = -1;
+  int64_t seed = -1;
   bool quiet = false;
 };
 
@@ -65,6 +66,7 @@ void run(const Arguments& arguments) {
   backends::ArtifactSession session = with_context(
       path, [&] { return backends::ArtifactSession(artifact, arguments.threads, chosen_device(arguments.device)); });
   const std::vector<driver::StoredValue> outputs = with_context(path, [&] {
+    if (arguments.seed >= 0) session.set_seed(arguments.seed);
     if (!arguments.load_state.empty()) driver::set_state(session, state.values);
     return driver::run_once(session, driver::require_all(model, given));
   });
@@ -95,6 +97,7 @@ Command run_command() {
                       {"--outputs", &arguments->outputs, "OUT", "A .npz file, or a folder for output_K.pb files"},
                       load_state_option(arguments->load_state),
                       {"--save-state", &arguments->save_state, "FILE.npz", "Write the retained state after the run"},
+                      at_least(0, {"--seed", &arguments->seed, "N", "Make the random operators repeatable"}),
                       threads_option(arguments->threads),
                       device_option(arguments->device),
                       {"-q,--quiet", &arguments->quiet, "", "Do not list the outputs"}},

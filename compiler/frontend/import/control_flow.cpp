@@ -41,6 +41,7 @@ class Body {
     const size_t expected = fed_inputs(graph_).size();
     if (inputs.size() != expected) fail("the body takes {} inputs, but is given {}", expected, inputs.size());
     Scope inner(scope_, loop ? loop->function : scope_.function(), loop ? &loop->captures : nullptr);
+    inner.set_trip(loop ? loop->trip : int_scalar(scope_.function(), trips_in_place_++));
     return importer_.import_graph(inner, graph_, inputs);
   }
 
@@ -48,6 +49,7 @@ class Body {
   Importer& importer_;
   Scope& scope_;
   const Graph& graph_;
+  mutable int64_t trips_in_place_ = 0;
 };
 
 Values tensors(const Items& items, int64_t first, int64_t last) {
@@ -312,6 +314,7 @@ Values batched_scan(Importer& importer, Scope& scope, Op& op) {
     Values items;
     for (const Value input : inputs) items.push_back(gather(loop.capture(input), loop.trip, 0));
     Scope inner(scope, loop.function, &loop.captures);
+    inner.set_trip(loop.trip);
     return LoopStep{{}, scan(Body(importer, inner, op), op, items), {}};
   });
 }

@@ -23,6 +23,37 @@ FunctionFacts::FunctionFacts(const Model& model)
   for (const size_t position : callees_first(model)) measure(model.functions[position].body, sizes_[position]);
   Size whole;
   measure(model.graph, whole);
+  find_body_names();
+}
+
+void FunctionFacts::find_body_names() {
+  std::vector<bool> is_reordered;
+  for (const Function& function : model_->functions) {
+    std::vector<std::string>& names = body_names_.emplace_back();
+    for (const Node& node : function.body.nodes) {
+      if (node.replaced_nodes.empty() && node.op_type != "Constant") names.push_back(display_name(node));
+      names.insert(names.end(), node.replaced_nodes.begin(), node.replaced_nodes.end());
+    }
+    is_reordered.push_back(
+        std::ranges::any_of(function.body.nodes, [](const Node& node) { return !node.replaced_nodes.empty(); }));
+  }
+  // Outlining inside a body may have changed its order. The call that the body was made from has the old one.
+  const auto note_call = [&](const Node& node) {
+    const std::optional<size_t> position = node.replaced_nodes.empty() ? std::nullopt : index_.find(node);
+    if (!position || !is_reordered[*position]) return;
+    std::vector<std::string>& names = body_names_[*position];
+    if (std::ranges::count(node.replaced_nodes, names.front()) > 0) names = node.replaced_nodes;
+  };
+  for_each_node(model_->graph, note_call);
+  for (const Function& function : model_->functions) for_each_node(function.body, note_call);
+}
+
+ir::Origin::Renaming FunctionFacts::renaming_for(const Node& call) const {
+  const std::vector<std::string>& names = body_names_[*index_.find(call)];
+  ir::Origin::Renaming renaming;
+  if (names.size() != call.replaced_nodes.size()) return renaming;
+  for (size_t k = 0; k < names.size(); ++k) renaming.emplace(names[k], call.replaced_nodes[k]);
+  return renaming;
 }
 
 void FunctionFacts::measure(const Graph& graph, Size& size) {

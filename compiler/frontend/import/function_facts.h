@@ -6,6 +6,7 @@
 
 #include "compiler/frontend/function_index.h"
 #include "compiler/frontend/model.h"
+#include "compiler/ir/origins.h"
 
 namespace onnxc::frontend {
 
@@ -19,6 +20,9 @@ class FunctionFacts {
   [[nodiscard]] bool is_called_once(const Function& function) const { return size_of(function).call_sites == 1; }
   /// Whether sharing the code would save less than the calls cost in fusion across them.
   [[nodiscard]] bool is_small(const Function& function) const;
+
+  /// For the call of an outlined block: from the names in its body to those of the nodes that this call replaced.
+  [[nodiscard]] ir::Origin::Renaming renaming_for(const Node& call) const;
 
   /// Which arguments decide a shape or a branch, given those whose values are known at compile time.
   const std::vector<bool>& deciding_arguments(const Function& function, const std::vector<bool>& known);
@@ -36,6 +40,7 @@ class FunctionFacts {
   [[nodiscard]] const Size& size_of(const Function& function) const {
     return sizes_[&function - model_->functions.data()];
   }
+  void find_body_names();
   void measure(const Graph& graph, Size& size);
   void find_knowable(const Graph& graph, Names& knowable) const;
   void find_needed(const Graph& graph, const Function& owner, const Names& knowable, Names& needed);
@@ -43,6 +48,8 @@ class FunctionFacts {
   const Model* model_;
   FunctionIndex index_;
   std::vector<Size> sizes_;
+  /// For each function, the names in its body, in the order of Node::replaced_nodes.
+  std::vector<std::vector<std::string>> body_names_;
   std::map<std::pair<const Function*, std::vector<bool>>, std::vector<bool>> deciding_;
 };
 

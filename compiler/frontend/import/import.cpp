@@ -146,7 +146,7 @@ std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions
   module->folder = interpreter::fold;
   module->entry = &module->add_function("main");
   const ops::Items inputs = add_inputs(*module, model.graph, options);
-  const Frame frame = {&model.opsets, {}, {}};
+  const Frame frame = {.opsets = &model.opsets, .random_key = [&] { return module->entry->make(ir::RunKey{}); }};
   Scope scope(*module->entry, frame);
   set_outputs(*module, model.graph, Importer(model, warn).import_graph(scope, model.graph, inputs));
   module->entry->sweep();

@@ -6,7 +6,10 @@
 #include "compiler/frontend/import/control_flow.h"
 #include "compiler/frontend/import/open_squeeze.h"
 #include "compiler/frontend/ops/harmless_attributes.h"
+#include "compiler/frontend/ops/indexing.h"
+#include "compiler/frontend/ops/random.h"
 #include "compiler/frontend/ops/region.h"
+#include "compiler/frontend/qefficient.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/module.h"
 #include "compiler/support/text.h"
@@ -36,12 +39,6 @@ class Nesting {
  private:
   int& depth_;
 };
-
-ir::Origins origins_of(const Scope& scope, const Node& node) {
-  if (!scope.frame().origins.empty()) return scope.frame().origins;
-  return node.replaced_nodes.empty() ? ir::Origins{display_name(node)}
-                                     : ir::Origins(node.replaced_nodes.begin(), node.replaced_nodes.end());
-}
 
 bool takes_attribute(const Function& function, std::string_view name) {
   if (std::ranges::count(function.attribute_names, name) > 0 ||
@@ -83,18 +80,26 @@ ops::BoundAttributes with_defaults(ops::BoundAttributes attributes, const Functi
   return attributes;
 }
 
-/// QEfficient's cache gathers are given the index INT32_MAX for positions that a mask hides later. Its hardware reads
-/// any value there, though the body of the function says GatherND, which would fail.
+/// Any value will do for a position that is not in use, since a mask hides it later.
 void replace_unused_cache_indices(const Function& callee, ops::Items& inputs) {
-  if (callee.domain != "com.qualcomm.cloud" || !callee.name.starts_with("CtxGather")) return;
+  if (cache_access_of(callee) != CacheAccess::gather) return;
   for (size_t k = 1; k < inputs.size(); ++k) {
     if (!inputs[k].is_tensor()) continue;
     const ir::Value indices = inputs[k].tensor();
     if ((indices.element() != ElementType::i32 && indices.element() != ElementType::i64) || indices.rank() == 0)
       continue;
-    const ir::Value unused = ir::map(ir::ScalarOp::equal, {indices, ir::scalar_like(indices, INT32_MAX)});
+    const ir::Value unused = ir::map(ir::ScalarOp::equal, {indices, ir::scalar_like(indices, unused_cache_index)});
     inputs[k] = ir::select(unused, ir::scalar_like(indices, 0), indices);
   }
+}
+
+std::optional<int64_t> dropped_index_in(const Function& function) {
+  return cache_access_of(function) == CacheAccess::scatter ? std::optional(unused_cache_index) : std::nullopt;
+}
+
+ops::Results build(const ops::Operator& entry, ops::Op& op, const Node& node, const Frame& frame) {
+  if (frame.dropped_index && node.op_type == "ScatterND") return ops::scatter_nd(op, frame.dropped_index);
+  return entry.build(op);
 }
 
 bool has_bundle(const ops::Items& items) {
@@ -130,34 +135,54 @@ size_t Importer::import_node(Scope& scope, const Graph& graph, size_t position) 
   const Node& node = graph.nodes[position];
   const Nesting nesting(depth_);
   if (++nodes_imported_ > most_nodes) unimplemented("the model expands to more than the limit of {} nodes", most_nodes);
-  scope.function().set_origins(origins_of(scope, node));
-  return with_context([&] { return describe(node); },
-                      [&] {
-                        if (const Function* callee = facts_.callee(node)) {
-                          scope.define_outputs(node, import_call(scope, node, *callee));
-                          return position + 1;
-                        }
-                        const int64_t opset = opset_version(*scope.frame().opsets, node.domain).value_or(0);
-                        const ops::Operator* entry = ops::operator_table().find(node.domain, node.op_type, opset);
-                        if (entry == nullptr) unimplemented("the operator is not supported in opset {}", opset);
-                        ops::Op op(scope.function(), node, opset, scope.inputs_of(node), scope.attributes_of(node));
-                        if (!entry->build || is_open_squeeze(node, op)) {
-                          const size_t next = entry->build ? import_open_squeeze(*this, scope, graph, position)
-                                                           : import_control_flow(*this, scope, op, graph, position);
-                          op.require_all_read();
-                          return next;
-                        }
-                        const ops::Results results = entry->build(op);
-                        op.require_all_read();
-                        scope.define_outputs(node, results.items);
-                        return position + 1;
-                      });
+  const ir::Origin origin = origin_of(node, scope.frame());
+  scope.function().set_origins({origin});
+  const auto context = [&] {
+    return describe({.name = origin.path.empty() ? origin.name : origin.path.back(),
+                     .op_type = node.op_type,
+                     .outputs = node.outputs});
+  };
+  return with_context(context, [&] {
+    if (const Function* callee = facts_.callee(node)) {
+      scope.define_outputs(node, import_call(scope, node, *callee, origin));
+      return position + 1;
+    }
+    const int64_t opset = opset_version(*scope.frame().opsets, node.domain).value_or(0);
+    const ops::Operator* entry = ops::operator_table().find(node.domain, node.op_type, opset);
+    if (entry == nullptr) unimplemented("the operator is not supported in opset {}", opset);
+    ops::Op op(scope.function(), node, opset, scope.inputs_of(node), scope.attributes_of(node));
+    if (!entry->build || is_open_squeeze(node, op)) {
+      const size_t next = entry->build ? import_open_squeeze(*this, scope, graph, position)
+                                       : import_control_flow(*this, scope, op, graph, position);
+      op.require_all_read();
+      return next;
+    }
+    op.set_random_key([&] { return ops::key_of_node(scope.random_key(), node); });
+    const ops::Results results = build(*entry, op, node, scope.frame());
+    op.require_all_read();
+    scope.define_outputs(node, results.items);
+    return position + 1;
+  });
 }
 
-ops::Items Importer::import_call(Scope& scope, const Node& node, const Function& callee) {
+ir::Origin Importer::origin_of(const Node& node, const Frame& frame) const {
+  ir::Origin origin = display_name(node);
+  if (facts_.callee(node) != nullptr)
+    origin.renaming = std::make_shared<ir::Origin::Renaming>(facts_.renaming_for(node));
+  if (frame.call) origin = inside(*frame.call, std::move(origin));
+  if (!frame.reported_name.empty()) origin.name = frame.reported_name;
+  return origin;
+}
+
+ops::Items Importer::import_call(Scope& scope, const Node& node, const Function& callee, const ir::Origin& origin) {
   ops::Items inputs = scope.inputs_of(node);
   replace_unused_cache_indices(callee, inputs);
-  Frame frame = {&callee.opsets, with_defaults(scope.attributes_of(node), callee), scope.frame().origins};
+  Frame frame = {.opsets = &callee.opsets,
+                 .attributes = with_defaults(scope.attributes_of(node), callee),
+                 .random_key = [&] { return ops::key_of_node(scope.random_key(), node); },
+                 .call = origin,
+                 .reported_name = scope.frame().reported_name,
+                 .dropped_index = dropped_index_in(callee)};
   const bool called_once = facts_.is_called_once(callee);
   if (!called_once && !facts_.is_small(callee) && !has_bundle(inputs)) {
     const Signature signature = signature_of(callee, inputs, frame.attributes);
@@ -169,10 +194,11 @@ ops::Items Importer::import_call(Scope& scope, const Node& node, const Function&
         const Signature::Argument& argument = signature.arguments[k];
         if (argument && std::holds_alternative<ir::Parameter>(*argument)) arguments.push_back(inputs[k].tensor());
       }
+      if (instance->parameter_count() > arguments.size()) arguments.push_back(frame.random_key());
       return instance->call(scope.function(), arguments);
     }
   }
-  if (!called_once && facts_.is_small(callee)) frame.origins = origins_of(scope, node);
+  if (!called_once && facts_.is_small(callee) && origin.renaming->empty()) frame.reported_name = origin.name;
   Scope body(scope.function(), frame);
   return import_graph(body, callee.body, inputs);
 }
@@ -203,7 +229,13 @@ std::optional<Instance> Importer::instantiate(ir::Module& module, const Signatur
                         : argument ? function.make(*argument)
                                    : ir::Value());
   }
-  const Frame frame = {&signature.function->opsets, signature.attributes, {}};
+  // A function that draws random numbers takes their key as one more argument.
+  ir::Value key;
+  const auto random_key = [&] { return key ? key : key = function.add_parameter({ElementType::u64, {2}}); };
+  const Frame frame = {.opsets = &signature.function->opsets,
+                       .attributes = signature.attributes,
+                       .random_key = random_key,
+                       .dropped_index = dropped_index_in(*signature.function)};
   Scope scope(function, frame);
   const size_t symbols = module.symbols().size();
   try {

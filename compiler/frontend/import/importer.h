@@ -27,7 +27,8 @@ class Importer {
   [[nodiscard]] bool may_copy_nodes() const;
 
  private:
-  ops::Items import_call(Scope& scope, const Node& node, const Function& callee);
+  [[nodiscard]] ir::Origin origin_of(const Node& node, const Frame& frame) const;
+  ops::Items import_call(Scope& scope, const Node& node, const Function& callee, const ir::Origin& origin);
   Signature signature_of(const Function& callee, const ops::Items& inputs, ops::BoundAttributes attributes);
   std::optional<Instance> instantiate(ir::Module& module, const Signature& signature);
 

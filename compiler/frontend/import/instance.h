@@ -30,6 +30,7 @@ class Instance {
   /// Finishes `function`, whose outputs are tensors or absent.
   Instance(ir::Function& function, const ops::Items& outputs);
 
+  [[nodiscard]] size_t parameter_count() const { return function_->parameters().size(); }
   /// Outputs that follow from known arguments are worked out in the caller too, so that they stay known there.
   [[nodiscard]] ops::Items call(ir::Function& caller, const ir::Values& arguments) const;
 

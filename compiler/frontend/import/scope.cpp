@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/ops/random.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/strings.h"
 #include "compiler/support/text.h"
@@ -29,6 +30,13 @@ ir::Value Scope::capture(ir::Value value) {
   if (&value.function() == function_) return value;
   value = parent_->capture(value);
   return captures_ != nullptr ? captures_->capture(value, *function_) : value;
+}
+
+ir::Value Scope::random_key() const {
+  if (parent_ == nullptr) return frame_->random_key();
+  ir::Value key = parent_->random_key();
+  if (captures_ != nullptr) key = captures_->capture(key, *function_);
+  return trip_ ? ops::key_of_trip(key, trip_) : key;
 }
 
 ops::Items Scope::inputs_of(const Node& node) {

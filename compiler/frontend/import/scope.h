@@ -15,8 +15,14 @@ class Captures;
 struct Frame {
   const std::vector<Opset>* opsets = nullptr;
   ops::BoundAttributes attributes;
-  /// If not empty, the origins of every node: the body of a shared function has the names of only one of its uses.
-  ir::Origins origins;
+  /// Makes the key of the random numbers, which ops/random.h explains, in the function of the outermost scope.
+  std::function<ir::Value()> random_key;
+  /// The call, if the function is translated in its place.
+  std::optional<ir::Origin> call;
+  /// If not empty, the name that reports give every node: a small function has the names of only one of its uses.
+  std::string reported_name;
+  /// An index that ScatterND takes to mean that there is nothing to write.
+  std::optional<int64_t> dropped_index;
 };
 
 /// The values that the names of one graph stand for.
@@ -39,6 +45,10 @@ class Scope {
   /// The names defined here rather than in a parent, in order.
   [[nodiscard]] const std::vector<std::string_view>& definitions() const { return definitions_; }
 
+  /// For the body of a loop: an i64 scalar of this scope's function.
+  void set_trip(ir::Value trip) { trip_ = trip; }
+  [[nodiscard]] ir::Value random_key() const;
+
   ops::Items inputs_of(const Node& node);
   /// Defines the node's outputs. Throws UserError if one has no result, or is beyond the limits on rank and size.
   void define_outputs(const Node& node, const ops::Items& results);
@@ -50,6 +60,7 @@ class Scope {
   const Frame* frame_;
   Scope* parent_ = nullptr;
   ops::Captures* captures_ = nullptr;
+  ir::Value trip_;
   std::unordered_map<std::string_view, ops::Item> items_;
   std::vector<std::string_view> definitions_;
 };

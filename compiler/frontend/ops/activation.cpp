@@ -5,7 +5,7 @@
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/near_zero.h"
-#include "compiler/frontend/ops/sizes.h"
+#include "compiler/frontend/ops/random.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend::ops {
@@ -68,9 +68,9 @@ Results dropout(Op& op) {
   const Value x = op.input(0);
   const Value ratio = op.opset() >= 12 ? op.optional_input(1) : Value();
   if (const Value training = op.opset() >= 12 ? op.optional_input(2) : Value()) {
-    const Value drops = ratio ? both(as_scalar(training), is_above(as_scalar(ratio), 0)) : training;
-    require_equal(op.function(), size_in(cast(drops, ElementType::i64), "training_mode", {0, 1}), 0,
-                  "dropout in training mode is not supported");
+    const Value share = ratio ? as_scalar(ratio) : scalar(op.function(), Scalar::from_double(ElementType::f32, 0.5));
+    const auto is_zero = [](Value value) { return uniform_value(value) && uniform_value(value)->as_double() == 0; };
+    if (!is_zero(training) && !is_zero(share)) return dropped_out(op, x, select(as_scalar(training), share, 0));
   }
   const ElementType mask = op.opset() >= 10 ? ElementType::boolean : x.element();
   return Values{x, filled(op.function(), Scalar::from_int(mask, 1), x.shape())};
@@ -112,7 +112,7 @@ void add_activations(Table& table) {
               return activation_named("Swish").apply(x, op.attribute("alpha", 1.0F), 0);
             }));
   table.add("Shrink", since(9), shrink);
-  table.add("Dropout", since(7), dropout).shaped_by({1, 2}).except("training mode with a ratio above zero");
+  table.add("Dropout", since(7), dropout).shaped_by({1, 2});
 }
 
 }  // namespace onnxc::frontend::ops

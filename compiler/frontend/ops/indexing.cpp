@@ -94,15 +94,6 @@ Value scatter_elements(Op& op) {
   return scatter_with_reduction(op, data, formula.finish(position), updates);
 }
 
-Value scatter_nd(Op& op) {
-  const Value data = op.input(0);
-  const Value indices = op.input(1);
-  const Value updates = with_shape(op.input(2), slices_shape(data, indices, 0), "updates do not fit data and indices");
-  Formula formula(op.function(), updates.shape());
-  const Expr position = position_in(slice_index(formula, data, indices, 0), data.shape());
-  return scatter_with_reduction(op, data, formula.finish(position), updates);
-}
-
 Value tensor_scatter(Op& op) {
   const Value cache = op.input(0);
   const int64_t axis = op.axis(cache.rank(), -2);
@@ -154,6 +145,19 @@ Value scatter(Value data, Value positions, Value updates, std::optional<ReduceKi
   return data.function().make(Scatter{combine}, {data, broadcast_to(positions, updates.shape()), updates});
 }
 
+Value scatter_nd(Op& op, std::optional<int64_t> dropped_index) {
+  const Value data = op.input(0);
+  const Value indices = op.input(1);
+  const Value updates = with_shape(op.input(2), slices_shape(data, indices, 0), "updates do not fit data and indices");
+  Formula formula(op.function(), updates.shape());
+  Expr position = position_in(slice_index(formula, data, indices, 0), data.shape());
+  for (int64_t k = 0; dropped_index && k < indices.dim(-1).value(); ++k) {
+    const Expr index = formula.read(indices, joined(axes_of(formula.index(), 0, indices.rank() - 1), {k}));
+    position = select(equal(cast(index, ElementType::i64), Dim(*dropped_index)), Dim(-1), position);
+  }
+  return scatter_with_reduction(op, data, formula.finish(position), updates);
+}
+
 Value reverse_prefixes(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {
   Formula formula(x.function(), x.shape());
   const Value checked = with_shape(lengths, {x.dim(batch_axis)}, "there must be a length for each batch");
@@ -171,7 +175,7 @@ void add_indexing(Table& table) {
   table.add("GatherND", since(11), gather_nd);
   table.add("Scatter", since(9), scatter_elements);
   table.add("ScatterElements", since(11), scatter_elements);
-  table.add("ScatterND", since(11), scatter_nd);
+  table.add("ScatterND", since(11), [](Op& op) { return scatter_nd(op, std::nullopt); });
   table.add("TensorScatter", since(24), tensor_scatter);
   table.add("Trilu", since(14), trilu);
   table.add("ReverseSequence", since(10), reverse_sequence);

@@ -1,10 +1,7 @@
 #include <algorithm>
-#include <bit>
-#include <numbers>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/sizes.h"
-#include "compiler/support/hash.h"
 
 namespace onnxc::frontend::ops {
 namespace {
@@ -98,46 +95,6 @@ Value shape_of(Op& op) {
   return int_list(op.function(), axes_of(x.shape(), start, std::max(start, bound("end", x.rank()))));
 }
 
-/// From the node's seed, or else its name, so that each node has numbers of its own.
-uint64_t stream_of(const Op& op) {
-  if (const auto* seed = op.find<float>("seed")) return hash_combine(0, std::bit_cast<uint32_t>(*seed));
-  const Origins names = op.function().set_origins({});
-  op.function().set_origins(names);
-  return names.empty() ? 0 : hash_text(names.front().name);
-}
-
-/// Floats in [0, 1): SplitMix64, whose n-th number needs no earlier one.
-Value uniform_numbers(ir::Function& function, const Shape& shape, uint64_t stream) {
-  const auto word = [&](uint64_t bits) { return scalar(function, Scalar::from_bits(ElementType::u64, bits)); };
-  const auto shifted = [&](Value x, int count) { return map(ScalarOp::shift_right, {x, word(count)}); };
-  const auto folded = [&](Value x, int count) { return map(ScalarOp::bit_xor, {x, shifted(x, count)}); };
-  Value bits = cast(iota(function, product(shape)), ElementType::u64) * word(0x9E3779B97F4A7C15) + word(stream);
-  bits = folded(bits, 30) * word(0xBF58476D1CE4E5B9);
-  bits = folded(bits, 27) * word(0x94D049BB133111EB);
-  return regroup(cast(cast(shifted(bits, 40), ElementType::i32), ElementType::f32) * 0x1p-24, shape);
-}
-
-Value uniform(const Op& op, const Shape& shape) {
-  const double low = op.attribute("low", 0.0F);
-  return uniform_numbers(op.function(), shape, stream_of(op)) * (op.attribute("high", 1.0F) - low) + low;
-}
-
-/// By the Box-Muller transform.
-Value normal(const Op& op, const Shape& shape) {
-  const auto draw = [&](uint64_t k) { return uniform_numbers(op.function(), shape, hash_combine(stream_of(op), k)); };
-  const Value radius = unary(ScalarOp::sqrt, unary(ScalarOp::log, 1 - draw(0)) * -2);
-  const Value standard = radius * unary(ScalarOp::cos, draw(1) * (2 * std::numbers::pi));
-  return standard * op.attribute("scale", 1.0F) + op.attribute("mean", 0.0F);
-}
-
-template <Value (*distribution)(const Op&, const Shape&), bool like>
-Value random(Op& op) {
-  const ElementType type = op.element_type("dtype", like ? op.input(0).element() : ElementType::f32);
-  if (!is_float(type)) fail("random numbers cannot be {}", long_name(type));
-  if (like) return cast(distribution(op, op.input(0).shape()), type);
-  return cast(distribution(op, sizes_in(int_list(op.function(), op.required<Ints>("shape")), "shape")), type);
-}
-
 }  // namespace
 
 void add_sources(Table& table) {
@@ -146,10 +103,6 @@ void add_sources(Table& table) {
   table.add("Range", since(11), range).shaped_by({0, 1, 2});
   table.add("EyeLike", since(9), eye_like);
   table.add("OneHot", since(9), one_hot).shaped_by({1});
-  table.add("RandomNormal", since(1), random<normal, false>);
-  table.add("RandomNormalLike", since(1), random<normal, true>);
-  table.add("RandomUniform", since(1), random<uniform, false>);
-  table.add("RandomUniformLike", since(1), random<uniform, true>);
   table.add("Shape", since(1), shape_of);
   table.add("Size", since(1), [](Op& op) { return int_scalar(op.function(), product(op.input(0).shape())); });
 }

@@ -34,6 +34,7 @@ Table make_table() {
   add_padding(table);
   add_pooling(table);
   add_quantization(table);
+  add_random(table);
   add_recurrent(table);
   add_reductions(table);
   add_resize(table);

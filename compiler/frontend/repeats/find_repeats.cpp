@@ -8,6 +8,7 @@
 #include "compiler/frontend/repeats/merge_functions.h"
 #include "compiler/frontend/repeats/near_misses.h"
 #include "compiler/frontend/repeats/outliner.h"
+#include "compiler/frontend/repeats/random_nodes.h"
 
 namespace onnxc::frontend {
 namespace {
@@ -104,11 +105,13 @@ class RepeatFinder {
 
 std::vector<Block> find_repeats(Model& model, const RepeatOptions& options) {
   std::map<std::string, std::vector<NearMiss>> near_misses;
+  mark_random_nodes(model);
   merge_identical_functions(model);
   // Calls that have come to share a function can make their surroundings repeat.
   do {
     RepeatFinder(model, options).search_model(near_misses);
   } while (merge_identical_functions(model));
+  unmark_random_nodes(model);
   std::vector<Block> blocks = list_blocks(model);
   std::erase_if(blocks, [](const Block& block) { return block.calls < 2; });
   for (Block& block : blocks) {

@@ -7,6 +7,8 @@
 
 #include "compiler/frontend/dependency_order.h"
 #include "compiler/frontend/function_index.h"
+#include "compiler/frontend/qefficient.h"
+#include "compiler/frontend/repeats/random_nodes.h"
 #include "compiler/frontend/repeats/set_apart.h"
 
 namespace onnxc::frontend {
@@ -87,8 +89,7 @@ class KeyWriter {
     if (is_set_apart(node)) write(int64_t{-1});
     write(node.domain);
     write(node.overload);
-    // Copies that shared a function would draw the same numbers.
-    if (node.op_type.starts_with("Random")) write(display_name(node));
+    if (is_marked_random(node)) write(node.outputs);
     for (size_t i = 0; i < present_count(node.inputs); ++i) key_ += node.inputs[i].empty() ? '0' : '1';
     key_ += '>';
     // Split and BatchNormalization go by the number of their outputs, named or not.
@@ -165,6 +166,7 @@ std::string StructureKeys::function_key(const Function& function) {
   KeyWriter writer(*this, captures);
   writer.write(function.body);
   writer.write(function.default_attributes);
+  writer.write(static_cast<int64_t>(cache_access_of(function)));
   std::vector<std::string> attribute_names = function.attribute_names;
   std::ranges::sort(attribute_names);
   writer.write(attribute_names);

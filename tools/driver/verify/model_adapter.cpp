@@ -82,6 +82,13 @@ void ModelAdapter::adapt_outputs(std::vector<std::optional<StoredValue>>& values
   }
 }
 
+void ModelAdapter::note_placeholders(const std::vector<std::optional<StoredValue>>& expected) {
+  for (size_t k = 0; k < outputs_.size(); ++k) {
+    if (outputs_[k].to == Link::To::state && expected[k] && expected[k]->tensor.size() == 0)
+      placeholders_[k] = *expected[k];
+  }
+}
+
 std::vector<StoredValue> ModelAdapter::run(const std::vector<StoredValue>& inputs) {
   std::vector<StoredValue> fed(session_.artifact().info().input_count);
   // State that is no input of the model keeps the value that the init operations gave it.
@@ -92,12 +99,15 @@ std::vector<StoredValue> ModelAdapter::run(const std::vector<StoredValue>& input
     if (to == Link::To::state) states[index] = converted(inputs[k], model_type, artifact_type).tensor;
   }
   session_.set_state(states);
+  session_.set_seed(reference_seed);
   const std::vector<StoredValue> returned = run_once(session_, fed);
-  states = session_.get_state();
+  const std::vector<Tensor> next_states = session_.get_state();
   std::vector<StoredValue> outputs;
   for (const auto& [to, index, model_type, artifact_type] : outputs_) {
-    const StoredValue value = to == Link::To::port ? returned[index] : StoredValue{.tensor = states[index]};
-    outputs.push_back(converted(value, artifact_type, model_type));
+    const StoredValue value = to == Link::To::port ? returned[index] : StoredValue{.tensor = next_states[index]};
+    const auto placeholder = placeholders_.find(outputs.size());
+    const bool is_kept = placeholder != placeholders_.end() && next_states[index] == states[index];
+    outputs.push_back(is_kept ? placeholder->second : converted(value, artifact_type, model_type));
   }
   return outputs;
 }

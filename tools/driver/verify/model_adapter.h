@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "compiler/frontend/staging/state_pairs.h"
 #include "tools/driver/verify/reference.h"
@@ -22,6 +23,8 @@ class ModelAdapter {
   /// Gives values from files the model's types, and sets the inputs that the compiler has fixed.
   void adapt_inputs(std::vector<std::optional<StoredValue>>& values) const;
   void adapt_outputs(std::vector<std::optional<StoredValue>>& values) const;
+  /// A state that is left as it was will count as the empty tensor that the model gives for it.
+  void note_placeholders(const std::vector<std::optional<StoredValue>>& expected);
   std::vector<StoredValue> run(const std::vector<StoredValue>& inputs);
 
  private:
@@ -40,6 +43,8 @@ class ModelAdapter {
   backends::ArtifactSession session_;
   std::vector<Link> inputs_;
   std::vector<Link> outputs_;
+  /// By output.
+  std::map<size_t, StoredValue> placeholders_;
   std::deque<std::string> names_;
   std::deque<onnxc_value_info> values_;
   std::vector<const onnxc_value_info*> listed_inputs_;

@@ -29,6 +29,9 @@ bool fits(const ir::Module& module, const std::vector<StoredValue>& inputs);
 std::unique_ptr<ir::Module> import_for(frontend::Model model, const std::vector<StoredValue>& inputs,
                                        const Pins& pins = {});
 
+/// The interpreter draws the random numbers of a session's first run under this seed.
+inline constexpr uint64_t reference_seed = 0;
+
 /// Runs the reference interpreter, on values in the forms that run_once() has.
 std::vector<StoredValue> interpret(const ir::Module& module, const std::vector<StoredValue>& inputs,
                                    const interpreter::OnProgress& on_progress = {});

@@ -102,6 +102,7 @@ class Verifier {
       read_expected(model.info());
       model.adapt_outputs(expected_);
     }
+    model.note_placeholders(expected_);
     Verification verification;
     for (size_t k = 0; k < example_.inputs.size(); ++k) {
       verification.inputs.push_back({model.info().inputs[k]->name, describe_type(example_.inputs[k])});
@@ -216,7 +217,10 @@ class Verifier {
   [[nodiscard]] Run runner(const backends::LoadedArtifact& artifact, const Example& example) const {
     const auto session =
         in_model([&] { return std::make_shared<backends::ArtifactSession>(artifact, options_.threads); });
-    return [session, &example] { return run_once(*session, example.inputs); };
+    return [session, &example] {
+      session->set_seed(reference_seed);
+      return run_once(*session, example.inputs);
+    };
   }
 
   [[nodiscard]] Expectation expect(const Example& example, ExpectedOutputs outputs, CompileOptions options) const {

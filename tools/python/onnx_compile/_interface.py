@@ -1,7 +1,7 @@
 """The declarations of backends/runtime/interface.h. Structs may end early, since C only ever appends to them."""
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 
 from ._errors import Error, InvalidArgument
 
@@ -48,6 +48,7 @@ class ModelInfo(Structure):
         ("launch_count", c_size_t),
         ("state_count", c_size_t),
         ("states", POINTER(POINTER(ValueInfo))),
+        ("is_random", c_int64),
     )
 
 
@@ -106,11 +107,19 @@ class Api(Structure):
         ("set_state", _State),
         ("rewind_state", CFUNCTYPE(c_int32, c_void_p, c_int64, POINTER(Failure))),
         ("get_state_length", CFUNCTYPE(c_int64, c_void_p)),
+        ("get_device_context", c_void_p),
+        ("set_stream", c_void_p),
+        ("set_trace", c_void_p),
+        ("set_seed", CFUNCTYPE(c_int32, c_void_p, c_uint64, c_uint64, POINTER(Failure))),
     )
 
     @property
     def has_version_2(self) -> bool:
-        return bool(self.struct_size >= ctypes.sizeof(Api))
+        return bool(self.struct_size > Api.load_with.offset)
+
+    @property
+    def has_version_3(self) -> bool:
+        return bool(self.struct_size > Api.set_seed.offset)
 
 
 GetApi = CFUNCTYPE(POINTER(Api), ctypes.c_uint32)

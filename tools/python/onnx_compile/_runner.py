@@ -120,6 +120,9 @@ class Runner:
             results[position] = from_value(port, value)
         return results
 
+    def set_seed(self, seed: int, next_run: int) -> None:
+        self._failure.check(self._api.set_seed(self._handle, seed, next_run, self._failure))
+
     def reset_state(self) -> None:
         self._failure.check(self._api.reset_state(self._handle, self._failure))
 

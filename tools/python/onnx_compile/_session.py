@@ -1,3 +1,4 @@
+import itertools
 import operator
 import os
 import queue
@@ -45,22 +46,26 @@ class InferenceSession:
         threads: int | None = None,
         device_id: int | None = None,
         weights: str | os.PathLike[str] | None = None,
+        seed: int | None = None,
     ) -> None:
         """Each run uses `threads` threads; by default, all that the process may use.
 
         `device_id` overrides the device that the model was compiled for, and `weights` the path of its weights.
+        `seed` is as for `set_seed`.
         """
         self._threads = 0 if threads is None else operator.index(threads)
         if not 0 <= self._threads < 2**63:
             raise InvalidArgument(f"threads cannot be {threads}")
         if device_id is not None and not 0 <= operator.index(device_id) < 2**63:
             raise InvalidArgument(f"device_id cannot be {device_id}")
+        self.set_seed(seed)
         self._model = Model(os.fsdecode(path), device_id, None if weights is None else os.fsencode(weights))
         info = self._model.api.get_info().contents
         self._inputs = [Port(value.contents) for value in info.inputs[: info.input_count]]
         self._outputs = [Port(value.contents) for value in info.outputs[: info.output_count]]
         state_count = info.state_count if self._model.api.has_version_2 else 0
         self._states = [Port(info.states[index].contents) for index in range(state_count)]
+        self._is_random = self._model.api.has_version_3 and bool(info.is_random)
         self._input_names = {port.name: None for port in self._inputs}.keys()
         self._required_names = {port.name: None for port in self._inputs if not port.optional}.keys()
         self._output_index = {port.name: index for index, port in enumerate(self._outputs)}
@@ -78,6 +83,14 @@ class InferenceSession:
     def get_states(self) -> list[NodeArg]:
         """The tensors that the session keeps from run to run."""
         return _describe(self._states)
+
+    def set_seed(self, seed: int | None) -> None:
+        """Starts the random operators anew. The same seed gives the same series of runs, and None an arbitrary one."""
+        if seed is not None and not 0 <= operator.index(seed) < 2**64:
+            raise InvalidArgument(f"seed cannot be {seed}")
+        self._has_seed = seed is not None
+        # The runs are numbered here, since those that overlap are in different sessions of the C interface.
+        self._seed_and_runs = (int.from_bytes(os.urandom(8)) if seed is None else int(seed), itertools.count())
 
     def reset_state(self) -> None:
         if self._states:
@@ -143,11 +156,19 @@ class InferenceSession:
         self._tickets, self._process = tickets, os.getpid()
 
     def _run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
-        return self._use_runner(lambda runner: runner.run(arrays, wanted))
+        def run(runner: Runner) -> list[Any]:
+            if self._is_random:
+                seed, runs = self._seed_and_runs
+                runner.set_seed(seed, next(runs))
+            return runner.run(arrays, wanted)
+
+        return self._use_runner(run)
 
     def _use_runner(self, action: Callable[[Runner], _Result]) -> _Result:
         if self._process != os.getpid():
             self._issue_tickets()  # The threads that held some stayed behind in the parent.
+            if not self._has_seed:
+                self.set_seed(None)
         tickets, runner = self._tickets, None
         tickets.get()
         try:
