@@ -95,7 +95,7 @@ void States::take_back(const Executor& executor) {
     held.is_set = true;
     // A merged decoder gives an empty placeholder for the encoder's keys and values once it has them.
     const bool is_placeholder = port.in_place == 0 && executor.value(port.bytes) == 0;
-    if (is_placeholder && library_.states[k].rewind == State::Rewind::keep) continue;
+    if (is_placeholder && library_.states[k].ignores_empty != 0) continue;
     for (size_t axis = 0; axis < port.axes.count; ++axis) held.shape[axis] = executor.value(port.axes[axis].size);
     if (port.in_place == 0) held.current = 1 - held.current;
     held.sides = port.sides;

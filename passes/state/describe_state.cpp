@@ -6,11 +6,11 @@
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "passes/state/lineage.h"
+#include "passes/state/old_positions.h"
+#include "passes/state/rewinding.h"
 
 namespace onnxc::passes {
 namespace {
-
-using Rewind = RetainedTensor::Rewind;
 
 /// What a module says about its symbols.
 class Symbols {
@@ -58,16 +58,6 @@ class Symbols {
   }
 
  private:
-  static Shape alternatives(const ir::If& branch, const Dim& symbol) {
-    for (size_t k = 0; k < branch.results.size(); ++k) {
-      const Shape& shape = branch.results[k].shape;
-      const int64_t axis = std::ranges::find(shape, symbol) - shape.begin();
-      if (axis < std::ssize(shape))
-        return {branch.then_branch->results()[k].dim(axis), branch.else_branch->results()[k].dim(axis)};
-    }
-    return {};
-  }
-
   std::unordered_set<Dim, DimHash> fed_;
   std::vector<const ir::Check*> equalities_;
   std::unordered_map<Dim, const ir::Node*, DimHash> binders_;
@@ -94,17 +84,29 @@ std::optional<Dim> first_size(const Symbols& symbols, const Dim& size, const Dim
   return symbols.is_given(next) ? next : Dim(0);
 }
 
-Rewind rewinding_of(const RetainedTensor& state, ir::Value input, ir::Value output, bool has_lineage) {
-  if (state.axis < 0) {
-    // A cache that is scattered into is addressed by position, and one that starts empty is filled once.
-    const bool starts_empty = std::ranges::count(state.first_shape, Dim(0)) > 0;
-    return has_lineage || starts_empty ? Rewind::keep : Rewind::refuse;
+/// Exporters name a cache's length like that of an input, or of another cache, though it starts empty beside them.
+std::vector<StateAxis> find_tied_axes(const ir::Module& module, const Symbols& symbols,
+                                      std::span<const RetainedTensor> states) {
+  const auto inputs = std::span(module.entry->parameters()).last(states.size());
+  const auto outputs = std::span(module.entry->results()).last(states.size());
+  std::vector<StateAxis> tied;
+  Shape lengths;
+  for (int64_t k = 0; k < std::ssize(states); ++k) {
+    const int64_t axis = states[k].axis;
+    if (axis < 0 || (outputs[k].as<ir::Concat>() == nullptr && !lineage_start(outputs[k], axis))) continue;
+    lengths.push_back(inputs[k].dim(axis));
+    if (symbols.is_given(lengths.back())) tied.emplace_back(k, axis);
   }
-  // A sliding window has lost its first positions.
-  const Dim& size = input.dim(state.axis);
-  const auto has_size = [&](const Dim& dim) { return std::ranges::count(symbols_in(dim), size) > 0; };
-  const bool only_adds = !has_size(output.dim(state.axis)) || !has_size(output.dim(state.axis) - size);
-  return has_lineage || only_adds ? Rewind::cut : Rewind::refuse;
+  for (int64_t k = 0; k < std::ssize(states); ++k) {
+    if (!may_be_placeholder(outputs[k])) continue;
+    // The first axis is the batch, which is 0 in a placeholder, and is the inputs' in any other value.
+    for (int64_t axis = 1; axis < inputs[k].rank(); ++axis) {
+      const Dim& size = inputs[k].dim(axis);
+      if (size.is_constant() || size == outputs[k].dim(axis) || axis == states[k].axis) continue;
+      if (symbols.is_given(size) || std::ranges::count(lengths, size) > 0) tied.emplace_back(k, axis);
+    }
+  }
+  return tied;
 }
 
 }  // namespace
@@ -133,9 +135,12 @@ StateDescription describe_state(const ir::Module& module, const StateRequest& re
     }
     const bool has_lineage = lineage_start(output, state.axis) == first_input + k;
     state.has_buffer = has_lineage && (state.axis >= 0 || state.element != input.element());
-    state.rewind = rewinding_of(state, input, output, has_lineage);
+    state.ignores_empty =
+        state.axis < 0 && (may_be_placeholder(output) || std::ranges::count(state.first_shape, Dim(0)) > 0);
     description.states.push_back(std::move(state));
   }
+  description.tied_axes = find_tied_axes(module, symbols, description.states);
+  decide_rewinding(module, description.states);
   return description;
 }
 

@@ -16,10 +16,15 @@ struct StateRequest {
   std::vector<std::optional<ElementType>> elements;
 };
 
+/// A state, and one of its axes.
+using StateAxis = std::pair<int64_t, int64_t>;
+
 struct StateDescription {
   std::vector<RetainedTensor> states;
-  /// Each a state and one of its axes, which does not grow and whose size no input gives.
-  std::vector<std::pair<int64_t, int64_t>> unsized_axes;
+  /// Those that do not grow, and whose size no input gives.
+  std::vector<StateAxis> unsized_axes;
+  /// Those that need a size of their own, and have the name of another's.
+  std::vector<StateAxis> tied_axes;
 };
 
 /// Works out how the state of an imported module starts, grows and is stored. Throws UserError if an output cannot be

@@ -18,7 +18,7 @@ append (float[batch, n, 2] x, float[batch, past, 2] past_key) => (float[batch, 2
     total = ReduceSum<keepdims = 0>(present_key, axes)
 }
 """
-# The new positions come first, so the state cannot stay where it is.
+# The old positions change, so the state cannot stay where it is.
 DOUBLING = APPEND.replace(
     "present_key = Concat<axis = 1>(past_key, x)",
     "old = Add(past_key, past_key)\n present_key = Concat<axis = 1>(old, x)",
@@ -80,9 +80,6 @@ def test_state_that_is_rewritten_each_run(target):
     session = session_of(DOUBLING, "--retain-state", *target)
     expected = rows(0, 0)
     for step in range(4):
-        if step == 3:
-            session.rewind_state(3)
-            expected = expected[:, :3]
         expected = np.concatenate([2 * expected, rows(step, 2)], 1)
         np.testing.assert_array_equal(session.run(None, {"x": rows(step, 2)})[0], expected.sum(1))
     np.testing.assert_array_equal(session.get_state()["past_key"], expected)

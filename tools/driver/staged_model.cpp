@@ -146,9 +146,15 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
   while (true) {
     std::unique_ptr<ir::Module> module = frontend::import_model(model_, options_.pins, warn_);
     passes::StateDescription description = passes::describe_state(*module, request);
+    const auto input_of = [&](int64_t state) -> frontend::ValueInfo& {
+      return *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
+    };
+    for (const auto& [state, axis] : description.tied_axes) {
+      input_of(state).type.shape->at(axis).name += axis == description.states[state].axis ? "_so_far" : "_cached";
+    }
+    if (!description.tied_axes.empty()) continue;
     for (const auto& [state, axis] : description.unsized_axes) {
-      frontend::ValueInfo& input =
-          *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
+      frontend::ValueInfo& input = input_of(state);
       pin_axis(model_.graph, input, axis, size_of_state(input, axis));
     }
     if (!description.unsized_axes.empty()) continue;
