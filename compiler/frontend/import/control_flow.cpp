@@ -20,8 +20,9 @@ constexpr int64_t most_peeled_trips = 4;
 /// The graph of a node that loops.
 class Body {
  public:
-  Body(Importer& importer, Scope& scope, const Op& op)
-      : importer_(importer), scope_(scope), graph_(*op.required<Subgraph>("body")) {}
+  /// Trips that are translated in place count from `first_trip`.
+  Body(Importer& importer, Scope& scope, const Op& op, int64_t first_trip = 0)
+      : importer_(importer), scope_(scope), graph_(*op.required<Subgraph>("body")), next_trip_(first_trip) {}
 
   [[nodiscard]] int64_t output_count() const { return std::ssize(graph_.outputs); }
   /// The element type that the body declares for a tensor that it gives.
@@ -41,7 +42,7 @@ class Body {
     const size_t expected = fed_inputs(graph_).size();
     if (inputs.size() != expected) fail("the body takes {} inputs, but is given {}", expected, inputs.size());
     Scope inner(scope_, loop ? loop->function : scope_.function(), loop ? &loop->captures : nullptr);
-    inner.set_trip(loop ? loop->trip : int_scalar(scope_.function(), trips_in_place_++));
+    inner.set_trip(loop ? loop->trip : int_scalar(scope_.function(), next_trip_++));
     return importer_.import_graph(inner, graph_, inputs);
   }
 
@@ -49,7 +50,7 @@ class Body {
   Importer& importer_;
   Scope& scope_;
   const Graph& graph_;
-  mutable int64_t trips_in_place_ = 0;
+  mutable int64_t next_trip_;
 };
 
 Values tensors(const Items& items, int64_t first, int64_t last) {
@@ -219,7 +220,7 @@ class LoopImporter {
   }
 
   Progress after_one_trip(Scope& scope, const Progress& done) {
-    const Body body(importer_, scope, op_);
+    const Body body(importer_, scope, op_, done.trips);
     const int64_t count = std::ssize(done.carried);
     const Items outputs = body.run(nullptr, loop_inputs(body, int_scalar(scope.function(), done.trips), done.carried));
     Values rows = tensors(outputs, 1 + count, body.output_count());
