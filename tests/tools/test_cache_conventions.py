@@ -1,5 +1,7 @@
 """What exporters mean by an empty cache, by the name of its length, and by the greatest index."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -64,6 +66,16 @@ def test_a_cross_attention_cache_starts_empty_and_survives_its_placeholder(own, 
     session.reset_state()
     assert all(state.size == 0 for state in session.get_state().values())
     assert_generates(session, reference, 1, 11)
+
+
+def test_a_cache_that_meets_the_encoders_length_gets_code_for_equal_lengths():
+    text = MERGED.format(own="past", cross="source")
+    text = text.replace("b1 = ReduceSum(past_cross,", "mixed = Mul(past_cross, encoded) b1 = ReduceSum(mixed,")
+    library = build(onnx.parser.parse_model(text), "model.so", "--retain-state", "--report", "report.json")
+    assert '"filled caches"' in Path("report.json").read_text()
+    session = onnx_compile.InferenceSession(library)
+    for source in (7, 7, 3):
+        assert_generates(session, onnxruntime.InferenceSession("model.onnx"), 2, source)
 
 
 def test_a_pinned_cross_attention_cache_survives_too():

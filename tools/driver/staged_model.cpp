@@ -6,6 +6,7 @@
 #include "compiler/frontend/repeats/set_apart.h"
 #include "compiler/frontend/staging/init_ops.h"
 #include "compiler/frontend/staging/shared_names.h"
+#include "compiler/ir/classify.h"
 #include "compiler/support/text.h"
 #include "passes/precision/precision.h"
 #include "passes/state/describe_state.h"
@@ -43,6 +44,19 @@ void pin_axis(frontend::Graph& graph, frontend::ValueInfo& input, int64_t axis, 
       if (frontend::is_named(dimension) && dimension.name == pinned.name) dimension.size = size;
     }
   }
+}
+
+/// Whether one check of the module's mentions the symbols of both names.
+bool is_checked_against(const ir::Module& module, const std::string& first, const std::string& second) {
+  const auto mentions_both = [&](const std::unique_ptr<ir::Node>& node) {
+    if (node->as<ir::Check>() == nullptr) return false;
+    std::set<std::string> names;
+    ir::for_each_symbol(node->operation(), [&](const Atom& symbol) { names.insert(symbol.name); });
+    return names.contains(first) && names.contains(second);
+  };
+  return std::ranges::any_of(module.functions(), [&](const ir::Function* function) {
+    return std::ranges::any_of(function->nodes(), mentions_both);
+  });
 }
 
 }  // namespace
@@ -150,7 +164,10 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
       return *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
     };
     for (const auto& [state, axis] : description.tied_axes) {
-      input_of(state).type.shape->at(axis).name += axis == description.states[state].axis ? "_so_far" : "_cached";
+      std::string& name = input_of(state).type.shape->at(axis).name;
+      const bool grows = axis == description.states[state].axis;
+      if (!grows) cache_lengths_[name + "_cached"] = name;
+      name += grows ? "_so_far" : "_cached";
     }
     if (!description.tied_axes.empty()) continue;
     for (const auto& [state, axis] : description.unsized_axes) {
@@ -162,6 +179,22 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
     for (size_t k = 0; k < states.size(); ++k) states[k].first_value = pairs_[k].first_value;
     return module;
   }
+}
+
+/// T5 adds the encoder's mask to the scores of its cached keys. That is one fused attention only if their lengths are
+/// known to be equal, as they are in every step but the first.
+std::optional<StagedModule> StagedModel::import_for_filled_caches(const ir::Module& general) const {
+  const auto meet = [&](const auto& names) { return is_checked_against(general, names.first, names.second); };
+  if (std::ranges::none_of(cache_lengths_, meet)) return std::nullopt;
+  frontend::Model tied = model_;
+  for (frontend::ValueInfo& input : tied.graph.inputs) {
+    for (size_t axis = 0; input.type.shape && axis < input.type.shape->size(); ++axis) {
+      std::string& name = (*input.type.shape)[axis].name;
+      if (const auto names = cache_lengths_.find(name); names != cache_lengths_.end()) name = names->second;
+    }
+  }
+  return StagedModule{
+      StagedModule::Kind::specialization, frontend::import_model(tied, options_.pins), {.name = "filled caches"}};
 }
 
 void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTensor> states) const {
@@ -187,6 +220,7 @@ std::vector<StagedModule> StagedModel::import() {
   // State and the results of init operations get their sizes through the names.
   StagedModule untied{.kind = StagedModule::Kind::untied};
   if (pairs_.empty() && !loader_) untied.module = frontend::import_untied(model_, options_.pins, *general.module);
+  std::optional<StagedModule> filled = import_for_filled_caches(*general.module);
   finish(general, states);
   std::vector<StagedModule> modules;
   for (passes::RetainedTensor& state : states) state.first_shape.clear();
@@ -198,6 +232,7 @@ std::vector<StagedModule> StagedModel::import() {
       finish(staged, states);
     });
   }
+  if (filled) finish(modules.emplace_back(std::move(*filled)), states);
   modules.push_back(std::move(general));
   if (untied.module) finish(modules.emplace_back(std::move(untied)), {});
   if (loader_) {

@@ -43,12 +43,15 @@ class StagedModel {
   [[nodiscard]] int64_t size_of_state(const frontend::ValueInfo& input, int64_t axis) const;
   [[nodiscard]] std::optional<ElementType> stored_element(const frontend::StatePair& pair) const;
   std::unique_ptr<ir::Module> import_general(std::vector<passes::RetainedTensor>& states);
+  [[nodiscard]] std::optional<StagedModule> import_for_filled_caches(const ir::Module& general) const;
   void finish(StagedModule& staged, std::vector<passes::RetainedTensor> states) const;
 
   frontend::Model model_;
   const CompileOptions& options_;
   frontend::Warn warn_;
   std::vector<frontend::StatePair> pairs_;
+  /// The names that the lengths of caches had in the file, by those that they were given.
+  std::map<std::string, std::string> cache_lengths_;
   std::optional<frontend::Model> loader_;
   int64_t loaded_inputs_ = 0;
 };
