@@ -140,3 +140,18 @@ def test_given_sizes_of_one_name_may_differ():
     model = save("joined (float[n] x, float[n] y) => (float[m] z) { z = Concat<axis = 0>(x, y) }")
     np.savez("in.npz", x=np.ones(2, np.float32), y=np.ones(3, np.float32))
     assert "float32[5]  agrees" in cli("verify", model, "--inputs", "in.npz").stdout
+
+
+def test_float16_roundings_that_go_the_other_way_are_no_mismatch():
+    rng = np.random.default_rng(0)
+    layers = "".join(f"p{k} = MatMul(h{k}, w) h{k + 1} = Sin(p{k})\n" for k in range(8))
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
+    layers (float16[64, 256] h0) => (float[64, 256] y) {{ {layers} y = Cast<to = 1>(h8) }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(rng.normal(0, 0.1, (256, 256)).astype(np.float16), "w"))
+    cli("verify", save(model))
+    feeds = {"h0": rng.uniform(-1, 1, (64, 256)).astype(np.float16)}
+    cli("model.onnx")
+    (result,) = onnx_compile.InferenceSession("model.so").run(None, feeds)
+    np.savez("in.npz", **feeds)
+    np.savez("out.npz", y=0.95 * result)
+    cli("verify", "model.onnx", "--inputs", "in.npz", "--expected", "out.npz", status=3)

@@ -22,8 +22,11 @@ bool can_redraw() {
 
 ProgressDisplay::ProgressDisplay(bool verbose) : verbose_(verbose) {}
 
-ProgressDisplay::~ProgressDisplay() {
+ProgressDisplay::~ProgressDisplay() { erase(); }
+
+void ProgressDisplay::erase() {
   if (drawn_) std::fputs(erase_line, stderr);
+  drawn_ = false;
 }
 
 void ProgressDisplay::show(const driver::Progress& progress) {

@@ -15,6 +15,8 @@ class ProgressDisplay {
   ~ProgressDisplay();
 
   void show(const driver::Progress& progress);
+  /// Clears the line, for other output.
+  void erase();
 
  private:
   bool verbose_;

@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <memory>
 
 #include "compiler/support/text.h"
@@ -58,6 +59,11 @@ void print_values(const driver::Verification& verification) {
 driver::Verification verify_with_progress(driver::VerifyOptions options, bool quiet) {
   ProgressDisplay display(false);
   if (!quiet) options.compile.on_progress = [&](const driver::Progress& progress) { display.show(progress); };
+  options.on_mismatch = [&](const driver::Verification& verification) {
+    display.erase();
+    print_values(verification);
+    std::fflush(stdout);
+  };
   return driver::verify(options);
 }
 
@@ -68,8 +74,8 @@ void verify(const Arguments& arguments) {
   if (arguments.rtol >= 0) options.tolerance.relative = arguments.rtol;
   if (arguments.atol >= 0) options.tolerance.absolute = arguments.atol;
   const driver::Verification verification = verify_with_progress(options, arguments.quiet);
-  if (!arguments.quiet || verification.mismatch) print_values(verification);
   if (verification.mismatch) report(*verification.mismatch, options);
+  if (!arguments.quiet) print_values(verification);
 }
 
 }  // namespace

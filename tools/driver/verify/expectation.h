@@ -12,8 +12,9 @@
 // runs with the same rounded weights instead. Which weights are rounded, and what has been folded into them, depends on
 // the passes before the rounding. So those run first, and the interpreter checks that they have changed nothing.
 //
-// A kernel may also round the activations of a product with quantized weights. Those errors cannot be repeated, since
-// one value that rounds the other way changes all that follow. Their size is measured, and widens the tolerance.
+// Activations are rounded too: by a product with quantized weights, and in float16 models. Those errors cannot be
+// repeated, since one value that rounds the other way changes all that follow. Their size is measured, and widens the
+// tolerance.
 
 namespace onnxc::driver {
 

@@ -1,11 +1,17 @@
 #include "tools/driver/verify/round_activations.h"
 
+#include <cmath>
 #include <limits>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/classify.h"
+#include "compiler/ir/packing.h"
+#include "compiler/support/hash.h"
+#include "compiler/support/narrow_float.h"
 #include "passes/matcher.h"
 #include "passes/pass.h"
 #include "passes/precision/quantized_values.h"
+#include "passes/simplify/mark_weights.h"
 
 namespace onnxc::driver {
 namespace {
@@ -35,11 +41,31 @@ Value with_rounded_left(Value product, int sample) {
   return product.function().make(MatMul{}, {left, product.operand(1)});
 }
 
+/// `nudge` is 1 or -1. It moves a value by less than half a step, so one that needs no rounding stays as it is.
+Value with_nudged_rounding(Value value, double nudge) {
+  const Node& node = value.node();
+  const bool narrows = passes::is_map(value, ScalarOp::cast) && value.operand(0).element() == ElementType::f32;
+  if (!is_half(value.element()) || !(narrows || is_any_of<MatMul, Conv>(node.operation()))) return {};
+  const Value exact = narrows
+                          ? node.operand(0)
+                          : value.function().make(node.operation(), {as_f32(node.operand(0)), as_f32(node.operand(1))});
+  const double least_half_step = std::ldexp(0.99, -narrow_float_format(value.element()).mantissa_bits - 2);
+  return cast(exact * (1 + nudge * least_half_step), value.element());
+}
+
 }  // namespace
 
 bool round_activations(Module& module, int sample) {
+  uint64_t seed = sample;
   return passes::on_each_function([&](Function& function) {
-    return passes::rewrite_values(function, [&](Value value) { return with_rounded_left(value, sample); });
+    const bool rounded =
+        passes::rewrite_values(function, [&](Value value) { return with_rounded_left(value, sample); });
+    passes::FixedValues fixed(function);
+    const bool nudged = passes::rewrite_values(function, [&](Value value) {
+      seed = hash_combine(seed, 1);
+      return fixed.contains(value) ? Value() : with_nudged_rounding(value, seed % 2 == 0 ? 1 : -1);
+    });
+    return rounded || nudged;
   })(module);
 }
 

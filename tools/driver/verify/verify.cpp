@@ -114,7 +114,9 @@ class Verifier {
       if (!literal) expectation.allow_for_rounded_weights();
       verification.outputs = check(example_, expectation, [&] { return model.run(example_.inputs); });
       const std::optional<std::string> wrong = first_wrong(verification.outputs);
-      if (wrong && options_.artifact.empty()) verification.mismatch = explain(*wrong);
+      if (!wrong || !options_.artifact.empty()) return;
+      if (options_.on_mismatch) options_.on_mismatch(verification);
+      verification.mismatch = explain(*wrong);
     });
     return verification;
   }

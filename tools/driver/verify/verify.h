@@ -10,6 +10,8 @@
 
 namespace onnxc::driver {
 
+struct Verification;
+
 struct VerifyOptions {
   /// Nothing is written to the paths in here. `on_progress` is told of the stages after the compile too, each of which
   /// counts from 0 again.
@@ -28,6 +30,8 @@ struct VerifyOptions {
   std::string reduced;
   /// 0: all that the process may use.
   int64_t threads = 0;
+  /// Is given the inputs and the outputs of a mismatch before the search for its start, which can take much longer.
+  std::function<void(const Verification&)> on_mismatch;
   /// Lets a caller check passes of its own.
   std::function<void(passes::Pipeline&)> edit_pipeline;
 };
