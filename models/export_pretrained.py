@@ -144,10 +144,11 @@ def encodec(path: Path) -> Feeds:
     model = hf.EncodecModel(hf.EncodecConfig()).eval()
     traced = samples.voice(24000, 24000)[None, None]
     with torch.no_grad():
-        # Random biases would drown the sound, and leave all frames so alike that rounding would choose their codes.
+        # As initialized, the sound would fade in each layer until only biases and rounding errors were left. A weight's
+        # `original0` is the norm of each of its filters.
         for name, parameter in model.named_parameters():
-            if "bias" in name:
-                parameter.zero_()
+            if "bias" in name or name.endswith("original0"):
+                parameter.fill_(0 if "bias" in name else 1)
         # A new model's codebooks are all zeros. Here each holds noisy copies of what it is going to be given.
         residual = model.encoder(torch.from_numpy(traced))[0].T
         for layer in model.quantizer.layers:

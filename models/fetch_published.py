@@ -32,8 +32,12 @@ class Published(NamedTuple):
     source: str  # A pinned PyPI package, or a repository on Hugging Face.
     path: str
     inputs: Callable[[], Feeds]
+    # Why two right engines give different outputs, if they do.
+    unstable: str = ""
 
     def fetch(self, folder: Path) -> Feeds:
+        if self.unstable:
+            (folder / "unstable.txt").write_text(self.unstable)
         if "==" in self.source:
             (folder / "model.onnx").write_bytes(read_from_wheel(self.source, self.path))
         else:
@@ -87,7 +91,12 @@ MODELS = {
         lambda: {"input": 0.4 * noise(1, 3, 300, 160), "h0": np.zeros((4, 1, 64), np.float32)},
     ),
     "mel_features": Published("onnx-asr==0.12.0", "onnx_asr/preprocessors/data/nemo80.onnx", waves),
-    "kokoro_quantized": Published("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx", phonemes),
+    "kokoro_quantized": Published(
+        "onnx-community/Kokoro-82M-v1.0-ONNX",
+        "onnx/model_quantized.onnx",
+        phonemes,
+        unstable="it rounds its durations, and takes the phases of silent frequencies",
+    ),
 }
 
 

@@ -4,8 +4,8 @@ FOLDER is written by the scripts in models/. Fails if a model does not compile, 
 above 1e-3.
 
 A model that quantizes its activations is judged from one rounding to the next, as roundings.py describes. As a whole,
-it may be three times as far from ONNX Runtime as ONNX Runtime is from itself when a few values round the other way.
-A model that draws random numbers must only give finite outputs of about the right size.
+it may be twice as far from ONNX Runtime as ONNX Runtime is from itself when a few values round the other way.
+A model whose folder has an unstable.txt, with the reason, must only give outputs of about the right length and norm.
 """
 
 import argparse
@@ -21,9 +21,9 @@ import onnx_compile
 import race
 import roundings
 
-MARGIN_OVER_DISTURBED = 3
-# For the count and the norm of a random output's elements.
-MAX_RANDOM_RATIO = 1.5
+MARGIN_OVER_DISTURBED = 2
+# For the count and the norm of an unstable output's elements.
+MAX_UNSTABLE_RATIO = 1.5
 
 
 class Verdict(NamedTuple):
@@ -54,11 +54,11 @@ def run_compiled(model: Path, feeds: race.Feeds, scratch: Path, args: argparse.N
     return by_name(onnx_compile.InferenceSession(scratch / "model.so", threads=args.threads), feeds)
 
 
-def judge_random(results: race.Feeds, expected: race.Feeds) -> Verdict:
+def judge_unstable(results: race.Feeds, expected: race.Feeds, reason: str) -> Verdict:
     pairs = [(as_array(results[name]), as_array(want)) for name, want in expected.items()]
     ratios = np.array([(got.size / want.size, np.linalg.norm(got) / np.linalg.norm(want)) for got, want in pairs])
     worst = float(np.maximum(ratios, 1 / ratios).max())
-    return Verdict(worst <= MAX_RANDOM_RATIO, f"random; sizes and norms are within a factor of {worst:.2f}")
+    return Verdict(worst <= MAX_UNSTABLE_RATIO, f"only in length and norm, within {worst:.2f} times: {reason}")
 
 
 def judge_quantized(
@@ -87,10 +87,9 @@ def judge_quantized(
 def judge(folder: Path, scratch: Path, args: argparse.Namespace) -> Verdict:
     path, feeds = folder / "model.onnx", dict(np.load(folder / "inputs.npz"))
     results = run_compiled(path, feeds, scratch, args)
-    theirs = race.onnxruntime_session(path, args.threads)
-    expected = by_name(theirs, feeds)
-    if error_of(by_name(theirs, feeds), expected) > race.MAX_RELATIVE_ERROR:
-        return judge_random(results, expected)
+    expected = by_name(race.onnxruntime_session(path, args.threads), feeds)
+    if (folder / "unstable.txt").exists():
+        return judge_unstable(results, expected, (folder / "unstable.txt").read_text())
     if roundings.rounding_nodes(onnx.load(path, load_external_data=False)):
         return judge_quantized(onnx.load(path), feeds, results, scratch, args)
     error = error_of(results, expected)
