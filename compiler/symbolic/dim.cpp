@@ -69,11 +69,7 @@ int64_t length_of(const Dim& dim) {
 }
 
 void abbreviate(Atom& atom) {
-  Abbreviation abbreviation = {symbols_in(atom.left), samples_of(atom)};
-  for (const Dim& symbol : symbols_in(atom.right)) {
-    if (std::ranges::count(abbreviation.symbols, symbol) == 0) abbreviation.symbols.push_back(symbol);
-  }
-  atom.abbreviation = std::make_shared<const Abbreviation>(std::move(abbreviation));
+  atom.abbreviation = std::make_shared<const Abbreviation>(Abbreviation{symbols_in(atom), samples_of(atom)});
   atom.name = fmt::format("size_{:012x}", atom.hash >> 16);
   atom.length = 1;
 }

@@ -29,6 +29,8 @@ struct DimFactory {
 /// True only if some values of the symbols and indices make `dim` negative.
 bool is_negative_on_a_sample(const Dim& dim);
 Samples samples_of(const Atom& atom);
+/// Those in the operands.
+std::vector<Dim> symbols_in(const Atom& atom);
 
 bool same_atom(const Atom& a, const Atom& b);
 /// These throw UserError on overflow.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "compiler/symbolic/dim.h"
 #include "compiler/symbolic/dim_factory.h"
@@ -118,21 +119,29 @@ class Evaluator {
   std::unordered_map<uint64_t, Number> done_;
 };
 
-void collect_symbols(const Dim& dim, std::vector<Dim>& symbols) {
-  for (const Term& term : dim.terms()) {
-    for (const AtomPointer& atom : term.factors) {
-      if (atom->kind == Atom::Kind::symbol) {
-        const auto same = [&](const Dim& known) { return known.as_atom()->name == atom->name; };
-        if (std::ranges::none_of(symbols, same)) symbols.push_back(Dim::of(atom));
-      } else if (atom->abbreviation) {
-        for (const Dim& symbol : atom->abbreviation->symbols) collect_symbols(symbol, symbols);
-      } else if (atom->kind != Atom::Kind::index) {
-        collect_symbols(atom->left, symbols);
-        collect_symbols(atom->right, symbols);
-      }
+struct SymbolCollector {
+  void add(const Dim& dim) {
+    for (const Term& term : dim.terms()) {
+      for (const AtomPointer& atom : term.factors) add(atom);
     }
   }
-}
+
+  void add(const AtomPointer& atom) {
+    if (atom->kind == Atom::Kind::symbol) {
+      if (names.insert(atom->name).second) symbols.push_back(Dim::of(atom));
+    } else if (atom->abbreviation) {
+      for (const Dim& symbol : atom->abbreviation->symbols) {
+        if (names.insert(symbol.as_atom()->name).second) symbols.push_back(symbol);
+      }
+    } else if (atom->kind != Atom::Kind::index) {
+      add(atom->left);
+      add(atom->right);
+    }
+  }
+
+  std::vector<Dim> symbols;
+  std::unordered_set<std::string_view> names;
+};
 
 }  // namespace
 
@@ -141,9 +150,16 @@ int64_t evaluate(const Dim& dim, const ValueOf& value_of) { return Evaluator<Exa
 double estimate(const Dim& dim, const ValueOf& value_of) { return Evaluator<Roughly>(value_of).of(dim); }
 
 std::vector<Dim> symbols_in(const Dim& dim) {
-  std::vector<Dim> symbols;
-  collect_symbols(dim, symbols);
-  return symbols;
+  SymbolCollector collector;
+  collector.add(dim);
+  return std::move(collector.symbols);
+}
+
+std::vector<Dim> symbols_in(const Atom& atom) {
+  SymbolCollector collector;
+  collector.add(atom.left);
+  collector.add(atom.right);
+  return std::move(collector.symbols);
 }
 
 }  // namespace onnxc

@@ -130,7 +130,13 @@ class Compilation {
     for (size_t k = 0; k < backends_.size(); ++k) {
       backends::Flavor& flavor = flavors_.emplace_back(backends::Flavor{backends_[k].get()});
       for (StagedModule& module : imported[k]) {
-        run_passes(module, *backends_[k], k == 0);
+        try {
+          run_passes(module, *backends_[k], k == 0);
+        } catch (const UserError& error) {
+          if (module.kind != StagedModule::Kind::untied) throw;
+          warn(fmt::format("dimensions of one name must be equal, because {}", error.what()));
+          continue;
+        }
         place_in(flavor, module.kind) = module.variant;
         modules_.push_back(std::move(module.module));
       }

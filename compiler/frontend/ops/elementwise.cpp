@@ -33,8 +33,11 @@ constexpr DirectEntry direct_entries[] = {
 
 Value fold_inputs(Op& op, ScalarOp combine) {
   const Values inputs = op.inputs();
-  Value result = inputs.front();
-  for (size_t k = 1; k < inputs.size(); ++k) result = map(combine, {result, inputs[k]});
+  // Going straight to the final shape spares a copy for each input whose open sizes might widen the result.
+  Shape shape;
+  for (const Value input : inputs) shape = broadcast_shapes(op.function(), shape, input.shape());
+  Value result = fitting(inputs.front(), shape);
+  for (size_t k = 1; k < inputs.size(); ++k) result = map(combine, {result, fitting(inputs[k], shape)});
   return result;
 }
 
