@@ -6,8 +6,8 @@
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "passes/state/lineage.h"
-#include "passes/state/old_positions.h"
 #include "passes/state/rewinding.h"
+#include "passes/state/sites.h"
 
 namespace onnxc::passes {
 namespace {

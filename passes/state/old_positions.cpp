@@ -4,7 +4,7 @@
 
 #include "compiler/interpreter/primitives.h"
 #include "compiler/ir/build.h"
-#include "compiler/ir/operands.h"
+#include "passes/state/sites.h"
 
 // The proof follows one element of the next value backwards. Its index starts as loop indices over the old state's
 // shape, and each view on the way rewrites it. At a concatenation the index must provably lie in one part; if that
@@ -85,8 +85,7 @@ struct Trail {
   Index index;
   /// Where the state must have it.
   Index wanted;
-  /// The calls and branches that `value` lies in, outermost first.
-  std::vector<const Node*> sites;
+  Sites sites;
   /// The element-wise nodes that have been passed.
   std::vector<const Node*> maps;
 };
@@ -202,26 +201,13 @@ class Prover {
     return go_on(trail, varying.front(), trail.index);
   }
 
-  static Value argument_for(Value parameter, const Node& site) {
-    const Values& parameters = parameter.function().parameters();
-    return site.operand(first_argument(site) + (std::ranges::find(parameters, parameter) - parameters.begin()));
-  }
-
   bool leave_function(Trail& trail) {
     if (trail.sites.empty()) {
       std::ranges::transform(trail.index, trail.index.begin(), recombine_digits);
       return trail.value == state_ && trail.index == trail.wanted && changes_nothing(trail.maps, state_.element());
     }
-    const Value argument = argument_for(trail.value, *trail.sites.back());
-    trail.sites.pop_back();
+    const Value argument = leave_site(trail.value, trail.sites);
     return go_on(trail, argument, trail.index);
-  }
-
-  [[nodiscard]] bool reads_state(Value value, std::span<const Node* const> sites) const {
-    return std::ranges::any_of(dependencies_of(value), [&](Value source) {
-      if (sites.empty() || source.as<Parameter>() == nullptr) return source == state_;
-      return reads_state(argument_for(source, *sites.back()), sites.first(sites.size() - 1));
-    });
   }
 
   bool enter_callees(Trail& trail) {
@@ -232,7 +218,7 @@ class Prover {
       const Value result = callee->results()[value.index()];
       const bool keeps_length =
           std::ranges::any_of(result.shape(), [&](const Dim& dim) { return sizes_.follows_length(dim); });
-      if (value.as<If>() != nullptr && !keeps_length && !reads_state(result, trail.sites)) {
+      if (value.as<If>() != nullptr && !keeps_length && !depends_on(result, trail.sites, state_)) {
         restarts_.insert(callee);
       } else {
         continues = go_on(trail, result, trail.index);
@@ -287,27 +273,6 @@ class Prover {
 
 std::optional<Branches> prove_old_positions_stay(Value state, Value next, int64_t axis) {
   return Prover(state, axis).prove(next);
-}
-
-Values dependencies_of(Value value) {
-  Values found{value};
-  std::unordered_set<Value, ValueHash> seen{value};
-  for (size_t k = 0; k < found.size(); ++k) {
-    for (const Value operand : found[k].node().operands()) {
-      if (seen.insert(operand).second) found.push_back(operand);
-    }
-  }
-  return found;
-}
-
-Shape alternatives(const If& branch, const Dim& symbol) {
-  for (size_t k = 0; k < branch.results.size(); ++k) {
-    const Shape& shape = branch.results[k].shape;
-    const int64_t axis = std::ranges::find(shape, symbol) - shape.begin();
-    if (axis < std::ssize(shape))
-      return {branch.then_branch->results()[k].dim(axis), branch.else_branch->results()[k].dim(axis)};
-  }
-  return {};
 }
 
 }  // namespace onnxc::passes

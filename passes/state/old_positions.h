@@ -14,11 +14,4 @@ using Branches = std::unordered_set<const ir::Function*>;
 /// a decoder's first step does. Gives those branches, or nothing if there is no proof.
 std::optional<Branches> prove_old_positions_stay(ir::Value state, ir::Value next, int64_t axis);
 
-/// The values of `value`'s function that it is computed from, and itself. Callees are taken to read all their
-/// arguments.
-ir::Values dependencies_of(ir::Value value);
-
-/// What a symbol that `branch` binds is in each of its two branches.
-Shape alternatives(const ir::If& branch, const Dim& symbol);
-
 }  // namespace onnxc::passes

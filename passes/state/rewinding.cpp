@@ -4,14 +4,13 @@
 
 #include "compiler/ir/operands.h"
 #include "passes/state/old_positions.h"
+#include "passes/state/sites.h"
 
 namespace onnxc::passes {
 namespace {
 
 using namespace ir;
 using Rewind = RetainedTensor::Rewind;
-/// The calls and branches that a value lies in, outermost first.
-using Sites = std::vector<const Node*>;
 
 bool is_empty(Value value) { return std::ranges::count(value.shape(), Dim(0)) > 0; }
 
@@ -48,38 +47,16 @@ class FixedState {
       } else if (value.as<Parameter>() == nullptr || sites.empty()) {
         return value == state_;
       } else {
-        value = leave(value, sites);
+        value = leave_site(value, sites);
       }
     }
     return false;
   }
 
  private:
-  /// The argument for a parameter of the innermost site, which is taken off.
-  static Value leave(Value parameter, Sites& sites) {
-    const Node& site = *sites.back();
-    sites.pop_back();
-    const Values& parameters = parameter.function().parameters();
-    return site.operand(first_argument(site) + (std::ranges::find(parameters, parameter) - parameters.begin()));
-  }
-
-  /// Whether `value` is computed from one that passes `test`, in its function or in those around it.
-  static bool depends_on(Value value, const Sites& sites, const std::function<bool(Value)>& test) {
-    return std::ranges::any_of(dependencies_of(value), [&](Value source) {
-      if (sites.empty() || source.as<Parameter>() == nullptr) return test(source);
-      Sites outer = sites;
-      const Value argument = leave(source, outer);
-      return depends_on(argument, outer, test);
-    });
-  }
-
-  [[nodiscard]] bool reads_state(Value value, const Sites& sites) const {
-    return depends_on(value, sites, [&](Value source) { return source == state_; });
-  }
-
   /// As in `cache[position] += x`. An earlier scatter into the same state does not count.
   [[nodiscard]] bool reads_own_elements(Value scatter, const Sites& sites) const {
-    return reads_state(scatter.operand(2), sites) && !is_written_before(scatter, sites);
+    return depends_on(scatter.operand(2), sites, state_) && !is_written_before(scatter, sites);
   }
 
   /// In a cache that all layers share, the updates of one layer follow from what the layers before have read.
@@ -111,7 +88,7 @@ class FixedState {
       const bool may_fill = value.as<If>() != nullptr && (starts_empty_ || restarts_.contains(callee));
       if (is_empty(result) || outlasts_rewinding(result, sites)) {
         stays = true;
-      } else if (!may_fill || reads_state(result, sites)) {
+      } else if (!may_fill || depends_on(result, sites, state_)) {
         return false;
       }
     }
