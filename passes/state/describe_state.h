@@ -16,6 +16,11 @@ struct StateRequest {
   std::vector<std::optional<ElementType>> elements;
 };
 
+/// What follows the name of a tied axis, to make it one of its own: for an axis that grows, and for a cache that is
+/// filled once.
+inline constexpr const char* growing_suffix = "_so_far";
+inline constexpr const char* cached_suffix = "_cached";
+
 /// A state, and one of its axes.
 using StateAxis = std::pair<int64_t, int64_t>;
 

@@ -76,6 +76,8 @@ def test_a_cache_that_meets_the_encoders_length_gets_code_for_equal_lengths():
     session = onnx_compile.InferenceSession(library)
     for source in (7, 7, 3):
         assert_generates(session, onnxruntime.InferenceSession("model.onnx"), 2, source)
+    # Runs only if the generated cache is as long as the encoder's output.
+    cli("bench", library, "--state-length", 2, "--dim", "source=5", "--runs", 1)
 
 
 def test_a_pinned_cross_attention_cache_survives_too():

@@ -1,4 +1,5 @@
 #include "tools/driver/benchmark.h"
+#include "passes/state/describe_state.h"
 
 #include <algorithm>
 #include <deque>
@@ -117,8 +118,10 @@ std::vector<StoredValue> generate_state(const backends::LoadedArtifact& artifact
     const std::vector<int64_t>& shape = inputs[k].value.tensor.shape();
     for (size_t axis = 0; axis < std::min(input.rank, shape.size()); ++axis) {
       if (input.shape[axis] != ONNXC_UNKNOWN) continue;
-      if (const auto size = pins.dims.find(input.dimension_names[axis]); size != pins.dims.end())
-        size->second = shape[axis];
+      const std::string name = input.dimension_names[axis];
+      for (const std::string& in_state : {name, name + passes::cached_suffix}) {
+        if (const auto size = pins.dims.find(in_state); size != pins.dims.end()) size->second = shape[axis];
+      }
     }
   }
   return values_of(

@@ -166,8 +166,8 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
     for (const auto& [state, axis] : description.tied_axes) {
       std::string& name = input_of(state).type.shape->at(axis).name;
       const bool grows = axis == description.states[state].axis;
-      if (!grows) cache_lengths_[name + "_cached"] = name;
-      name += grows ? "_so_far" : "_cached";
+      if (!grows) cache_lengths_[name + passes::cached_suffix] = name;
+      name += grows ? passes::growing_suffix : passes::cached_suffix;
     }
     if (!description.tied_axes.empty()) continue;
     for (const auto& [state, axis] : description.unsized_axes) {
