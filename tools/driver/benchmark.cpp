@@ -1,5 +1,4 @@
 #include "tools/driver/benchmark.h"
-#include "passes/state/describe_state.h"
 
 #include <algorithm>
 #include <deque>
@@ -9,6 +8,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
+#include "passes/state/describe_state.h"
 #include "tools/driver/paths.h"
 #include "tools/driver/state_files.h"
 #include "tools/driver/stopwatch.h"
