@@ -125,14 +125,18 @@ TEST(RaiseAttention, WithTheScaleAnywhere) {
 TEST(RaiseAttention, WithMasks) {
   expect_attention("%s = add(%mask, %qk)" + weigh_values, "%r = attention(%q, %k, %v, %mask)");
   expect_attention("%s = add(%qk, f32[1, 1]{0})" + weigh_values, "%r = attention(%q, %k, %v)");
-  expect_attention("%a = select(%keep, %qk, f32{-3.4e38}); %s = add(%a, %mask)" + weigh_values,
-                   "%a = select(%keep, f32{0}, f32{-3.4e38}); %m = add(%a, %mask); %r = attention(%q, %k, %v, %m)");
+  expect_attention(
+      "%a = select(%keep, %qk, f32{-3.4e38}); %s = add(%a, %mask)" + weigh_values,
+      "%a = select(%keep, f32{0}, f32{-3.4e38}); %m = add(%a, %mask); %r = attention(%q, %k, %v, %m, %keep)");
+  expect_attention("%s = select(%keep, %qk, f32{-1})" + weigh_values,
+                   "%m = select(%keep, f32{0}, f32{-1}); %r = attention(%q, %k, %v, %m, %keep)");
   expect_attention("%a = add(%qk, %mask); %s = max(%a, f32{-3.4e38})" + weigh_values,
                    "%m = max(%mask, f32{-3.4e38}); %r = attention(%q, %k, %v, %m)");
   expect_attention(
       "%s = select(%keep, f32{-inf}, %qk); %p = softmax(%s) axis=3; %n = is_nan(%p); %z = select(%n, f32{0}, %p);"
       "%r = matmul(%z, %v)",
-      "%m = select(%keep, f32{-inf}, f32{0}); %r = attention(%q, %k, %v, %m) zero_nan_rows=true");
+      "%m = select(%keep, f32{-inf}, f32{0}); %n = bit_not(%keep);"
+      "%r = attention(%q, %k, %v, %m, %n) zero_nan_rows=true");
 }
 
 TEST(RaiseAttention, WithHeadsFoldedIntoTheBatch) {
@@ -150,7 +154,7 @@ TEST(RaiseAttention, WithValuesSharedByHeads) {
 
 TEST(RaiseAttention, LeavesLookAlikes) {
   expect_unchanged(raise_attention, of_qkv("%p = softmax(%qk) axis=2; %r = matmul(%p, %v)"));
-  expect_unchanged(raise_attention, of_qkv("%s = select(%keep, %qk, f32{-10000})" + weigh_values));
+  expect_unchanged(raise_attention, of_qkv("%s = select(%keep, %qk, %mask)" + weigh_values));
   expect_unchanged(raise_attention, of_qkv("%s = mul(%qk, %mask)" + weigh_values));
   expect_unchanged(raise_attention, of_qkv("%s = sub(%mask, %qk)" + weigh_values));
   expect_unchanged(raise_attention, of_qkv("%s = tanh(%qk)" + weigh_values));
