@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/ir/function.h"
-#include "passes/portable_passes.h"
+#include "passes/pipeline/portable_passes.h"
 
 namespace onnxc::backends {
 

@@ -5,7 +5,7 @@
 #include "backends/artifact/ports.h"
 #include "backends/artifact/traffic.h"
 #include "compiler/support/error.h"
-#include "passes/simplify/call_sites.h"
+#include "passes/analysis/call_sites.h"
 
 namespace onnxc::backends {
 namespace {

@@ -1,1 +1,1 @@
-onnxc_library(cpu PUBLIC onnxc_passes onnxc_kernel PRIVATE onnxc_llvm)
+onnxc_library(cpu RECURSE PUBLIC onnxc_passes onnxc_kernel PRIVATE onnxc_llvm)

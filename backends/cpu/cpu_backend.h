@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "backends/cpu/cpu_target.h"
+#include "backends/cpu/target/cpu_target.h"
 
 namespace onnxc::backends::cpu {
 

@@ -8,7 +8,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/ir/formula.h"
-#include "passes/lower/load_indices.h"
+#include "passes/analysis/load_indices.h"
 
 namespace onnxc::passes {
 namespace {

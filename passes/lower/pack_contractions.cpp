@@ -6,12 +6,12 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/packing.h"
+#include "passes/analysis/fixed_values.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
-#include "passes/simplify/mark_weights.h"
 
 namespace onnxc::passes {
 namespace {

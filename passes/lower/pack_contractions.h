@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/ir/function.h"
-#include "passes/target_facts.h"
+#include "passes/pipeline/target_facts.h"
 
 namespace onnxc::passes {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/ir/function.h"
-#include "passes/target_facts.h"
+#include "passes/pipeline/target_facts.h"
 
 // Builders of the lowered contractions, for any pair of types that ir::can_contract allows.
 

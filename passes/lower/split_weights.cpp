@@ -9,7 +9,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

@@ -10,10 +10,10 @@
 #include "compiler/ir/packing.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
-#include "passes/matcher.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
-#include "passes/simplify/mark_weights.h"
 
 namespace onnxc::passes {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/pass.h"
+#include "passes/pipeline/pass.h"
 #include "passes/precision/precision_options.h"
 
 namespace onnxc::passes {

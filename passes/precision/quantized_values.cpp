@@ -5,7 +5,7 @@
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/packing.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
-#include "passes/simplify/mark_weights.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {
@@ -140,7 +140,8 @@ class Matcher {
   static void absorb(Scores& scores, Value value, size_t k) {
     const ScalarOp op = value.as<ir::Map>()->op;
     // Once a step is in the f32 in which attention computes, so is the bias.
-    const ElementType type = scores.bias && scores.bias.element() != value.element() ? ElementType::f32 : value.element();
+    const ElementType type =
+        scores.bias && scores.bias.element() != value.element() ? ElementType::f32 : value.element();
     if (scores.bias) scores.bias = cast(scores.bias, type);
     const auto single = [&](Value x) { return scalar(x.function(), uniform_element(x)->cast(type)); };
     if (op == ScalarOp::select) {

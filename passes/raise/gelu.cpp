@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 // GELU is `x/2 + x*t/2`, where t is the erf or tanh of a polynomial in x. Expanding both polynomials finds it in any
 // grouping.

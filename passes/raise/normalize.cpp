@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

@@ -1,7 +1,7 @@
 #include "passes/raise/padding.h"
 
 #include "compiler/ir/formula.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

@@ -1,6 +1,6 @@
 #include "passes/raise/softmax.h"
 
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

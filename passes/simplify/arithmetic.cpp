@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 // Each rule gives a value that broadcasts to the Map's shape.
 

@@ -1,9 +1,9 @@
 #include "passes/simplify/fold_batch_norm.h"
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
-#include "passes/simplify/mark_weights.h"
-#include "passes/simplify/weight_values.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/analysis/weight_values.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {
@@ -69,7 +69,9 @@ class Folder {
     const double factor = values_.largest(op == ScalarOp::div ? 1.0 / amount : amount);
     if (factor <= 1) return true;
     // Half the range leaves room for rounding.
-    const double limit = (amount.element() == ElementType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max()) / 2;
+    const double limit = (amount.element() == ElementType::f32 ? std::numeric_limits<float>::max()
+                                                               : std::numeric_limits<double>::max()) /
+                         2;
     const auto fits = [&](Value scaled) { return !scaled || values_.largest(scaled) * factor < limit; };
     return fits(layer.bias) && fits(layer.contraction.operand(1));
   }

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "compiler/ir/classify.h"
-#include "passes/matcher.h"
-#include "passes/simplify/call_sites.h"
+#include "passes/analysis/call_sites.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

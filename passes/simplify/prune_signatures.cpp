@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/matcher.h"
-#include "passes/simplify/call_sites.h"
+#include "passes/analysis/call_sites.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {

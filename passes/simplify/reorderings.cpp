@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 
 // A position in a tensor is a number whose digits are the indices. A reshape regroups or splits digits, and a transpose
 // permutes the groups. A whole chain is therefore one permutation of the digits, as long as no reshape cuts across one.

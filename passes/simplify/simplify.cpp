@@ -5,9 +5,9 @@
 #include "compiler/interpreter/fold.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
-#include "passes/matcher.h"
+#include "passes/analysis/call_sites.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/simplify/arithmetic.h"
-#include "passes/simplify/call_sites.h"
 #include "passes/simplify/views.h"
 
 namespace onnxc::passes {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/build.h"
-#include "passes/matcher.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/simplify/reorderings.h"
 
 namespace onnxc::passes {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "passes/pass.h"
+#include "passes/pipeline/pass.h"
 #include "tests/common/tensors.h"
 
 namespace onnxc::test {

@@ -7,7 +7,7 @@ from includes import objection
     ("source", "included", "allowed"),
     [
         ("passes/simplify/fold.cpp", "compiler/ir/module.h", True),
-        ("compiler/ir/module.cpp", "passes/pass.h", False),
+        ("compiler/ir/module.cpp", "passes/pipeline/pass.h", False),
         ("compiler/ir/module.cpp", "compiler/frontend/model.h", False),
         ("tools/driver/compile.cpp", "tools/cli/commands.h", False),
         ("backends/runtime/pool.cpp", "backends/runtime/interface.h", True),
@@ -16,7 +16,7 @@ from includes import objection
         ("backends/cpu/matmul.cpp", "llvm/IR/IRBuilder.h", False),
         ("tests/compiler/frontend/read_test.cpp", "onnx/checker.h", True),
         ("tests/passes/fold_test.cpp", "onnx/checker.h", False),
-        ("compiler/ir/module.cpp", "../../passes/pass.h", False),
+        ("compiler/ir/module.cpp", "../../passes/pipeline/pass.h", False),
     ],
 )
 def test_direction_of_includes(source, included, allowed):

@@ -7,7 +7,7 @@
 
 #include "backends/artifact/artifact.h"
 #include "compiler/frontend/repeats/find_repeats.h"
-#include "passes/pass_manager.h"
+#include "passes/pipeline/pass_manager.h"
 
 namespace onnxc::driver {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/gpu/schedule/kernels.h"
+#include "backends/gpu/kernels/kernels.h"
 #include "backends/gpu/settings.h"
 
 namespace onnxc::backends::gpu {

@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
 #include "compiler/ir/parse.h"
-#include "passes/lower/load_indices.h"
-#include "passes/lower/merge_products.h"
+#include "passes/analysis/load_indices.h"
 #include "passes/lower/split_weights.h"
 #include "passes/raise/padding.h"
+#include "passes/simplify/merge_products.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {

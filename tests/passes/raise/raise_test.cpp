@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/pass_manager.h"
-#include "passes/portable_passes.h"
+#include "passes/pipeline/pass_manager.h"
+#include "passes/pipeline/portable_passes.h"
 #include "passes/raise/attention.h"
 #include "passes/raise/gelu.h"
 #include "passes/raise/normalize.h"

@@ -1,4 +1,4 @@
-#include "passes/pass_manager.h"
+#include "passes/pipeline/pass_manager.h"
 
 #include <gmock/gmock.h>
 

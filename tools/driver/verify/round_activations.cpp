@@ -8,10 +8,10 @@
 #include "compiler/ir/packing.h"
 #include "compiler/support/hash.h"
 #include "compiler/support/narrow_float.h"
-#include "passes/matcher.h"
-#include "passes/pass.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/pipeline/matcher.h"
+#include "passes/pipeline/pass.h"
 #include "passes/precision/quantized_values.h"
-#include "passes/simplify/mark_weights.h"
 
 namespace onnxc::driver {
 namespace {

@@ -1,0 +1,151 @@
+#include "backends/cpu/kernels/microkernel.h"
+
+#include <array>
+
+#include "compiler/support/error.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using namespace kernel;
+
+constexpr Type pointer{Base::pointer};
+
+/// The members in the order of the parameters.
+auto members_of(auto& p) {
+  return std::array{&p.row_table,    &p.weights,     &p.sums,       &p.depth,    &p.first,        &p.taps,
+                    &p.table_stride, &p.sums_stride, &p.accumulate, &p.prefetch, &p.prefetch_step};
+}
+
+void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int64_t panel, int64_t lanes,
+                   std::optional<Dot> dot) {
+  TileProduct product;
+  auto parameter = parameters.begin();
+  for (Value* member : members_of(product)) *member = *parameter++;
+  const RegisterTile tile(builder, rows, panel, lanes, dot);
+  const auto for_each_sum = [&](const std::function<void(const Variable&, const Value&)>& body) {
+    Value place = product.sums;
+    for (int64_t row = 0; row < rows; ++row, place = offset(place, product.sums_stride)) {
+      for (int64_t column = 0; column < panel; column += lanes) body(tile.sum(row, column), offset(place, column));
+    }
+  };
+  tile.add(product);
+  // Earlier slices are added last, so that a long sum is blocked.
+  builder.when(not_equal(product.accumulate, 0), [&] {
+    for_each_sum([&](const Variable& sum, const Value& place) {
+      const Value earlier = builder.load({dot ? Base::i32 : Base::f32, lanes}, place);
+      sum.set(sum.get() + earlier);
+    });
+  });
+  for_each_sum([&](const Variable& sum, const Value& place) { builder.store(place, sum.get()); });
+}
+
+}  // namespace
+
+Value multiply_words(std::optional<Dot> dot, const Value& sum, const Value& left, const Value& right) {
+  return dot ? kernel::dot(*dot, sum, left, right) : mul_add(left, right, sum);
+}
+
+RegisterTile::RegisterTile(Builder& builder, int64_t rows, int64_t panel, int64_t lanes, std::optional<Dot> dot)
+    : builder_(builder), rows_(rows), panel_(panel), dot_(dot), vector_{dot ? Base::i32 : Base::f32, lanes} {
+  for (int64_t k = 0; k < rows * panel / lanes; ++k) sums_.emplace_back(builder, vector_, 0);
+}
+
+void RegisterTile::add(const TileProduct& product) const {
+  const Variable weights(builder_, pointer, product.weights);
+  const Variable ahead(builder_, pointer, product.prefetch ? product.prefetch : product.weights);
+  const Value unrolled = product.depth - remainder(product.depth, Microkernels::unroll);
+  builder_.loop(product.taps, [&](const Value& tap) {
+    Values rows;
+    for (int64_t row = 0; row < rows_; ++row) {
+      const Value entry = offset(product.row_table, tap * product.table_stride + row, Base::pointer);
+      rows.push_back(offset(builder_.load(pointer, entry), product.first));
+    }
+    builder_.loop(0, unrolled, Microkernels::unroll, [&](const Value& k) {
+      if (product.prefetch) builder_.prefetch(ahead.get());
+      ahead.set(offset(ahead.get(), product.prefetch_step, Base::i8));
+      for (int64_t step = 0; step < Microkernels::unroll; ++step) add_step(rows, k + step, weights);
+    });
+    builder_.loop(unrolled, product.depth, 1, [&](const Value& k) { add_step(rows, k, weights); });
+  });
+}
+
+void RegisterTile::add_step(const Values& rows, const Value& k, const Variable& weights) const {
+  Values right;
+  for (int64_t column = 0; column < panel_; column += vector_.lanes) {
+    right.push_back(builder_.load(vector_, offset(weights.get(), column)));
+  }
+  weights.set(offset(weights.get(), panel_));
+  auto sum = sums_.begin();
+  for (const Value& row : rows) {
+    const Value left = builder_.as(builder_.load({vector_.base}, offset(row, k)), vector_);
+    for (const Value& factor : right) {
+      sum->set(multiply_words(dot_, sum->get(), left, factor));
+      ++sum;
+    }
+  }
+}
+
+RowTiles::RowTiles(const Dim& rows, int64_t most_rows)
+    : count_(ceil_div(rows, most_rows)), short_height_(floor_div(rows, count_)), tall_count_(mod(rows, count_)) {
+  if (rows.is_constant()) {
+    if (tall_count_ != 0) heights_.push_back(short_height_.value() + 1);
+    heights_.push_back(std::max<int64_t>(short_height_.value(), 1));
+    return;
+  }
+  for (int64_t height = most_rows; height > 0; --height) heights_.push_back(height);
+}
+
+Value RowTiles::first_row(Frame& frame, const Value& tile) const {
+  const Value shorts = tile * frame.size(short_height_);
+  return tall_count_ == 0 ? shorts : shorts + lesser(tile, frame.size(tall_count_));
+}
+
+Value RowTiles::height(Frame& frame, const Value& tile) const {
+  const Value shorter = frame.size(short_height_);
+  return tall_count_ == 0 ? shorter : select(tile < frame.size(tall_count_), shorter + 1, shorter);
+}
+
+void RowTiles::for_each_height(Builder& builder, const Value& height, const std::function<void(int64_t)>& body) const {
+  const std::function<void(size_t)> from = [&](size_t k) {
+    builder.when(
+        k + 1 == heights_.size() ? Value(1) : equal(height, heights_[k]), [&] { body(heights_[k]); },
+        [&] { from(k + 1); });
+  };
+  from(0);
+}
+
+void Microkernels::call(Builder& builder, const RowTiles& tiles, const Value& height, int64_t panel,
+                        const TileProduct& product) {
+  Values arguments;
+  for (const Value* member : members_of(product)) arguments.push_back(*member);
+  tiles.for_each_height(builder, height, [&](int64_t rows) {
+    const std::string kind = product.dot ? fmt::format("_dot{}", static_cast<int>(*product.dot)) : "";
+    call(builder, fmt::format("tile_{}x{}{}", rows, panel, kind), arguments,
+         [&](Builder& inner, const Values& parameters) {
+           generate_tile(inner, parameters, rows, panel, lanes_, product.dot);
+         });
+  });
+}
+
+void Microkernels::call(Builder& builder, const std::string& name, const Values& arguments, const Body& body) {
+  builder.call(Op::call, name, {}, arguments);
+  if (routines_.contains(name)) return;
+  std::vector<Type> types;
+  for (const Value& argument : arguments) types.push_back(argument.type());
+  Builder inner(types, {});
+  Values parameters;
+  while (parameters.size() < types.size())
+    parameters.push_back(inner.parameter(static_cast<int32_t>(parameters.size())));
+  body(inner, parameters);
+  inner.leave();
+  routines_.emplace(name, inner.finish(name));
+}
+
+std::vector<Routine> Microkernels::routines() const {
+  std::vector<Routine> routines;
+  for (const auto& [name, routine] : routines_) routines.push_back(routine);
+  return routines;
+}
+
+}  // namespace onnxc::backends::cpu

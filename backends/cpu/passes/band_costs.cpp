@@ -1,0 +1,87 @@
+#include "backends/cpu/passes/band_costs.h"
+
+#include <algorithm>
+
+#include "compiler/ir/classify.h"
+#include "compiler/ir/module.h"
+#include "passes/analysis/loop_nest.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t typical_side = 224;
+// Measured on Zen 3: the share of the last cache that a tensor can count on, how much more a round trip beyond it
+// costs, and the cycles for starting a kernel on a band.
+constexpr double last_cache_bytes = 8 << 20;
+constexpr double memory_factor = 4;
+constexpr double call_cycles = 300;
+
+}  // namespace
+
+BandCosts::BandCosts(const Module& module, const TargetFacts& target) : target_(target) {
+  for (const Value input : module.entry->parameters()) {
+    if (input.rank() > 0 && !input.dim(0).is_constant()) batch_sizes_.push_back(input.dim(0));
+  }
+}
+
+std::optional<Dim> BandCosts::assumed(const Atom& atom) const {
+  if (atom.kind != Atom::Kind::symbol) return std::nullopt;
+  const bool is_batch = std::ranges::count(batch_sizes_, Dim::symbol(atom.name, atom.range)) > 0;
+  return std::clamp(is_batch ? 1 : typical_side, atom.range.min, atom.range.max);
+}
+
+double BandCosts::count(const Shape& shape) const {
+  double count = 1;
+  for (const Dim& extent : shape) {
+    count *= estimate(extent, [&](const Atom& atom) { return assumed(atom)->value(); });
+  }
+  return count;
+}
+
+double BandCosts::cycles_per_byte(double bytes) const {
+  if (bytes <= static_cast<double>(target_.cache_bytes)) return 0;
+  return target_.cycles_per_byte * (bytes <= last_cache_bytes ? 1 : memory_factor);
+}
+
+double BandCosts::cycles(const Node& node, const Operation& operation, const Shape& shape) const {
+  const Substitution sizes = [&](const Atom& atom) { return assumed(atom); };
+  Shape extents;
+  for (const Dim& extent : shape) extents.push_back(substitute(extent, sizes));
+  const auto lanes = static_cast<double>(target_.lanes);
+  const double formula = formula_cost(substitute(formulas_of(operation).front(), sizes), extents) / lanes;
+  if (!is_contraction(operation)) return formula;
+  const auto* matmul = std::get_if<PackedMatMul>(&operation);
+  const Shape& packed = node.operand(1).shape();
+  const double depth =
+      count({matmul != nullptr && matmul->format ? packed[1] * matmul->format->block : packed.end()[-2]});
+  const auto matrices = static_cast<double>(fixed_operands(operation) - 1);
+  const double batches = matmul == nullptr ? 1 : count({packed.begin(), packed.end() - 3});
+  // Fetching a matrix costs about as much as one more row.
+  return formula + matrices * (count(shape) + batches * count({shape.back()})) * depth / (2 * lanes);
+}
+
+double BandCosts::gain(std::span<const Piece> pieces, double bands) const {
+  double gain = 0;
+  double weight_bytes = 0;
+  std::vector<double> box_bytes;
+  for (const auto& [node, box, operation] : pieces) {
+    gain += cycles(*node, node->operation(), node->result().shape()) -
+            bands * (cycles(*node, operation, box.shape) + call_cycles);
+    for (size_t k = 1; k < fixed_operands(operation); ++k)
+      weight_bytes += bytes(node->operand(k).element(), node->operand(k).shape());
+    box_bytes.push_back(bytes(node->result().element(), box.shape));
+  }
+  // About two boxes are in use at a time.
+  std::ranges::sort(box_bytes, std::greater());
+  const double in_band = cycles_per_byte(weight_bytes + box_bytes[0] + box_bytes[1]);
+  gain -= (bands - 1) * weight_bytes * in_band / 2;
+  for (const auto& [node, box, operation] : pieces.subspan(1)) {
+    const double whole = bytes(node->result().element(), node->result().shape());
+    gain += whole * cycles_per_byte(whole) - bands * bytes(node->result().element(), box.shape) * in_band;
+  }
+  return gain;
+}
+
+}  // namespace onnxc::passes

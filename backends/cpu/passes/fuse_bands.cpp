@@ -1,0 +1,198 @@
+#include "backends/cpu/passes/fuse_bands.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "backends/cpu/passes/band_costs.h"
+#include "compiler/ir/classify.h"
+#include "compiler/ir/module.h"
+#include "compiler/ir/operands.h"
+#include "compiler/support/error.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+/// A band runs on one thread, so a machine of many cores needs many.
+constexpr double fewest_bands = 24;
+/// Rows are cut only if fewer than this fit in the cache.
+constexpr double rows_in_cache = 8;
+/// Enough for the five steps of a Winograd convolution and a neighbour.
+constexpr size_t most_pieces = 6;
+/// Of two heights that are closer than this, only the first is tried.
+constexpr double height_ratio = 1.9;
+constexpr int64_t tallest_band = 512;
+
+/// Nodes that run band by band, the last one first.
+struct Chain {
+  Shape counts;
+  std::vector<Piece> pieces;
+  double gain = 0;
+};
+
+class ChainFinder {
+ public:
+  ChainFinder(const Function& function, const TargetFacts& target) : costs_(function.module(), target) {
+    for (const auto& node : function.nodes()) {
+      places_[node.get()] = places_.size();
+      if (node->as<Reshape>() != nullptr) continue;
+      for (size_t k = 0; k < node->operands().size(); ++k) {
+        const Value source = without_reshapes(node->operand(k));
+        // Only formulas can read from a box, and a reshape must not have changed the number of elements.
+        const bool is_matrix = k > 0 && k < fixed_operands(node->operation());
+        const bool fits = source.type().element_count() == node->operand(k).type().element_count();
+        readers_[source].push_back(is_matrix || !fits ? nullptr : node.get());
+      }
+    }
+    for (const Value result : function.results()) readers_[without_reshapes(result)].push_back(nullptr);
+  }
+
+  /// The chain that ends in `last` and gains most. It has no pieces if none gains.
+  [[nodiscard]] Chain best_chain(const Node& last) const {
+    Chain best;
+    const Node* source = can_be_cut(last) ? next_source({{{&last}}}) : nullptr;
+    if (source == nullptr) return best;
+    const Shape& shape = last.result().shape();
+    for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+      const double outer_bands = costs_.count({shape.begin(), shape.begin() + static_cast<ptrdiff_t>(axis)});
+      if (outer_bands >= fewest_bands && !costs_.is_large(source->result(), rows_in_cache / outer_bands)) break;
+      int64_t tried = 0;
+      for (int64_t height = 1; height <= tallest_band && height < shape[axis].range().max; ++height) {
+        if (mod(shape[axis], height) != 0 || static_cast<double>(height) < height_ratio * static_cast<double>(tried))
+          continue;
+        tried = height;
+        if (Chain chain = longest_gain(last, axis, height); chain.gain > best.gain) best = std::move(chain);
+      }
+    }
+    return best;
+  }
+
+ private:
+  /// The latest node outside `pieces` that only they read, if keeping it in the cache could gain anything.
+  [[nodiscard]] const Node* next_source(std::span<const Piece> pieces) const {
+    const auto is_piece = [&](const Node* node) { return std::ranges::count(pieces, node, &Piece::node) > 0; };
+    const Node* latest = nullptr;
+    for (const Piece& piece : pieces) {
+      for (const Value operand : piece.node->operands()) {
+        const Value source = without_reshapes(operand);
+        const Node* node = &source.node();
+        if (is_piece(node) || !can_be_cut(*node) || !costs_.is_large(source) ||
+            !std::ranges::all_of(readers_.at(source), is_piece))
+          continue;
+        if (latest == nullptr || places_.at(node) > places_.at(latest)) latest = node;
+      }
+    }
+    return latest;
+  }
+
+  /// With bands of `height` along `axis`, and of 1 along the axes before it.
+  [[nodiscard]] Chain longest_gain(const Node& last, size_t axis, int64_t height) const {
+    const Shape& shape = last.result().shape();
+    Chain chain;
+    Box box{std::vector<Dim>(shape.size()), shape};
+    for (size_t k = 0; k <= axis; ++k) {
+      box.shape[k] = k == axis ? height : 1;
+      if (shape[k] == 1) continue;
+      const Dim count = floor_div(shape[k], box.shape[k]);
+      box.starts[k] = Dim::index(first_band_index + std::ssize(chain.counts), count) * box.shape[k];
+      chain.counts.push_back(count);
+    }
+    const double bands = costs_.count(chain.counts);
+    if (bands < fewest_bands) return {};
+    chain.pieces = {cut(last, box)};
+    if (chain.pieces[0].box.shape != box.shape) return {};
+    size_t best_length = 0;
+    while (const Node* source = chain.pieces.size() < most_pieces ? next_source(chain.pieces) : nullptr) {
+      chain.pieces.push_back(cut(*source, needed_box(source->result(), chain.pieces)));
+      if (chain.pieces.back().box.shape == source->result().shape()) break;
+      const double gain = costs_.gain(chain.pieces, bands);
+      const auto can_read = [&](const Piece& piece) {
+        return !is_contraction(piece.operation) || reading_boxes(piece, chain.pieces);
+      };
+      if (gain <= chain.gain || !std::ranges::all_of(chain.pieces, can_read)) continue;
+      chain.gain = gain;
+      best_length = chain.pieces.size();
+    }
+    chain.pieces.resize(best_length);
+    return chain;
+  }
+
+  BandCosts costs_;
+  std::unordered_map<const Node*, size_t> places_;
+  /// Null stands for a use that needs the whole value.
+  ValueMap<std::vector<const Node*>> readers_;
+};
+
+/// Makes the body of Bands while the nodes of its chain are as they were when it was found.
+class BodyMaker {
+ public:
+  explicit BodyMaker(const Chain& chain) {
+    const Node& last = *chain.pieces.front().node;
+    Module& module = last.function().module();
+    bands = {&module.add_function("band"), {}, chain.counts, last.result().shape()};
+    for (const Dim& count : chain.counts)
+      bands.binds.push_back(module.add_symbol("band", Dim::index(0, count).range()));
+    for (auto piece = chain.pieces.rbegin(); piece != chain.pieces.rend(); ++piece) add(*piece, chain.pieces);
+    bands.body->set_results({inside_.at(last.result())});
+    bands.body->sweep();
+  }
+
+  Bands bands;
+  /// Each operand of the Bands, as one of a node of the chain.
+  std::vector<std::pair<const Node*, size_t>> operands;
+
+ private:
+  void add(const Piece& piece, std::span<const Piece> all) {
+    const Node& node = *piece.node;
+    Values arguments;
+    for (size_t k = 0; k < node.operands().size(); ++k) {
+      const Value source = without_reshapes(node.operand(k));
+      const Value value = std::ranges::count(all, &source.node(), &Piece::node) > 0 ? source : node.operand(k);
+      if (!inside_.contains(value)) {
+        inside_[value] = bands.body->add_parameter(value.type());
+        operands.emplace_back(&node, k);
+      }
+      arguments.push_back(inside_.at(value));
+    }
+    const Operation operation = substitute(*reading_boxes(piece, all), [&](const Atom& atom) {
+      const bool is_band =
+          atom.kind == Atom::Kind::index && atom.number >= first_band_index && atom.number < first_reduction_index;
+      return is_band ? std::optional(bands.binds[atom.number - first_band_index]) : std::nullopt;
+    });
+    bands.body->set_origins(node.origins());
+    inside_[node.result()] = bands.body->make(operation, arguments);
+  }
+
+  ValueMap<Value> inside_;
+};
+
+}  // namespace
+
+bool fuse_bands(Function& function, const TargetFacts& target) {
+  function.sweep();
+  const ChainFinder finder(function, target);
+  std::unordered_map<const Node*, BodyMaker> bodies;
+  std::unordered_set<const Node*> taken;
+  for (auto node = function.nodes().rbegin(); node != function.nodes().rend(); ++node) {
+    if (taken.contains(node->get())) continue;
+    Chain chain;
+    try {
+      chain = finder.best_chain(**node);
+    } catch (const UserError&) {
+      continue;  // The assumed sizes of many open axes overflow.
+    }
+    for (const Piece& piece : chain.pieces) taken.insert(piece.node);
+    if (!chain.pieces.empty()) bodies.emplace(node->get(), chain);
+  }
+  return function.rewrite([&](const Node& node) -> std::optional<Values> {
+    const auto body = bodies.find(&node);
+    if (body == bodies.end()) return std::nullopt;
+    // By now these may be the results of earlier Bands.
+    Values operands;
+    for (const auto& [reader, k] : body->second.operands) operands.push_back(reader->operand(k));
+    return Values{function.make(body->second.bands, operands)};
+  });
+}
+
+}  // namespace onnxc::passes

@@ -1,0 +1,206 @@
+#include "backends/cpu/passes/integer_products.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/passes/winograd_scheme.h"
+#include "compiler/ir/build.h"
+#include "compiler/ir/classify.h"
+#include "compiler/ir/formula.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/packed_forms.h"
+#include "passes/pipeline/matcher.h"
+#include "passes/precision/quantized_values.h"
+
+// With zero points p and q, sum((a - p) * (b - q)) = sum(a * b) - p * sum(b - q) - q * sum(a). Sums wrap as i32.
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+using enum ElementType;
+
+/// So many products of differences of bytes fit in an i32, and in the 24 bits of an f32.
+constexpr int64_t most_terms = (int64_t{1} << 31) / (255 * 255);
+constexpr int64_t most_float_terms = (1 << 24) / (255 * 255);
+/// Weights up to this count are stored as i16 differences if the left operand is, which costs less than widening them.
+constexpr int64_t most_wide_weights = 1 << 17;
+
+Quantized transposed(const Quantized& x, const std::function<Value(Value)>& move) {
+  return {move(x.values), x.zero_point ? move(x.zero_point) : Value(), x.scale ? move(x.scale) : Value()};
+}
+
+/// How many products go into one sum of a convolution.
+Dim terms_of(Value weights) { return product(std::span(weights.shape()).subspan(1)); }
+
+Value sum_along(Value x, int64_t axis) { return reduce(ReduceKind::sum, cast(x, i32), {x.rank() + axis}); }
+
+/// Takes off what the zero points of the operands added to `sums`. `right` is [batch..., K, N].
+Value corrected(Value sums, const Quantized& left, const Quantized& right, const std::function<Value()>& left_sums) {
+  if (right.zero_point) sums = sums - left_sums() * cast(right.zero_point, i32);
+  if (!left.zero_point) return sums;
+  Value right_sums = sum_along(right.values, -2);
+  if (right.zero_point) {
+    right_sums = right_sums - cast(right.zero_point, i32) * dims(sums.function(), {right.values.dim(-2)}, {}, i32);
+  }
+  return sums - right_sums * cast(left.zero_point, i32);
+}
+
+/// For each element of a convolution's result of `shape`, the sum of the input that goes into it.
+Value window_sums(const Conv& op, Value input, Shape kernel, const Shape& shape) {
+  Function& function = input.function();
+  Shape by_group = input.shape();
+  by_group.insert(by_group.end() - 1, op.groups);
+  by_group.back() = floor_div(by_group.back(), op.groups);
+  const Value pixels = reshaped(sum_along(reshaped(input, by_group), -1), {by_group.begin(), by_group.end() - 1});
+  kernel.end()[-2] = 1;
+  kernel.back() = op.groups;
+  Shape windows = shape;
+  windows.back() = op.groups;
+  const Value sums = direct_conv(op, pixels, filled(function, Scalar::from_int(i32, 1), kernel), windows);
+  if (op.groups == 1) return sums;
+  Formula formula(function, shape);
+  std::vector<Dim> index = formula.index();
+  index.back() = floor_div(index.back(), floor_div(shape.back(), op.groups));
+  return formula.finish(formula.read(sums, index));
+}
+
+/// Moves the padding of `op` into its input, where it is the zero point rather than zero.
+void pad_with_zero_point(Conv& op, Quantized& input) {
+  const auto is_zero = [](const Dim& dim) { return dim == 0; };
+  if (std::ranges::all_of(op.pads_before, is_zero) && std::ranges::all_of(op.pads_after, is_zero)) return;
+  Shape shape = input.values.shape();
+  for (size_t k = 0; k < op.strides.size(); ++k) shape[1 + k] = shape[1 + k] + op.pads_before[k] + op.pads_after[k];
+  Formula formula(input.values.function(), shape);
+  std::vector<Dim> source = formula.index();
+  Expr inside = Expr::constant(boolean, 1);
+  for (size_t k = 0; k < op.strides.size(); ++k) {
+    source[1 + k] = source[1 + k] - op.pads_before[k];
+    inside = inside && in_bounds(source[1 + k], input.values.shape()[1 + k]);
+    op.pads_before[k] = op.pads_after[k] = 0;
+  }
+  const Expr element = formula.read(input.values, source);
+  input.values = formula.finish(select(inside, element, formula.read_flat(input.zero_point, Dim(0))));
+}
+
+/// Tiles of 2 by 2, with the halves of the usual weight transform doubled, so that the sums come out this many times
+/// too large. Transformed inputs are within 4 * 255 and transformed weights within 9 * 255, which fit in an i16.
+constexpr int64_t winograd_factor = 4;
+
+WinogradScheme exact_scheme(const TargetFacts& target) {
+  using Row = std::array<double, 4>;
+  static constexpr std::array input{Row{1, 0, -1, 0}, Row{0, 1, 1, 0}, Row{0, -1, 1, 0}, Row{0, 1, 0, -1}};
+  static constexpr std::array weights{Row{2, 0, 0}, Row{1, 1, 1}, Row{1, -1, 1}, Row{0, 0, 2}};
+  static constexpr std::array output{Row{1, 1, 1, 0}, Row{0, 1, -1, -1}};
+  return {.tile = 2,
+          .input = [](int64_t row, int64_t column) { return input[row][column]; },
+          .weights = [](int64_t row, int64_t column) { return weights[row][column]; },
+          .output = [](int64_t row, int64_t column) { return output[row][column]; },
+          .multiply = [&target](Value a, Value b) { return packed_matmul(a, b, target); },
+          .products_per_lane = 2.6,
+          .weight_bytes = sizeof(int16_t),
+          // These two are estimates from the count of operations.
+          .input_cycles = 100,
+          .output_cycles = 80};
+}
+
+class Lowering {
+ public:
+  /// With `winograd`, only the convolutions that gain by that method are lowered.
+  Lowering(const Function& function, const TargetFacts& target, bool winograd)
+      : target_(target), fixed_(function), winograd_(winograd) {}
+
+  Value lower(Value value) {
+    if (winograd_ ? !suits_winograd(value) : !is_any_of<MatMul, Conv>(value.node().operation())) return {};
+    const std::optional<Quantized> a = as_quantized(value.operand(0));
+    const std::optional<Quantized> b = a ? as_quantized(value.operand(1)) : std::nullopt;
+    if (!b) return {};
+    const auto* conv = value.as<Conv>();
+    const Dim terms = conv != nullptr ? terms_of(b->values) : a->values.dim(-1);
+    if (value.element() == f32 && terms.range().max > most_terms) return {};
+    return conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
+  }
+
+ private:
+  bool suits_winograd(Value value) {
+    return value.as<Conv>() != nullptr && terms_of(value.operand(1)).range().max <= most_terms / winograd_factor &&
+           fixed_.contains(value.operand(1)) && winograd_pays(exact_scheme(target_), value.node(), target_);
+  }
+
+  [[nodiscard]] Quantized left_operand(const Quantized& x) const {
+    return target_.integer_left == i16 ? Quantized{x.centered(i16)} : with_type(x, *target_.integer_left);
+  }
+
+  Quantized right_operand(const Quantized& x) {
+    const bool wide = !fixed_.contains(x.values) || (x.zero_point && !fixed_.contains(x.zero_point)) ||
+                      x.values.type().element_count().value() <= most_wide_weights;
+    return target_.integer_left == i16 && wide ? Quantized{x.centered(i16)} : with_type(x, i8);
+  }
+
+  static Value scaled(Value sums, Value left_scale, Value right_scale, ElementType type) {
+    const Value scale = left_scale && right_scale ? left_scale * right_scale : left_scale ? left_scale : right_scale;
+    return scale ? cast(sums, type) * scale : cast(sums, type);
+  }
+
+  Value lower_matmul(const Quantized& a, const Quantized& b, ElementType type) {
+    if (!a.is_uniform_along(-1) || !b.is_uniform_along(-2) || !worth_packing(b.values.dim(-2), b.values.dim(-1)))
+      return {};
+    const Quantized left = left_operand(a);
+    const Quantized right = right_operand(b);
+    const Value sums = packed_matmul(left.values, right.values, target_);
+    return scaled(corrected(sums, left, right, [&] { return sum_along(left.values, -1); }), a.scale, b.scale, type);
+  }
+
+  Value lower_conv(const Conv& op, const Quantized& x, const Quantized& w, const Type& type) {
+    for (int64_t axis = 0; axis < type.rank(); ++axis) {
+      if (!x.is_uniform_along(axis) || (axis > 0 && !w.is_uniform_along(axis))) return {};
+    }
+    if (!static_sizes(w.values.shape()) || w.values.type().element_count() == 0) return {};
+    const Ints order = to_channels_last(type.rank());
+    const Shape shape = permuted(type.shape, order);
+    const Quantized input = transposed(x, [&](Value part) { return transpose(part, order); });
+    const Quantized weights = transposed(w, taps_first);
+    // The formula is fastest in floats, where those are exact.
+    const ElementType exact = terms_of(w.values).value() <= most_float_terms ? f32 : i32;
+    const Value sums = is_packable(op, weights.values)
+                           ? convolve(op, input, w, shape)
+                           : direct_conv(op, input.centered(exact), weights.centered(exact), shape);
+    return transpose(scaled(sums, input.scale, weights.scale, type.element), inverse_permutation(order));
+  }
+
+  Value convolve(Conv op, const Quantized& input, const Quantized& weights, const Shape& shape) {
+    Quantized left = left_operand(input);
+    if (winograd_) {
+      return winograd_conv(exact_scheme(target_), op, left.values, taps_first(weights.centered(i16)), shape) /
+             winograd_factor;
+    }
+    if (left.zero_point) pad_with_zero_point(op, left);
+    const Quantized right = transposed(right_operand(weights), taps_first);
+    const Quantized matrix = transposed(right, [](Value part) {
+      return reshaped(part, {product(std::span(part.shape()).first(part.rank() - 1)), part.dim(-1)});
+    });
+    return corrected(packed_conv(op, left.values, right.values, target_), left, matrix,
+                     [&] { return window_sums(op, left.values, right.values.shape(), shape); });
+  }
+
+  const TargetFacts& target_;
+  FixedValues fixed_;
+  bool winograd_;
+};
+
+}  // namespace
+
+bool use_integer_products(Function& function, const TargetFacts& target) {
+  if (!target.integer_left) return false;
+  Lowering lowering(function, target, false);
+  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+}
+
+bool use_integer_winograd(Function& function, const TargetFacts& target) {
+  if (target.integer_left != i16) return false;
+  Lowering lowering(function, target, true);
+  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+}
+
+}  // namespace onnxc::passes

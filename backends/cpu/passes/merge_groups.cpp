@@ -1,0 +1,47 @@
+#include "backends/cpu/passes/merge_groups.h"
+
+#include "compiler/ir/build.h"
+#include "passes/pipeline/matcher.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+/// The weights for groups that are `together` times as wide.
+Value block_diagonal(Value weights, Ints shape, int64_t group_outputs, int64_t together) {
+  Function& function = weights.function();
+  const int64_t outputs = shape[0];
+  const int64_t row = element_count(shape) / outputs;
+  // Each row of the result is made of `together` rows of the weights, all but one of which are an added row of zeros.
+  // There are as many of those as the result has: weight work that grows a tensor much would be left for run time.
+  std::vector<int64_t> rows(outputs * together, outputs);
+  for (int64_t output = 0; output < outputs; ++output)
+    rows[output * together + output / group_outputs % together] = output;
+  const Value zeros = constant(function, Tensor::zeros(weights.element(), {outputs * (together - 1), row}));
+  const Value padded = concat({reshape(weights, {outputs, row}), zeros}, 0);
+  const Value indices = constant(function, Tensor::from_ints(ElementType::i64, {outputs * together}, rows));
+  shape[1] *= together;
+  return reshape(gather(padded, indices, 0), to_shape(shape));
+}
+
+}  // namespace
+
+bool merge_groups(Function& function, const TargetFacts& target) {
+  return rewrite_values(function, [&](Value value) -> Value {
+    const auto* conv = value.as<Conv>();
+    if (conv == nullptr || conv->groups == 1 || value.element() != ElementType::f32) return {};
+    const std::optional<Ints> shape = static_sizes(value.operand(1).shape());
+    if (!shape || element_count(*shape) == 0 || (*shape)[1] == 1) return {};
+    const int64_t group_outputs = (*shape)[0] / conv->groups;
+    if (group_outputs >= target.lanes) return {};
+    int64_t together = target.panels.front() / group_outputs;
+    while (conv->groups % together != 0) --together;
+    if (together == 1) return {};
+    Conv merged = *conv;
+    merged.groups /= together;
+    return function.make(merged, {value.operand(0), block_diagonal(value.operand(1), *shape, group_outputs, together)});
+  });
+}
+
+}  // namespace onnxc::passes

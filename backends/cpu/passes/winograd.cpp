@@ -1,0 +1,85 @@
+#include "backends/cpu/passes/winograd.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backends/cpu/passes/winograd_scheme.h"
+#include "compiler/ir/build.h"
+#include "passes/analysis/fixed_values.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/packed_forms.h"
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t taps = WinogradScheme::taps;
+constexpr int64_t tile = 4;
+constexpr int64_t span = tile + taps - 1;
+/// The polynomials are evaluated here and at infinity. Points near 1 in size keep the rounding errors small.
+constexpr std::array<double, span - 1> points{0, 0.625, -0.625, 1.5, -1.5};
+
+/// The coefficients of the product of `x - point` over all points but `skipped`, lowest power first.
+std::array<double, span> vanishing_polynomial(int64_t skipped) {
+  std::array<double, span> product{1};
+  for (int64_t k = 0; k < std::ssize(points); ++k) {
+    if (k == skipped) continue;
+    for (int64_t power = span; power-- > 0;)
+      product[power] = (power > 0 ? product[power - 1] : 0) - points[k] * product[power];
+  }
+  return product;
+}
+
+/// What power `power` of a polynomial of `terms` terms adds to its value at point `k`.
+double evaluation(int64_t k, int64_t power, int64_t terms) {
+  return k < std::ssize(points) ? std::pow(points[k], power) : power == terms - 1 ? 1 : 0;
+}
+
+double weight_coefficient(int64_t k, int64_t tap) {
+  double scale = 1;
+  for (int64_t other = 0; k < std::ssize(points) && other < std::ssize(points); ++other) {
+    if (other != k) scale *= points[k] - points[other];
+  }
+  return evaluation(k, tap, taps) / scale;
+}
+
+WinogradScheme make_scheme() {
+  return {.tile = tile,
+          .input = [](int64_t k, int64_t power) { return vanishing_polynomial(k)[power]; },
+          .weights = weight_coefficient,
+          .output = [](int64_t power, int64_t k) { return evaluation(k, power, tile); },
+          .multiply = [](Value a, Value b) { return matmul(a, b); },
+          .products_per_lane = 2,
+          .weight_bytes = sizeof(float),
+          // These two are measured.
+          .input_cycles = 500,
+          .output_cycles = 300};
+}
+
+/// Such weights stay quantized in the artifact, so they would be transformed in every run.
+bool is_dequantized(Value weights, int depth = 5) {
+  return !is_float(weights.element()) || (depth > 0 && std::ranges::any_of(weights.node().operands(), [&](Value x) {
+                                            return is_dequantized(x, depth - 1);
+                                          }));
+}
+
+}  // namespace
+
+bool use_winograd(Function& function, const TargetFacts& target) {
+  FixedValues fixed(function);
+  const WinogradScheme scheme = make_scheme();
+  return function.rewrite([&](const Node& node) -> std::optional<Values> {
+    if (node.as<Conv>() == nullptr || node.result().element() != ElementType::f32) return std::nullopt;
+    const Value weights = node.operand(1);
+    if (!fixed.contains(weights) || is_dequantized(weights) || !winograd_pays(scheme, node, target))
+      return std::nullopt;
+    const Ints order = to_channels_last(4);
+    const Value sums = winograd_conv(scheme, *node.as<Conv>(), transpose(node.operand(0), order), taps_first(weights),
+                                     permuted(node.result().shape(), order));
+    return Values{transpose(sums, inverse_permutation(order))};
+  });
+}
+
+}  // namespace onnxc::passes

@@ -1,1 +1,0 @@
-onnxc_library(gpu_schedule PUBLIC onnxc_passes PRIVATE onnxc_kernel)

@@ -1,0 +1,1 @@
+onnxc_tests(cpu onnxc_cpu onnxc_backend_test_common onnxc_test_common onnxc_interpreter)

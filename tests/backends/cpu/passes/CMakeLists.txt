@@ -1,0 +1,1 @@
+onnxc_tests(cpu_passes onnxc_cpu onnxc_test_common)
