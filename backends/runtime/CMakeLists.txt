@@ -4,9 +4,9 @@ find_program(ONNXC_RUNTIME_CLANG NAMES clang-19 clang HINTS /usr/lib/llvm-19/bin
 find_program(ONNXC_RUNTIME_LLD NAMES ld.lld-19 ld.lld HINTS /usr/lib/llvm-19/bin REQUIRED)
 include(Stubs.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp platform/*.cpp)
 file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
-file(GLOB headers CONFIGURE_DEPENDS *.h device/*.h)
+file(GLOB headers CONFIGURE_DEPENDS *.h */*.h)
 set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
           -fasynchronous-unwind-tables
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
@@ -34,6 +34,7 @@ foreach(architecture x86_64 aarch64)
       list(APPEND products "${folder}/${stem}.o")
     endif()
   endforeach()
+  list(SORT objects)
   add_custom_command(OUTPUT "${folder}/runtime.o" COMMAND "${ONNXC_RUNTIME_LLD}" -r ${objects} -o "${folder}/runtime.o"
                      DEPENDS ${objects} VERBATIM)
   list(APPEND products "${folder}/runtime.o")

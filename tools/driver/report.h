@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/artifact/artifact.h"
+#include "backends/package/artifact.h"
 #include "compiler/frontend/repeats/find_repeats.h"
 #include "passes/pipeline/pass_manager.h"
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/artifact/loaded_artifact.h"
+#include "backends/package/loaded_artifact.h"
 #include "compiler/frontend/read/value_file.h"
 
 namespace onnxc::driver {

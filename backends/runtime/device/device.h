@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/runtime/program.h"
+#include "backends/runtime/core/program.h"
 
 // What the runtime needs of an accelerator. Each artifact links one of the files in this folder that implement it.
 //

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/runtime/memory.h"
-#include "backends/runtime/text.h"
+#include "backends/runtime/core/text.h"
+#include "backends/runtime/platform/memory.h"
 
 // What the files that implement device.h share.
 

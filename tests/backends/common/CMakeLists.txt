@@ -1,1 +1,1 @@
-onnxc_library(backend_test_common PUBLIC onnxc_artifact onnxc_cpu onnxc_test_common)
+onnxc_library(backend_test_common PUBLIC onnxc_package onnxc_cpu onnxc_test_common)

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/artifact/artifact.h"
-#include "backends/artifact/loaded_artifact.h"
+#include "backends/package/artifact.h"
+#include "backends/package/loaded_artifact.h"
 #include "compiler/support/temporary_folder.h"
 
 namespace onnxc::test {

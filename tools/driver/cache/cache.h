@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "backends/artifact/code_store.h"
+#include "backends/package/code_store.h"
 
 namespace onnxc::driver {
 

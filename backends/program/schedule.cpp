@@ -1,0 +1,101 @@
+#include "backends/program/schedule.h"
+
+#include "backends/program/control_steps.h"
+#include "backends/program/failure_messages.h"
+#include "backends/program/ports.h"
+#include "backends/program/traffic.h"
+#include "compiler/support/error.h"
+#include "passes/analysis/call_sites.h"
+
+namespace onnxc::backends {
+namespace {
+
+void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
+  const KernelLaunch kernel = backend.add_kernel(node);
+  const runtime::Sides side = kernel.on_device ? runtime::on_device : runtime::on_host;
+  SlotTable& slots = writer.slots();
+  ScheduledLaunch launch{.kernel = kernel.kernel, .buffers = writer.addresses(node.operands()), .node = &node};
+  for (const ir::Value operand : node.operands()) writer.need(operand, side);
+  for (const ir::Value result : node.results()) {
+    launch.buffers.push_back(writer.address(result));
+    writer.allocate(launch.buffers.back(), writer.bytes(result));
+    writer.made(result, side);
+  }
+  Slot bytes = SlotTable::zero;
+  for (const Dim& touched : bytes_touched(node)) bytes = slots.add(bytes, slots.size(touched));
+  for (const Dim& scalar : kernel.scalars) launch.scalars.push_back(slots.of(scalar));
+  for (size_t axis = 0; kernel.on_device && axis < kernel.blocks.size(); ++axis)
+    launch.blocks.push_back(slots.of(kernel.blocks[axis]));
+  launch.sizes = {slots.of(kernel.tasks),
+                  slots.of(kernel.scratch_bytes),
+                  slots.of(kernel.cycles),
+                  slots.of(kernel.flops),
+                  bytes,
+                  slots.of(kernel.closing_tasks),
+                  slots.of(kernel.closing_cycles),
+                  slots.of(kernel.common_bytes)};
+  launch.first_failure = writer.function().failures.size();
+  launch.failure_count = kernel.failures.size();
+  for (const std::string& cause : kernel.failures) writer.function().failures.push_back({&node, cause});
+  writer.launch(std::move(launch));
+}
+
+void write_results(StepWriter& writer, const ir::Function& function) {
+  const Schedule& schedule = writer.schedule();
+  const passes::FunctionPlan& plan = schedule.plan.of(function);
+  const bool is_entry = &function == schedule.module.entry;
+  for (int64_t k = 0; k < std::ssize(function.results()); ++k) {
+    const ir::Value result = function.results()[k];
+    const runtime::Sides sides = writer.sides_holding(result);
+    writer.function().result_sides.push_back(sides);
+    const passes::Place place{passes::Place::Kind::result, k};
+    const bool stays = is_entry ? schedule.updates_state_in_place(k) : plan.updated_parameters[k].has_value();
+    if (stays || plan.places.at(result) == place) continue;
+    writer.copy(writer.address(place), writer.address(result), writer.bytes(result), sides);
+  }
+  if (!is_entry) return;
+  // The session reads these once the run is over.
+  for (const NamedPort& output : program_outputs(schedule.variant)) {
+    std::vector<Slot> sizes{writer.slots().size(output.type.bytes())};
+    for (const Dim& dim : output.type.shape) sizes.push_back(writer.slots().of(dim));
+    writer.refresh(sizes);
+  }
+}
+
+ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& function, Backend& backend) {
+  StepWriter writer(schedule, function);
+  for (const auto& node : function.nodes()) {
+    if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
+    if (write_control_steps(writer, *node)) continue;
+    const auto describe = [&] {
+      return failure_message(passes::origins_from_entry(*node), ir::name_of(node->operation()));
+    };
+    with_context(describe, [&] { write_launch(writer, *node, backend); });
+  }
+  write_results(writer, function);
+  return std::move(writer.function());
+}
+
+}  // namespace
+
+Schedule::Schedule(const Variant& variant, Backend& backend, WeightLayout& weights)
+    : variant(variant),
+      module(*variant.module),
+      has_device(!backend.machine().device.empty()),
+      placements(backend.place(module)),
+      plan(module),
+      slots(plan),
+      weights(weights) {
+  for (const ir::Function* function : plan.functions()) {
+    ScheduledFunction scheduled = schedule_function(*this, *function, backend);
+    function_indices[function] = scheduled.index;
+    functions.push_back(std::move(scheduled));
+  }
+}
+
+bool Schedule::updates_state_in_place(size_t k) const {
+  const size_t first_state = module.output_names.size() - variant.states.size();
+  return k >= first_state && plan.of(*module.entry).updated_parameters[k] == variant.states[k - first_state].parameter;
+}
+
+}  // namespace onnxc::backends

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "backends/runtime/platform/libc.h"
+
+namespace onnxc::runtime {
+
+inline constexpr int64_t cache_line = 64;
+
+constexpr int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+/// Whole cache lines, so that no other object shares one. Null if there is no memory.
+inline void* allocate_lines(size_t bytes) { return aligned_alloc(cache_line, round_up(bytes + 1, cache_line)); }
+
+template <class T, class... Arguments>
+T* create(Arguments&... arguments) {
+  void* memory = allocate_lines(sizeof(T));
+  return memory == nullptr ? nullptr : new (memory) T(arguments...);
+}
+
+template <class T>
+void destroy(T* object) {
+  object->~T();
+  free(object);
+}
+
+/// A fixed number of value-initialized elements.
+template <class T>
+class Array {
+ public:
+  Array() = default;
+  Array(const Array&) = delete;
+  Array& operator=(const Array&) = delete;
+  ~Array() {
+    for (T& item : *this) item.~T();
+    free(items_);
+  }
+
+  /// Call once. False if there is no memory.
+  [[nodiscard]] bool allocate(size_t count) {
+    items_ = static_cast<T*>(allocate_lines(count * sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
+    if (items_ == nullptr) return false;
+    for (; count_ < count; ++count_) new (static_cast<void*>(items_ + count_)) T();
+    return true;
+  }
+
+  [[nodiscard]] T* begin() const { return items_; }
+  [[nodiscard]] T* end() const { return items_ + count_; }
+  T& operator[](size_t k) const { return items_[k]; }
+
+ private:
+  T* items_ = nullptr;
+  size_t count_ = 0;
+};
+
+/// Page-aligned memory that only grows.
+class Storage {
+ public:
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() { release(); }
+
+  /// Keeps the contents, though they may move. After success, data() is not null even for no bytes.
+  [[nodiscard]] bool reserve(int64_t bytes) { return (bytes <= capacity_ && data_ != nullptr) || grow(bytes); }
+  /// Need not keep the contents.
+  [[nodiscard]] bool reserve_fresh(int64_t bytes) {
+    if (bytes > capacity_) release();
+    return reserve(bytes);
+  }
+
+  /// They waste memory of which only scattered parts are ever touched.
+  void allow_huge_pages(bool allowed) { huge_pages_ = allowed; }
+
+  [[nodiscard]] char* data() const { return data_; }
+  [[nodiscard]] int64_t capacity() const { return capacity_; }
+
+ private:
+  bool grow(int64_t bytes);
+  bool resize(int64_t bytes);
+  void release();
+
+  char* data_ = nullptr;
+  int64_t capacity_ = 0;
+  bool huge_pages_ = true;
+};
+
+/// Asks for huge pages under a page-aligned range, if it is large enough to fill one.
+void prefer_huge_pages(const void* start, int64_t bytes);
+
+}  // namespace onnxc::runtime

@@ -1,0 +1,175 @@
+#include "backends/runtime/platform/thread_pool.h"
+
+namespace onnxc::runtime {
+namespace {
+
+/// Handing work to a spinning thread and hearing back costs a few cache misses, about 2,000 cycles in all.
+constexpr int64_t least_cycles_per_thread = 8'000;
+constexpr int64_t least_cycles_per_unit = 4'000;
+/// A share is taken by halves, so this makes five calls, of which the last is a sixteenth.
+constexpr int64_t most_units_per_thread = 16;
+/// After this long a waiting thread offers its CPU to others, in case there are more threads than CPUs.
+constexpr int64_t nanoseconds_before_yielding = 20'000;
+/// Long enough to bridge a serial kernel or the gap between two runs; waking costs some 50 us.
+constexpr int64_t nanoseconds_before_sleeping = 1'000'000;
+
+constexpr uint64_t share_of(int64_t first, int64_t end) { return static_cast<uint64_t>(end) << 32 | first; }
+constexpr int64_t first_of(uint64_t share) { return static_cast<uint32_t>(share); }
+constexpr int64_t end_of(uint64_t share) { return static_cast<int64_t>(share >> 32); }
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("isb");
+#endif
+}
+
+/// False if the time ran out first.
+template <class Condition>
+bool spin_until(const Condition& condition, int64_t nanoseconds) {
+  constexpr int spins_between_clock_readings = 64;
+  for (int64_t start = 0;;) {
+    for (int spin = 0; spin < spins_between_clock_readings; ++spin) {
+      if (condition()) return true;
+      relax();
+    }
+    const int64_t now = now_in_nanoseconds();
+    if (start == 0) start = now;
+    if (now - start > nanoseconds) return false;
+    if (now - start > nanoseconds_before_yielding) sched_yield();
+  }
+}
+
+}  // namespace
+
+ThreadPool::~ThreadPool() {
+  if (process_ != getpid()) return;
+  for (Worker& worker : workers_) {
+    __atomic_store_n(&worker.stop, 1, __ATOMIC_SEQ_CST);
+    wake(worker);
+  }
+  for (const Worker& worker : workers_) {
+    if (worker.started) pthread_join(worker.thread, nullptr);
+  }
+}
+
+bool ThreadPool::start(int64_t threads) {
+  threads_ = threads;
+  return workers_.allocate(threads) && start_workers();
+}
+
+void ThreadPool::restart_if_forked() {
+  // The shares of workers that fail to start are stolen.
+  if (threads_ > 1 && process_ != getpid()) start_workers();
+}
+
+bool ThreadPool::start_workers() {
+  process_ = getpid();
+  for (Worker& worker : workers_) worker = {.pool = this};
+  // Workers inherit this mask, which leaves signals to the program's own threads.
+  SignalSet all;
+  SignalSet earlier;
+  sigfillset(&all);
+  pthread_sigmask(set_signal_mask, &all, &earlier);
+  bool started = true;
+  for (int64_t k = 1; k < threads_ && started; ++k) {
+    started = pthread_create(&workers_[k].thread, nullptr, worker_main, &workers_[k]) == 0;
+    workers_[k].started = started;
+  }
+  pthread_sigmask(set_signal_mask, &earlier, nullptr);
+  return started;
+}
+
+void* ThreadPool::worker_main(void* worker) {
+  Worker& self = *static_cast<Worker*>(worker);
+  while (wait_for_work(self)) self.pool->take_part(&self - self.pool->workers_.begin());
+  return nullptr;
+}
+
+bool ThreadPool::wait_for_work(Worker& worker) {
+  const auto must_stop = [&] { return __atomic_load_n(&worker.stop, __ATOMIC_SEQ_CST) != 0; };
+  const auto is_wanted = [&] {
+    const uint64_t share = __atomic_load_n(&worker.share, __ATOMIC_SEQ_CST);
+    return first_of(share) < end_of(share) || must_stop();
+  };
+  // One that wakes to find its share stolen spins again, and so is ready for the next launch.
+  while (!spin_until(is_wanted, nanoseconds_before_sleeping)) {
+    __atomic_store_n(&worker.asleep, 1, __ATOMIC_SEQ_CST);
+    if (!is_wanted()) syscall(futex_call, &worker.asleep, futex_wait_private, 1, nullptr);
+    __atomic_store_n(&worker.asleep, 0, __ATOMIC_SEQ_CST);
+  }
+  return !must_stop();
+}
+
+void ThreadPool::wake(Worker& worker) {
+  if (__atomic_load_n(&worker.asleep, __ATOMIC_SEQ_CST) == 0) return;
+  __atomic_store_n(&worker.asleep, 0, __ATOMIC_SEQ_CST);
+  syscall(futex_call, &worker.asleep, futex_wake_private, 1);
+}
+
+int32_t ThreadPool::run(const Job& job, int64_t cycles) {
+  const int64_t sharers = min(min(threads_, job.tasks), cycles / least_cycles_per_thread);
+  if (sharers <= 1)
+    return job.kernel(job.buffers, job.scalars, job.first_task, job.first_task + job.tasks, job.scratch);
+
+  const int64_t units_per_thread = min(most_units_per_thread, cycles / (sharers * least_cycles_per_unit));
+  const int64_t units = min(job.tasks, sharers * units_per_thread);
+  current_ = {job, units, sharers};
+  __atomic_store_n(&progress_.failure, 0, __ATOMIC_RELAXED);
+  __atomic_store_n(&progress_.units_left, units, __ATOMIC_RELAXED);
+  // The caller starts first, so it gets the odd unit.
+  const auto boundary = [&](int64_t k) { return (units * k + sharers - 1) / sharers; };
+  for (int64_t k = 0; k < sharers; ++k) {
+    __atomic_store_n(&workers_[k].share, share_of(boundary(k), boundary(k + 1)), __ATOMIC_RELEASE);
+  }
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  for (int64_t k = 1; k < sharers; ++k) wake(workers_[k]);
+
+  take_part(0);
+  spin_until([&] { return __atomic_load_n(&progress_.units_left, __ATOMIC_ACQUIRE) == 0; }, INT64_MAX);
+  return __atomic_load_n(&progress_.failure, __ATOMIC_RELAXED);
+}
+
+void ThreadPool::take_part(int64_t self) {
+  int64_t sharers = self == 0 ? current_.sharers : 1;
+  for (int64_t step = 0; step < sharers; ++step) {
+    const int64_t done = drain(self, step == 0 ? self : (self + step) % sharers);
+    if (done == 0) continue;
+    if (step == 0) sharers = current_.sharers;
+    if (__atomic_sub_fetch(&progress_.units_left, done, __ATOMIC_ACQ_REL) == 0) return;
+    // If the next job has begun meanwhile, this thread's own share comes first.
+    const uint64_t own = __atomic_load_n(&workers_[self].share, __ATOMIC_RELAXED);
+    if (first_of(own) < end_of(own)) return;
+  }
+}
+
+int64_t ThreadPool::drain(int64_t self, int64_t owner) {
+  uint64_t& share = workers_[owner].share;
+  int64_t done = 0;
+  for (uint64_t seen = __atomic_load_n(&share, __ATOMIC_RELAXED); first_of(seen) < end_of(seen);) {
+    const int64_t first = first_of(seen);
+    const int64_t end = end_of(seen);
+    const int64_t count = max<int64_t>(1, (end - first) / 2);
+    const int64_t taken = self == owner ? first : end - count;
+    const uint64_t rest = self == owner ? share_of(first + count, end) : share_of(first, taken);
+    if (!__atomic_compare_exchange_n(&share, &seen, rest, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
+    run_units(self, taken, taken + count);
+    done += count;
+    seen = __atomic_load_n(&share, __ATOMIC_RELAXED);
+  }
+  return done;
+}
+
+void ThreadPool::run_units(int64_t self, int64_t first, int64_t end) {
+  const Job& job = current_.job;
+  const int64_t units = current_.units;
+  const auto task_at = [&](int64_t unit) {
+    return job.first_task + job.tasks / units * unit + job.tasks % units * unit / units;
+  };
+  const int32_t failure =
+      job.kernel(job.buffers, job.scalars, task_at(first), task_at(end), job.scratch + self * job.scratch_stride);
+  if (failure != 0) __atomic_fetch_max(&progress_.failure, failure, __ATOMIC_RELAXED);
+}
+
+}  // namespace onnxc::runtime

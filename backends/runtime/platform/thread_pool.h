@@ -1,0 +1,80 @@
+#pragma once
+
+#include "backends/runtime/core/program.h"
+#include "backends/runtime/platform/memory.h"
+
+namespace onnxc::runtime {
+
+struct Job {
+  Kernel kernel;
+  void* const* buffers;
+  const int64_t* scalars;
+  int64_t tasks;
+  /// Thread k has the scratch memory at `scratch + k * scratch_stride`.
+  char* scratch;
+  int64_t scratch_stride;
+  /// The number of the first task.
+  int64_t first_task = 0;
+};
+
+/// Runs the tasks of one kernel at a time. Each thread starts on its own contiguous share, so that it meets the data
+/// that it wrote in the launch before, and then steals from the ends of the others' shares. The caller waits only for
+/// tasks that have been taken, so a worker that is asleep or descheduled holds up nothing.
+class ThreadPool {
+ public:
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  /// The caller is one of the `threads`. False if they cannot all be started.
+  [[nodiscard]] bool start(int64_t threads);
+  /// A forked child has none of the workers, so this starts new ones there.
+  void restart_if_forked();
+  [[nodiscard]] int64_t threads() const { return threads_; }
+
+  /// `cycles` estimates all the work. Returns zero, or the greatest failure that the kernel gave.
+  int32_t run(const Job& job, int64_t cycles);
+
+ private:
+  /// Two lines, as CPUs fetch them in pairs.
+  struct alignas(cache_line) Worker {
+    /// The units that nobody has taken: the first in the low half, and the end in the high half.
+    uint64_t share;
+    uint32_t asleep;
+    uint32_t stop;
+    ThreadPool* pool;
+    ThreadId thread;
+    bool started;
+    char padding[cache_line];
+  };
+
+  /// A thread may read this only while it has taken units that it has not reported.
+  struct alignas(cache_line) Current {
+    Job job;
+    /// A unit is the least number of tasks that a thread takes at once.
+    int64_t units;
+    int64_t sharers;
+  };
+
+  struct alignas(cache_line) Progress {
+    int64_t units_left;
+    int32_t failure;
+  };
+
+  bool start_workers();
+  static void* worker_main(void* worker);
+  static bool wait_for_work(Worker& worker);
+  static void wake(Worker& worker);
+  void take_part(int64_t self);
+  int64_t drain(int64_t self, int64_t owner);
+  void run_units(int64_t self, int64_t first, int64_t end);
+
+  Current current_{};
+  Progress progress_{};
+  alignas(cache_line) Array<Worker> workers_;
+  int64_t threads_ = 0;
+  int process_ = 0;
+};
+
+}  // namespace onnxc::runtime
