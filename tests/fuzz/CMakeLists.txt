@@ -16,6 +16,6 @@ onnxc_fuzzer(value_file onnxc_frontend)
 onnxc_fuzzer(ir onnxc_ir)
 # The driver as a whole would bring in LLVM.
 onnxc_fuzzer(numpy onnxc_support "${MINIZIP_LIBRARY}")
-target_sources(fuzz_numpy PRIVATE "${PROJECT_SOURCE_DIR}/tools/driver/npy.cpp"
-                                  "${PROJECT_SOURCE_DIR}/tools/driver/zip_file.cpp")
+target_sources(fuzz_numpy PRIVATE "${PROJECT_SOURCE_DIR}/tools/tensor_io/npy.cpp"
+                                  "${PROJECT_SOURCE_DIR}/tools/tensor_io/zip_file.cpp")
 target_include_directories(fuzz_numpy SYSTEM PRIVATE "${MINIZIP_INCLUDE_DIR}")

@@ -1,6 +1,6 @@
 #include "tests/fuzz/fuzzer.h"
-#include "tools/driver/npy.h"
-#include "tools/driver/zip_file.h"
+#include "tools/tensor_io/npy.h"
+#include "tools/tensor_io/zip_file.h"
 
 namespace onnxc::test {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
+#include "tools/batch/batch.h"
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/exit_status.h"
-#include "tools/driver/batch/batch.h"
 
 namespace onnxc::cli {
 namespace {

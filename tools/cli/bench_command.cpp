@@ -6,7 +6,7 @@
 #include "compiler/support/text.h"
 #include "tools/cli/display.h"
 #include "tools/cli/shared_options.h"
-#include "tools/driver/benchmark.h"
+#include "tools/profile/benchmark.h"
 
 namespace onnxc::cli {
 namespace {

@@ -9,9 +9,9 @@
 #include "compiler/frontend/read/read_model.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
+#include "tools/cli/artifact_description.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/display.h"
-#include "tools/driver/artifact_description.h"
 #include "tools/driver/devices.h"
 
 namespace onnxc::cli {

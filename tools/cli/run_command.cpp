@@ -6,7 +6,7 @@
 #include "tools/cli/display.h"
 #include "tools/cli/shared_options.h"
 #include "tools/driver/paths.h"
-#include "tools/driver/state_files.h"
+#include "tools/tensor_io/state_files.h"
 
 namespace onnxc::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "tools/cli/exit_status.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/shared_options.h"
-#include "tools/driver/verify/verify.h"
+#include "tools/verify/verify.h"
 
 namespace onnxc::cli {
 namespace {

@@ -1,9 +1,6 @@
-find_path(MINIZIP_INCLUDE_DIR minizip/zip.h REQUIRED)
-find_library(MINIZIP_LIBRARY minizip REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 onnxc_library(driver RECURSE
   PUBLIC onnxc_package onnxc_frontend onnxc_passes
-  PRIVATE onnxc_cpu onnxc_gpu nlohmann_json::nlohmann_json yaml-cpp "${MINIZIP_LIBRARY}")
-target_include_directories(onnxc_driver SYSTEM PRIVATE "${MINIZIP_INCLUDE_DIR}")
+  PRIVATE onnxc_cpu onnxc_gpu nlohmann_json::nlohmann_json yaml-cpp)
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS ONNXC_VERSION="${PROJECT_VERSION}")

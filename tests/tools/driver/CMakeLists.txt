@@ -1,1 +1,0 @@
-onnxc_tests(driver onnxc_driver)

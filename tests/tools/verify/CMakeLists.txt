@@ -1,0 +1,1 @@
+onnxc_tests(verify onnxc_verify)

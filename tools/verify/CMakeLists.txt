@@ -1,0 +1,1 @@
+onnxc_library(verify PUBLIC onnxc_tensor_io)
