@@ -1,7 +1,7 @@
 """Export models that generate text with `optimum-cli export onnx`: python export_optimum.py OUT [NAME ...]
 
 Downloads about 750 MB from Hugging Face. OUT/<name> gets Optimum's files, and prompt.npz with the first inputs of the
-encoder and the decoder. tools/bench/generation.py compares what they generate with ONNX Runtime.
+encoder and the decoder. tools/bench/accuracy/generation.py compares what they generate with ONNX Runtime.
 """
 
 import logging

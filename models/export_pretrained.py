@@ -1,7 +1,7 @@
 """Export pretrained models as their users do: python export_pretrained.py OUT [NAME ...]
 
 Downloads about 1.5 GB from Hugging Face. Writes OUT/<name>/model.onnx and OUT/<name>/inputs.npz, which
-tools/bench/agreement.py compares with ONNX Runtime.
+tools/bench/accuracy/agreement.py compares with ONNX Runtime.
 """
 
 from __future__ import annotations

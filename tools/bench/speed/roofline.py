@@ -12,7 +12,7 @@ import onnx
 
 import race
 
-SMALL_MODEL = Path(__file__).parents[2] / "models/digits/model.onnx"
+SMALL_MODEL = Path(__file__).parents[3] / "models/digits/model.onnx"
 
 
 class Ceilings(NamedTuple):

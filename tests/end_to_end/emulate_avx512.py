@@ -56,7 +56,7 @@ def make_system(root):
     names = [f"/lib/x86_64-linux-gnu/{name}" for name in ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2")]
     subprocess.run(["cp", "--parents", "--dereference", *names, "/lib64/ld-linux-x86-64.so.2", root], check=True)
     runner = root / "run_artifact"
-    subprocess.run(["clang-19", "-I", ROOT, ROOT / "tests/tools/run_artifact.c", "-o", runner], check=True)
+    subprocess.run(["clang-19", "-I", ROOT, ROOT / "tests/end_to_end/run_artifact.c", "-o", runner], check=True)
     return runner
 
 

@@ -1,4 +1,4 @@
-"""tools/bench/agreement.py must pass a right compiler on quantized models, and fail one that is a little wrong."""
+"""agreement.py must pass a right compiler on quantized models, and fail one that is a little wrong."""
 
 import os
 import subprocess
@@ -26,8 +26,8 @@ sys.exit(subprocess.call([{COMPILER!r}, "compile", "wrong.onnx", *sys.argv[3:]])
 
 
 def agreement(compiler):
-    command = [sys.executable, ROOT / "tools/bench/agreement.py", "models", "--compiler", compiler]
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tools/python")}
+    command = [sys.executable, ROOT / "tools/bench/accuracy/agreement.py", "models", "--compiler", compiler]
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}/tools/python:{ROOT}/tools/bench/speed"}
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False)
 
 

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import onnx_compile
-from helpers import AFFINE, build, cli
+from helpers import AFFINE, ROOT, build, cli
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the artifacts are for x86-64")
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = ROOT / "tests/tools/formats"
 DENSE = FORMATS / "artifact-1/dense.so"
 SUMMING = FORMATS / "artifact-1-weights-1/summing.so"
 WEIGHT = np.float32([[1, 2, 3], [4, 5, 6]])

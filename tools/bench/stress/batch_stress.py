@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 sys.path.insert(0, str(ROOT / "tools/python"))
 
 import onnx_compile  # noqa: E402

@@ -107,7 +107,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS, help="with none, only writes the page")
     parser.add_argument("--work", type=Path, default=CACHE / "bench", help="holds the results and IREE's modules")
     parser.add_argument("--iree-limit", type=int, default=60, help="seconds of CPU time for each of IREE's tools")
-    parser.add_argument("--page", type=Path, default=Path(__file__).parents[2] / "docs/performance.md")
+    parser.add_argument("--page", type=Path, default=Path(__file__).parents[3] / "docs/performance.md")
     return parser.parse_args()
 
 

@@ -20,7 +20,7 @@ def build_runner(folder):
     # Without GCC's start files, the C library is all that it takes.
     libraries = [SYSTEM / "lib" / name for name in ("Scrt1.o", "crti.o", "libc.so.6", "crtn.o")]
     flags = ["--target=aarch64-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-isystem", SYSTEM / "include", "-I", ROOT]
-    subprocess.run(["clang-19", *flags, ROOT / "tests/tools/run_artifact.c", *libraries, "-o", runner], check=True)
+    subprocess.run(["clang-19", *flags, ROOT / "tests/end_to_end/run_artifact.c", *libraries, "-o", runner], check=True)
     return runner
 
 

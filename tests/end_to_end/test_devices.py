@@ -35,7 +35,7 @@ def reasons(*flags):
 
 def cycles_program(folder, *flags):
     library = build(LAYER, folder / "model.so", *flags)
-    command = ["cc", ROOT / "tests/tools/device_cycles.c", f"-I{folder}", library, "-ldl", "-o", folder / "cycles"]
+    command = ["cc", ROOT / "tests/end_to_end/device_cycles.c", f"-I{folder}", library, "-ldl", "-o", folder / "cycles"]
     subprocess.run(command, check=True)
 
     def run(cycles=1, device_id=0, status=0, env=WITH_MOCK):
@@ -136,6 +136,6 @@ def test_opencl_models_are_freed_in_any_order(tmp_path):
 def test_buffers_and_a_queue_of_the_caller(on_cpu):
     options = ["--backend-option", f"on_cpu={on_cpu}", "--backend-option", "keep_small_clusters=1"]
     library = build(LAYER, "model.so", "--target", "opencl", *options).absolute()
-    subprocess.run(["cc", ROOT / "tests/tools/device_buffers.c", "-I.", library, "-lOpenCL"], check=True)
+    subprocess.run(["cc", ROOT / "tests/end_to_end/device_buffers.c", "-I.", library, "-lOpenCL"], check=True)
     result = subprocess.check_output(["./a.out"], input=X.tobytes())
     np.testing.assert_allclose(np.frombuffer(result, np.float32), Y.ravel(), atol=1e-5)
