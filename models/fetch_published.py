@@ -1,8 +1,7 @@
 """Fetch models as their makers publish them, unedited, and make inputs: python fetch_published.py OUT [NAME ...]
 
 Each becomes OUT/<name>/model.onnx and inputs.npz, for agreement.py and race.py in tools/bench. Wheels are downloaded
-and
-unzipped, never installed. The inputs are synthetic: a voiced sound, a ruled page of marks, or token ids.
+and unzipped, never installed. The inputs are synthetic: a voiced sound, a ruled page of marks, or token ids.
 """
 
 import shutil

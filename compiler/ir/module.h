@@ -15,7 +15,7 @@ namespace onnxc::ir {
 /// - Strings: u8 with one more axis, along which each string is padded with zeros.
 /// - A sequence: all elements as one vector, and an i64 layout with a row for each item: where its elements start, its
 ///   rank, and largest_item_rank places for its shape.
-/// - Maps: the keys, and f32 values with a row for each map.
+/// - Maps: the keys, and f32 values with a row for each map. An input map has a vector of values, of its own type.
 /// - An optional: what it holds, which is zeros if nothing, and a boolean scalar that says whether it is there.
 struct Bundle {
   int64_t first_part = 0;

@@ -9,7 +9,8 @@ namespace onnxc::ir {
 
 inline constexpr int64_t largest_rank = 32;
 
-/// `maps` is a sequence of maps with the same keys, of the element type, and f32 values.
+/// `maps` is a sequence of maps with the same keys, of the element type, and f32 values. With rank 1 it is one
+/// input map.
 enum class Container : uint8_t { tensor, sequence, optional_tensor, optional_sequence, maps };
 
 /// A dense row-major tensor, whose rank is always known. Containers and strings occur only in a Bundle.
