@@ -45,8 +45,8 @@ void Module::remove_unused_functions() {
   std::erase_if(functions_, [&](const std::unique_ptr<Function>& function) { return !used.contains(function.get()); });
 }
 
-Dim Module::add_symbol(std::string_view hint, Range range) {
-  Dim symbol = Dim::symbol(unique_name(hint.empty() ? "n" : std::string(hint), symbol_names_), range);
+Dim Module::add_symbol(std::string_view hint, Range range, std::optional<int64_t> typical) {
+  Dim symbol = Dim::symbol(unique_name(hint.empty() ? "n" : std::string(hint), symbol_names_), range, typical);
   if (!symbol.is_constant()) symbols_.push_back(symbol);
   return symbol;
 }

@@ -25,6 +25,18 @@ struct Bundle {
 };
 inline constexpr int64_t largest_item_rank = 8;
 
+/// What a rule did, or nearly did and why not.
+struct Remark {
+  enum class Kind : uint8_t { applied, missed };
+  /// The pass manager fills this in.
+  std::string pass;
+  Kind kind = Kind::applied;
+  /// ONNX names.
+  std::vector<std::string> nodes;
+  std::string message;
+  bool operator==(const Remark&) const = default;
+};
+
 /// A whole model.
 class Module {
  public:
@@ -43,7 +55,7 @@ class Module {
   void remove_unused_functions();
 
   /// A symbol whose name, made from `hint`, no other symbol of the module has.
-  Dim add_symbol(std::string_view hint, Range range = {0, largest_dimension});
+  Dim add_symbol(std::string_view hint, Range range = {0, largest_dimension}, std::optional<int64_t> typical = {});
   /// All symbols, in the order in which they were added.
   [[nodiscard]] const std::vector<Dim>& symbols() const { return symbols_; }
 
@@ -58,6 +70,8 @@ class Module {
   std::vector<Bundle> input_bundles;
   std::vector<Bundle> output_bundles;
   Folder folder = nullptr;
+  /// No pass reads them.
+  std::vector<Remark> remarks;
 
  private:
   std::vector<std::unique_ptr<Function>> functions_;

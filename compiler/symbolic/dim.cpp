@@ -163,8 +163,8 @@ Dim DimFactory::cofactor(Term term, size_t position) {
   return sum({std::move(term)}, 0);
 }
 
-Dim Dim::symbol(std::string name, Range range) {
-  return finish_atom({.kind = Atom::Kind::symbol, .name = std::move(name), .range = range});
+Dim Dim::symbol(std::string name, Range range, std::optional<int64_t> typical) {
+  return finish_atom({.kind = Atom::Kind::symbol, .name = std::move(name), .typical = typical, .range = range});
 }
 
 Dim Dim::index(int64_t number, const Dim& extent) {

@@ -37,7 +37,8 @@ class Dim {
   Dim(int64_t constant = 0) : offset_(constant) {}
 
   /// An unknown, such as a named dimension of an input. Symbols of one name must have one range.
-  static Dim symbol(std::string name, Range range = {0, largest_dimension});
+  /// `typical` is the size to tune for. It has no part in equality.
+  static Dim symbol(std::string name, Range range = {0, largest_dimension}, std::optional<int64_t> typical = {});
   /// The loop index `number`, which runs from 0 to `extent` - 1.
   static Dim index(int64_t number, const Dim& extent);
   static Dim of(std::shared_ptr<const Atom> atom);
@@ -72,9 +73,10 @@ class Dim {
 struct Atom {
   enum class Kind : uint8_t { symbol, index, floor_div, mod, min, max };
   Kind kind;
-  std::string name;    ///< Of a symbol, or of an abbreviated atom.
-  int64_t number = 0;  ///< Of an index.
-  Dim left;            ///< The first operand, or an index's extent.
+  std::string name;                ///< Of a symbol, or of an abbreviated atom.
+  int64_t number = 0;              ///< Of an index.
+  std::optional<int64_t> typical;  ///< Of a symbol.
+  Dim left;                        ///< The first operand, or an index's extent.
   Dim right;
   Range range;
   uint64_t index_mask = 0;
