@@ -1,7 +1,7 @@
 """Export nine architectures outside the suite: python export_more.py OUT [NAME ...]
 
-They were chosen before the compiler had been timed on them, to show whether its speed carries over. As in the suite,
-the sizes are the published ones and the weights are seeded. Writes OUT/<name>/model.onnx and OUT/<name>/inputs.npz.
+They show whether the speed carries over from the suite. As there, the sizes are the published ones and the weights are
+seeded. Writes OUT/<name>/model.onnx and OUT/<name>/inputs.npz.
 """
 
 from collections.abc import Callable

@@ -102,18 +102,21 @@ def main() -> int:
     ratios = [
         (f"{ours} against {other}", race.median_ratio(rounds, other, ours), least) for ours, other, least in LIMITS
     ]
-    rows = [[title, f"{ratio:.2f}x", f"{least}x{', missed' * (ratio < least)}"] for title, ratio, least in ratios]
+    rows = [[title, f"{ratio:.2f}x"] for title, ratio, _ in ratios]
     bandwidth = token_bytes / statistics.median(times[READING] for times in rounds)
     parts = [
         f"{page.setting(args, ['onnxruntime'])}\nIn float32 a token reads {token_bytes / 1e6:.0f} MB of weights and "
-        f"cache, and the measured memory bandwidth is {bandwidth / 1e9:.1f} GB/s.",
+        f"cache. The memory bandwidth in the median round is {bandwidth / 1e9:.1f} GB/s.",
         speed_table(rounds, prefill, sizes),
-        page.table(["Speed of", "Ratio", "Goal"], rows),
+        page.table(["Speed of", "Ratio"], rows),
     ]
     print(*parts, sep="\n\n")
     if args.page:
         page.fill_in(args.page, {"decoding": "\n\n".join(parts)})
-    return int(any(ratio < least for _, ratio, least in ratios))
+    misses = [f"{title}: {ratio:.2f}x is below {least}x" for title, ratio, least in ratios if ratio < least]
+    for miss in misses:
+        print(miss, file=sys.stderr)
+    return int(bool(misses))
 
 
 if __name__ == "__main__":

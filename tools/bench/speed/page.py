@@ -18,7 +18,7 @@ Figures = dict[str, dict[str, float]]
 
 ENGINES = {"ours": "onnx-compile", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "iree": "IREE"}
 PACKAGES = {"iree": "iree-base-compiler"}
-GROUPS = {"suite": "The suite", "unseen": "Six unseen", "studied": "Three more", "int8": "Int8"}
+GROUPS = {"suite": "The suite", "held_out": "Held-out models", "tuned": "Other tuned models", "int8": "Int8"}
 PANELS = [
     chart.Panel("run_seconds", "Latency, ms", 1e3),
     chart.Panel("share", "Share of the ceiling, %", 100, logarithmic=False),
@@ -106,7 +106,8 @@ def comparison(results: Results) -> str:
     ]
     refusals = [f"- {model}: {why}." for model in models if (why := results["iree"][model]["refusal"])]
     parts = [
-        f"{results['setting']}\nMeasured ceilings: {ceilings['flops_per_second'] / 1e9:.0f} GFLOP/s in float32, and "
+        f"{results['setting']}\nCeilings, as the best of three measurements: "
+        f"{ceilings['flops_per_second'] / 1e9:.0f} GFLOP/s in float32, and "
         f"{ceilings['bytes_per_second'] / 1e9:.1f} GB/s from memory.",
         "\n".join(summary(results, group) for group, names in results["groups"].items() if names),
         "![The figures of the table below, with a mark for each engine](performance.svg)",

@@ -26,8 +26,8 @@ import roofline
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx-compile-dev"
 IREE_RUNS = 2
-# Models of export_more.py whose profiles have led to changes in the compiler, so that they no longer count as unseen.
-STUDIED = ["convnext_tiny", "deberta_v3_xsmall", "efficientnet_b0_batch8"]
+# The models of export_more.py that the compiler is tuned on. The others are held out.
+TUNED = ["convnext_tiny", "deberta_v3_xsmall", "efficientnet_b0_batch8"]
 
 
 def start_up(engine: str, files: list[Path], folder: Path, outputs: Path, args: argparse.Namespace) -> dict[str, Any]:
@@ -124,8 +124,8 @@ def main() -> None:
     if results.get("setting") != description:
         results = {"setting": description}
     suite, more, int8 = map(race.models_in, groups)
-    unseen, studied = ([name for name in more if (name in STUDIED) == wanted] for wanted in (False, True))
-    results["groups"] = {"suite": suite, "unseen": unseen, "studied": studied, "int8": int8}
+    held_out, tuned = ([name for name in more if (name in TUNED) == wanted] for wanted in (False, True))
+    results["groups"] = {"suite": suite, "held_out": held_out, "tuned": tuned, "int8": int8}
     args.work.mkdir(parents=True, exist_ok=True)
 
     def keep(part: str, values: dict[str, Any]) -> None:
