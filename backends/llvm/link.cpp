@@ -7,10 +7,9 @@
 #include <llvm/Object/ELFObjectFile.h>
 #include <llvm/Support/raw_ostream.h>
 
-#include <mutex>
-
+#include "backends/llvm/captured_output.h"
+#include "backends/llvm/llvm_state.h"
 #include "compiler/support/error.h"
-#include "compiler/support/mapped_file.h"
 #include "compiler/support/output_file.h"
 #include "compiler/support/temporary_folder.h"
 
@@ -24,10 +23,13 @@ void run_linker(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) pointers.push_back(argument.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  // LLD keeps its state in globals.
-  static std::mutex one_link_at_a_time;
-  const std::lock_guard lock(one_link_at_a_time);
-  if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
+  const auto lock = lock_llvm_for_writing();
+  // LLD keeps its state in globals, which a fatal error leaves in disorder.
+  static bool can_run = true;
+  if (!can_run) throw UserError("the linker cannot run again after its earlier failure", "restart the process");
+  const lld::Result result = lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}});
+  can_run = result.canRunAgain;
+  if (result.retCode == 0) return;
   const bool cannot_write =
       messages.find("failed to write") != std::string::npos || messages.find("failed to open") != std::string::npos;
   if (cannot_write) fail("cannot write a temporary file: {}", messages);
@@ -35,6 +37,7 @@ void run_linker(const std::vector<std::string>& arguments) {
 }
 
 std::string edit_object(std::string_view object, const llvm::objcopy::CommonConfig& config) {
+  const auto lock = lock_llvm_for_reading();
   auto file = llvm::object::ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(object, "object"));
   if (!file) bug("cannot read an object: {}", llvm::toString(file.takeError()));
   std::string edited;
@@ -61,9 +64,8 @@ std::string link_elf(std::span<const std::string_view> inputs, std::string_view 
     arguments.push_back(folder / fmt::format("input{}", k));
     write_file(arguments.back(), inputs[k]);
   }
-  run_linker(arguments);
-  const MappedFile linked(output);
-  return {reinterpret_cast<const char*>(linked.bytes().data()), linked.bytes().size()};
+  // LLD keeps its input sections until the thread that ran it ends, which is one more reason for a new thread.
+  return capture_output(output, [&] { run_linker(arguments); });
 }
 
 std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names) {

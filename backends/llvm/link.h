@@ -10,6 +10,7 @@ namespace onnxc::backends {
 
 /// Runs LLD in this process on the contents of `inputs`, which are objects and shared libraries. Gives the
 /// contents of its output. LLD needs files, which go to `last_resort_folder` if there is no temporary folder.
+/// Links take turns with each other, and with code generation.
 std::string link_elf(std::span<const std::string_view> inputs, std::string_view script,
                      std::span<const std::string> flags, const std::string& last_resort_folder);
 

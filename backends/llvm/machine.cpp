@@ -3,15 +3,13 @@
 #include <llvm/ADT/StringMap.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/CommandLine.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 
 #include <array>
-#include <mutex>
 #include <span>
 
+#include "backends/llvm/llvm_state.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 
@@ -32,21 +30,6 @@ struct Architecture {
 };
 
 const llvm::Target& registered_target(const std::string& triple) {
-  static std::once_flag initialized;
-  std::call_once(initialized, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-    // On AArch64, LLVM would pair up the loads of a microkernel's steps, and spill its sums to make room for them.
-    // This sets the default, as each link resets all options to theirs.
-    if (llvm::cl::Option* clustering = llvm::cl::getRegisteredOptions().lookup("misched-cluster"))
-      static_cast<llvm::cl::opt<bool>*>(clustering)->setInitialValue(false);
-  });
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
   if (target == nullptr) bug("LLVM has no target for {}: {}", triple, error);
@@ -72,6 +55,7 @@ Architecture architecture_of(const std::string& triple) {
 }  // namespace
 
 Machine describe_machine(const std::string& triple, const std::string& cpu) {
+  const auto lock = lock_llvm_for_reading();
   const llvm::Triple host(llvm::sys::getProcessTriple());
   Machine machine{llvm::Triple::normalize(triple.empty() ? host.str() : triple), cpu};
   const Architecture architecture = architecture_of(machine.triple);

@@ -16,7 +16,8 @@ namespace onnxc::backends {
 /// known.
 Machine describe_machine(const std::string& triple, const std::string& cpu);
 
-/// Generates position-independent code that uses no extension beyond those of `machine`.
+/// Generates position-independent code that uses no extension beyond those of `machine`. The caller holds
+/// lock_llvm_for_reading() for as long as it has the result.
 std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine);
 
 }  // namespace onnxc::backends

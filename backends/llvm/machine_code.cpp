@@ -13,6 +13,7 @@
 #include <llvm/Transforms/Utils.h>
 
 #include "backends/llvm/emitter.h"
+#include "backends/llvm/llvm_state.h"
 #include "backends/llvm/machine.h"
 #include "compiler/support/error.h"
 
@@ -43,6 +44,7 @@ void add_optimizations(llvm::legacy::PassManager& passes) {
 
 std::string compile_routines(std::span<const kernel::Routine> routines, const Machine& machine,
                              const std::string& symbol_prefix, CodeForm form) {
+  const auto lock = lock_llvm_for_reading();
   const std::unique_ptr<llvm::TargetMachine> target = make_target_machine(machine);
   llvm::LLVMContext context;
   llvm::Module module("kernels", context);
