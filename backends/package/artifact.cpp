@@ -49,14 +49,15 @@ std::vector<const ir::Module*> modules_of(std::span<const Flavor> flavors) {
 
 class ArtifactWriter {
  public:
-  ArtifactWriter(std::span<const Flavor> flavors, const ArtifactOptions& options)
+  ArtifactWriter(std::span<const Flavor> flavors, const ArtifactOptions& options, Sink& sink)
       : flavors_(flavors),
+        sink_(sink),
         options_(with_prefix(options)),
         machine_(flavors.front().backend->machine()),
         target_(target_files(machine_.triple, machine_.device)),
         facts_{.name = options_.name, .header_path = header_path(options_.path)},
-        file_(options_.path, /*executable=*/!options_.is_static),
-        header_(facts_.header_path) {
+        file_(sink.open(options_.path, /*executable=*/!options_.is_static)),
+        header_(sink.open(facts_.header_path, /*executable=*/false)) {
     if (facts_.header_path == options_.path)
       throw UsageError(options_.path + ": the library would replace its own header");
   }
@@ -88,7 +89,7 @@ class ArtifactWriter {
       if (facts_.weights_path == options_.path)
         throw UsageError(options_.path + ": the library would replace its own weights");
       if (options_.before_weights_file) options_.before_weights_file(facts_.weights_path);
-      weights_file_.emplace(facts_.weights_path);
+      weights_file_ = sink_.open(facts_.weights_path, /*executable=*/false);
     }
     const int64_t embedded = weights_file_ ? 0 : weights_->bytes();
     if (options_.is_static) {
@@ -96,6 +97,9 @@ class ArtifactWriter {
     } else {
       library_ = std::make_unique<SharedLibrary>(target_, options_.name, embedded);
     }
+    // More than the code of nearly any model, so that adding it does not move the weights of a library in memory.
+    constexpr int64_t room_for_code = 16 << 20;
+    if (embedded > room_for_code) file_->reserve(library_->code_offset() + room_for_code);
   }
 
   void emit() {
@@ -112,7 +116,7 @@ class ArtifactWriter {
     // The last weight may end before its cache line does, so this gives the file its size.
     if (weights_file_) weights_file_->write_at(offset + bytes - 1, std::array<std::byte, 1>{});
     WeightLayout::Written written =
-        weights_->write(weights_file_ ? *weights_file_ : file_, offset, options_.jobs, weights_file_.has_value());
+        weights_->write(weights_file_ ? *weights_file_ : *file_, offset, options_.jobs, weights_file_ != nullptr);
     facts_.warnings = std::move(written.warnings);
     stored_.bytes = bytes;
     if (!weights_file_) return;
@@ -125,17 +129,24 @@ class ArtifactWriter {
     weights_file_->write_at(0, std::as_bytes(std::span(&stored_.header, 1)));
   }
 
+  /// For the linker's files, if there is no temporary folder.
+  [[nodiscard]] std::string last_resort_folder() const {
+    if (!sink_.writes_files()) return "/dev/shm";
+    const size_t folder_end = name_start(options_.path);
+    return folder_end == 0 ? "." : options_.path.substr(0, folder_end);
+  }
+
   void link() {
     std::vector<std::string> objects;
     for (ScheduledFlavor& flavor : scheduled_) std::ranges::move(flavor.code.objects, std::back_inserter(objects));
     objects.push_back(program_object(scheduled_, stored_, options_));
-    const size_t folder_end = name_start(options_.path);
-    facts_.file_bytes = library_->write(file_, objects, folder_end == 0 ? "." : options_.path.substr(0, folder_end));
-    header_.append(c_header(flavors_.front().variants.back(), options_.name));
+    facts_.file_bytes = library_->write(*file_, objects, last_resort_folder());
+    const std::string header = c_header(flavors_.front().variants.back(), options_.name);
+    header_->write_at(0, std::as_bytes(std::span(header)));
     // The library goes last, as it is the file that build systems look at.
-    header_.commit();
+    header_->commit();
     if (weights_file_) weights_file_->commit();
-    file_.commit();
+    file_->commit();
   }
 
   void add_facts() {
@@ -156,13 +167,15 @@ class ArtifactWriter {
   }
 
   const std::span<const Flavor> flavors_;
+  Sink& sink_;
   const ArtifactOptions options_;
   const Machine& machine_;
   const TargetFiles target_;
   ArtifactFacts facts_;
-  OutputFile file_;
-  OutputFile header_;
-  std::optional<OutputFile> weights_file_;
+  std::unique_ptr<Output> file_;
+  std::unique_ptr<Output> header_;
+  /// Null if the weights are embedded.
+  std::unique_ptr<Output> weights_file_;
   std::optional<WeightLayout> weights_;
   std::deque<ScheduledFlavor> scheduled_;
   std::unique_ptr<LibraryFile> library_;
@@ -171,8 +184,13 @@ class ArtifactWriter {
 
 }  // namespace
 
+ArtifactFacts write_artifact(std::span<const Flavor> flavors, const ArtifactOptions& options, Sink& sink) {
+  return ArtifactWriter(flavors, options, sink).write();
+}
+
 ArtifactFacts write_artifact(std::span<const Flavor> flavors, const ArtifactOptions& options) {
-  return ArtifactWriter(flavors, options).write();
+  FileSink files;
+  return write_artifact(flavors, options, files);
 }
 
 ArtifactFacts write_artifact(const ir::Module& module, Backend& backend, const ArtifactOptions& options) {

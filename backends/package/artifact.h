@@ -11,6 +11,7 @@
 
 #include "backends/backend.h"
 #include "backends/package/code_store.h"
+#include "backends/package/sink.h"
 #include "backends/program/variant.h"
 
 namespace onnxc::backends {
@@ -89,6 +90,8 @@ struct ArtifactFacts {
 
 /// Writes the library, its header and any file of weights. If anything fails, the files that were at those paths stay.
 /// The artifact takes the first of `flavors` that the CPU can run.
+ArtifactFacts write_artifact(std::span<const Flavor> flavors, const ArtifactOptions& options, Sink& sink);
+/// To files.
 ArtifactFacts write_artifact(std::span<const Flavor> flavors, const ArtifactOptions& options);
 /// For one module that has been through `backend.pipeline()`.
 ArtifactFacts write_artifact(const ir::Module& module, Backend& backend, const ArtifactOptions& options);

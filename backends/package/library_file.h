@@ -4,8 +4,8 @@
 #include <string>
 
 #include "backends/package/target_files.h"
+#include "backends/program/output.h"
 #include "backends/program/weight_layout.h"
-#include "compiler/support/output_file.h"
 
 namespace onnxc::backends {
 
@@ -23,8 +23,7 @@ class LibraryFile {
   [[nodiscard]] virtual int64_t code_offset() const = 0;
   /// Links `objects` with the runtime, and writes all of the file but the weights. Returns the size of the file.
   /// Temporary files go to `folder` if there is no other place for them.
-  virtual int64_t write(const OutputFile& file, std::span<const std::string> objects,
-                        const std::string& folder) const = 0;
+  virtual int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const = 0;
 };
 
 /// The symbol at the start of a model's weights.

@@ -18,7 +18,7 @@ constexpr int64_t piece_bytes = 8 << 20;
 /// artifact is as fast straight after compiling as when it has been read from disk.
 class PageWriter {
  public:
-  PageWriter(const OutputFile& file, int64_t start, int64_t bytes)
+  PageWriter(Output& file, int64_t start, int64_t bytes)
       : file_(file), start_(start), begun_(start % huge_page == 0 ? bytes / huge_page : 0) {
     if (!begun_.empty()) zeros_.resize(huge_page);
   }
@@ -37,7 +37,7 @@ class PageWriter {
   }
 
  private:
-  const OutputFile& file_;
+  Output& file_;
   int64_t start_;
   std::vector<std::once_flag> begun_;
   std::vector<std::byte> zeros_;
@@ -85,7 +85,7 @@ int64_t WeightLayout::reserve(int64_t bytes) {
   return offset;
 }
 
-WeightLayout::Written WeightLayout::write(const OutputFile& file, int64_t start, int jobs, bool with_digest) const {
+WeightLayout::Written WeightLayout::write(Output& file, int64_t start, int jobs, bool with_digest) const {
   // Thousands of tiny weights would each cost a system call, so a small model is put together in memory.
   constexpr int64_t most_gathered_bytes = 16 << 20;
   std::vector<std::byte> gathered(bytes_ <= most_gathered_bytes ? bytes_ : 0);

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backends/program/digest.h"
+#include "backends/program/output.h"
 #include "compiler/ir/module.h"
-#include "compiler/support/output_file.h"
 
 namespace onnxc::backends {
 
@@ -32,7 +32,7 @@ class WeightLayout {
   [[nodiscard]] int64_t bytes() const { return bytes_; }
 
   /// Evaluates the initializers, and writes each weight as soon as it is ready. The block begins at `start` in `file`.
-  [[nodiscard]] Written write(const OutputFile& file, int64_t start, int jobs, bool with_digest) const;
+  [[nodiscard]] Written write(Output& file, int64_t start, int jobs, bool with_digest) const;
 
  private:
   struct TensorHash {

@@ -5,13 +5,13 @@
 #include <future>
 
 #include "compiler/frontend/import/unsupported.h"
-#include "compiler/frontend/read/read_model.h"
 #include "compiler/ir/print.h"
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
-#include "tools/driver/cache/content_hash.h"
+#include "tools/driver/default_environment.h"
+#include "tools/driver/in_memory.h"
 #include "tools/driver/options/compile_options.h"
 #include "tools/driver/paths.h"
 #include "tools/driver/staged_model.h"
@@ -31,25 +31,62 @@ backends::Variant& place_in(backends::Flavor& flavor, StagedModule::Kind kind) {
   return kind == StagedModule::Kind::untied ? flavor.untied.emplace() : flavor.variants.emplace_back();
 }
 
+CompileOptions with_model_name(CompileOptions options, const ModelSource& source) {
+  const auto* file = std::get_if<ModelFile>(&source);
+  if (options.model.empty()) options.model = file != nullptr ? file->path : "model";
+  return options;
+}
+
+}  // namespace
+
+/// One model's way from its source to a sink. choose_outputs() and read_and_lower() come in either order, then write().
 class Compilation {
  public:
-  explicit Compilation(const CompileOptions& options)
-      : options_(options), output_(output_path(options)), backends_(make_backends(options)) {
+  Compilation(ModelSource source, CompileOptions options)
+      : options_(with_model_name(std::move(options), source)),
+        source_(std::move(source)),
+        output_(output_path(options_)),
+        backends_(make_backends(options_)) {
     const passes::Pipeline pipeline = make_pipeline(*backends_.front(), options_);
     passes::check_disabled_passes(pipeline, options_.disabled_passes);
     if (!options_.name.empty()) backends::check_prefix(options_.name);
     if (!is_library(options_.emit)) backends_.resize(1);
     passes_per_module_ = static_cast<int>(pipeline.size());
     expect_modules(options_.specializations.size() + (options_.init_ops.empty() ? 1 : 2));
-    choose_outputs();
+    if (const auto* file = std::get_if<ModelFile>(&source_)) report_.sources = {file->path};
   }
 
-  Report run() {
-    with_context([&] { return options_.model; }, [&] { lower(); });
+  /// Fails if one of them cannot be written.
+  void choose_outputs(const backends::Sink& sink) {
+    if (output_ != "-") report_.outputs.push_back(output_);
     if (is_library(options_.emit)) {
-      write_artifact();
+      if (output_ == "-") throw UsageError("a library cannot go to standard output", "give -o a file name");
+      report_.outputs.push_back(backends::header_path(output_));
+    }
+    if (sink.writes_files()) output_files_ = report_.outputs;
+    if (!options_.report.empty()) {
+      report_.outputs.push_back(options_.report);
+      output_files_.push_back(options_.report);
+    }
+    std::vector<std::string> taken = report_.sources;
+    for (const std::string& path : output_files_) {
+      refuse_overwriting(path, taken);
+      const OutputFile trial(path);
+      taken.push_back(path);
+    }
+  }
+
+  void read_and_lower() {
+    with_context([&] { return options_.model; }, [&] { lower(); });
+  }
+
+  [[nodiscard]] const Report& report() const { return report_; }
+
+  Report write(backends::Sink& sink) {
+    if (is_library(options_.emit)) {
+      write_artifact(sink);
     } else {
-      write_text();
+      write_text(sink);
     }
     report_.model = options_.model;
     report_.target = options_.target;
@@ -60,22 +97,6 @@ class Compilation {
   }
 
  private:
-  /// Fails before any work is done if one of them cannot be written.
-  void choose_outputs() {
-    if (output_ != "-") report_.outputs.push_back(output_);
-    if (is_library(options_.emit)) {
-      if (output_ == "-") throw UsageError("a library cannot go to standard output", "give -o a file name");
-      report_.outputs.push_back(backends::header_path(output_));
-    }
-    if (!options_.report.empty()) report_.outputs.push_back(options_.report);
-    std::vector<std::string> taken{options_.model};
-    for (const std::string& path : report_.outputs) {
-      refuse_overwriting(path, taken);
-      const OutputFile trial(path);
-      taken.push_back(path);
-    }
-  }
-
   void expect_modules(size_t count) {
     stage_count_ = stages_besides_passes + static_cast<int>(count * backends_.size()) * passes_per_module_;
   }
@@ -98,21 +119,21 @@ class Compilation {
   }
 
   void note_sources(const frontend::Model& model) {
-    for (const std::string& path : report_.outputs) refuse_overwriting(path, model.data_files);
-    report_.sources = {options_.model};
+    for (const std::string& path : output_files_) refuse_overwriting(path, model.data_files);
     report_.sources.insert(report_.sources.end(), model.data_files.begin(), model.data_files.end());
   }
 
   /// Not before the import: an error would have to wait until all the weights had been read.
-  void start_hashing() {
+  void start_hashing(std::function<std::string()> hash) {
     const auto is_hash = [](const auto& property) { return property.first == "source_hash"; };
     if (is_library(options_.emit) && std::ranges::none_of(options_.properties, is_hash)) {
-      source_hash_ = std::async(std::launch::async, hash_files, report_.sources, 1);
+      source_hash_ = std::async(std::launch::async, std::move(hash));
     }
   }
 
   void lower() {
-    frontend::Model model = stage("read", [&] { return frontend::read_model(options_.model); });
+    SourceModel read = stage("read", [&] { return read_source(std::move(source_)); });
+    frontend::Model& model = read.model;
     note_sources(model);
     // Before outlining, so that the message names the nodes as the file has them.
     frontend::require_supported(model);
@@ -125,7 +146,7 @@ class Compilation {
       return all;
     });
     expect_modules(imported.front().size());
-    start_hashing();
+    start_hashing(std::move(read.hash));
     const Stopwatch watch;
     for (size_t k = 0; k < backends_.size(); ++k) {
       backends::Flavor& flavor = flavors_.emplace_back(backends::Flavor{backends_[k].get()});
@@ -176,23 +197,24 @@ class Compilation {
     return options;
   }
 
-  void write_artifact() {
+  void write_artifact(backends::Sink& sink) {
     backends::ArtifactOptions options = artifact_options();
     options.on_stage = [&](std::string_view name) { announce(name); };
     options.before_weights_file = [&](const std::string& path) {
+      if (!sink.writes_files()) return;
       refuse_overwriting(path, report_.sources);
       refuse_overwriting(path, report_.outputs);
     };
     if (source_hash_.valid()) {
       options.late_properties = [&] { return decltype(options.properties){{"source_hash", source_hash_.get()}}; };
     }
-    const backends::ArtifactFacts& facts = report_.artifact.emplace(backends::write_artifact(flavors_, options));
+    const backends::ArtifactFacts& facts = report_.artifact.emplace(backends::write_artifact(flavors_, options, sink));
     report_.stages.insert(report_.stages.end(), facts.stages.begin(), facts.stages.end());
     if (!facts.weights_path.empty()) report_.outputs.insert(report_.outputs.begin() + 2, facts.weights_path);
     for (const std::string& warning : facts.warnings) warn(warning);
   }
 
-  void write_text() {
+  void write_text(backends::Sink& sink) {
     std::string text = stage("emit", [&] {
       using backends::CodeForm;
       if (options_.emit == Emit::ir) return ir::print(*flavors_.front().variants.back().module);
@@ -204,13 +226,16 @@ class Compilation {
     if (output_ == "-") {
       report_.text = std::move(text);
     } else {
-      write_file(output_, text);
+      sink.write(output_, text);
     }
   }
 
   const Stopwatch clock_;
-  const CompileOptions& options_;
+  const CompileOptions options_;
+  ModelSource source_;
   const std::string output_;
+  /// Those of the outputs that go to a disk.
+  std::vector<std::string> output_files_;
   std::vector<std::unique_ptr<backends::Backend>> backends_;
   std::vector<std::unique_ptr<ir::Module>> modules_;
   std::vector<backends::Flavor> flavors_;
@@ -221,14 +246,56 @@ class Compilation {
   int done_ = 0;
 };
 
-}  // namespace
-
 std::string output_path(const CompileOptions& options) {
   if (!options.output.empty()) return options.output;
   const std::array extensions{".so", ".ir", ".ll", ".s", ".a", options.target == "cuda" ? ".cu" : ".cl"};
   return named_after(options.model, extensions.at(static_cast<size_t>(options.emit)));
 }
 
-Report compile(const CompileOptions& options) { return Compilation(options).run(); }
+Report compile(const CompileOptions& options) {
+  const DefaultEnvironment environment;
+  Compilation compilation(ModelFile{options.model}, options);
+  backends::FileSink files;
+  // First, so that no work is done for an output that cannot be written.
+  compilation.choose_outputs(files);
+  compilation.read_and_lower();
+  return compilation.write(files);
+}
+
+LoweredProgram::LoweredProgram(ModelSource source, CompileOptions options) {
+  const DefaultEnvironment environment;
+  compilation_ = std::make_unique<Compilation>(std::move(source), std::move(options));
+  compilation_->read_and_lower();
+}
+
+LoweredProgram::LoweredProgram(LoweredProgram&&) noexcept = default;
+LoweredProgram& LoweredProgram::operator=(LoweredProgram&&) noexcept = default;
+LoweredProgram::~LoweredProgram() = default;
+
+const Report& LoweredProgram::report() const {
+  ONNXC_ASSERT(compilation_ != nullptr);
+  return compilation_->report();
+}
+
+Report LoweredProgram::write(backends::Sink& sink) && {
+  const DefaultEnvironment environment;
+  // A back end gathers the kernels that it is asked for, so it serves only once.
+  const std::unique_ptr<Compilation> compilation = std::move(compilation_);
+  ONNXC_ASSERT(compilation != nullptr);
+  compilation->choose_outputs(sink);
+  return compilation->write(sink);
+}
+
+CompiledModel compile_in_memory(ModelSource source, const CompileOptions& options) {
+  backends::MemorySink memory;
+  CompiledModel compiled{.report = LoweredProgram(std::move(source), options).write(memory)};
+  const Report& report = compiled.report;
+  compiled.library = options.output == "-" ? report.text : memory.take(report.outputs.front());
+  if (report.artifact) {
+    compiled.header = memory.take(report.artifact->header_path);
+    compiled.weights = memory.take(report.artifact->weights_path);
+  }
+  return compiled;
+}
 
 }  // namespace onnxc::driver

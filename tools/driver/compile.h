@@ -13,7 +13,7 @@
 #include "tools/driver/pins.h"
 #include "tools/driver/report.h"
 
-/// The compiler as a library. It keeps no global state and prints nothing.
+/// The compiler as a library. It prints nothing, and threads may compile at once. in_memory.h compiles without files.
 namespace onnxc::driver {
 
 inline constexpr std::array<std::string_view, 3> backend_names{"cpu", "cuda", "opencl"};

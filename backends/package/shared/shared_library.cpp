@@ -83,8 +83,7 @@ std::string SharedLibrary::link(std::span<const std::string> objects, const std:
   return link_elf(inputs, linker_script(), flags, folder);
 }
 
-int64_t SharedLibrary::write(const OutputFile& file, std::span<const std::string> objects,
-                             const std::string& folder) const {
+int64_t SharedLibrary::write(Output& file, std::span<const std::string> objects, const std::string& folder) const {
   std::string image = link(objects, folder);
   // The linker put the placeholder at its address, and the code on the page after it.
   const uint64_t placeholder = weights_offset();

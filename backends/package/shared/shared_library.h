@@ -12,7 +12,7 @@ class SharedLibrary final : public LibraryFile {
 
   [[nodiscard]] int64_t weights_offset() const override { return alignment_; }
   [[nodiscard]] int64_t code_offset() const override { return code_offset_; }
-  int64_t write(const OutputFile& file, std::span<const std::string> objects, const std::string& folder) const override;
+  int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const override;
 
  private:
   [[nodiscard]] std::string link(std::span<const std::string> objects, const std::string& folder) const;

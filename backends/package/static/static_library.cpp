@@ -46,8 +46,7 @@ StaticLibrary::StaticLibrary(const TargetFiles& target, std::string name, int64_
   head_ += names + member_header("weights.o/", std::ssize(object) + weight_bytes_) + object;
 }
 
-int64_t StaticLibrary::write(const OutputFile& file, std::span<const std::string> objects,
-                             const std::string& folder) const {
+int64_t StaticLibrary::write(Output& file, std::span<const std::string> objects, const std::string& folder) const {
   const std::string runtime = named_runtime(target_, name_);
   std::vector<std::string_view> inputs{runtime, target_.device};
   inputs.insert(inputs.end(), objects.begin(), objects.end());

@@ -16,7 +16,7 @@ class StaticLibrary final : public LibraryFile {
 
   [[nodiscard]] int64_t weights_offset() const override { return std::ssize(head_); }
   [[nodiscard]] int64_t code_offset() const override { return weights_offset() + weight_bytes_; }
-  int64_t write(const OutputFile& file, std::span<const std::string> objects, const std::string& folder) const override;
+  int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const override;
 
  private:
   TargetFiles target_;

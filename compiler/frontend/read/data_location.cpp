@@ -70,6 +70,10 @@ bool is_shared_blob_of(const fs::path& repository_blobs, const fs::path& file) {
 }  // namespace
 
 std::string locate_data(const std::string& model_path, const std::string& location) {
+  if (model_path.empty()) {
+    throw UserError("the model was given as bytes, so it has no folder to look in",
+                    "name the folder of its data files, or compile it from its file");
+  }
   const fs::path relative = checked_relative_path(location);
   std::error_code error;
   const fs::path model = fs::absolute(model_path, error);

@@ -48,15 +48,23 @@ Model read_text(std::string_view text, ModelFormat format, const std::string& pa
   return read_binary(std::as_bytes(std::span(*binary)), binary, path);
 }
 
+Model read_any_format(Bytes bytes, std::shared_ptr<const void> owner, const std::string& path) {
+  std::string_view contents = as_text(bytes);
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (contents.starts_with(byte_order_mark)) contents.remove_prefix(byte_order_mark.size());
+  const ModelFormat format = identify_model_format(contents);
+  return format == ModelFormat::binary ? read_binary(bytes, std::move(owner), path) : read_text(contents, format, path);
+}
+
 }  // namespace
 
 Model read_model(const std::string& path) {
   const auto file = std::make_shared<const MappedFile>(path);
-  std::string_view contents = as_text(file->bytes());
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (contents.starts_with(byte_order_mark)) contents.remove_prefix(byte_order_mark.size());
-  const ModelFormat format = identify_model_format(contents);
-  return format == ModelFormat::binary ? read_binary(file->bytes(), file, path) : read_text(contents, format, path);
+  return read_any_format(file->bytes(), file, path);
+}
+
+Model read_model_bytes(Bytes bytes, const std::string& data_folder) {
+  return read_any_format(bytes, nullptr, data_folder.empty() ? "" : data_folder + "/");
 }
 
 Model parse_model_text(std::string_view text) { return read_text(text, ModelFormat::onnx_text, "model.onnxtxt"); }

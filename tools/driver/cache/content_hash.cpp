@@ -35,6 +35,40 @@ std::string hash_chunks(const std::string& path, int jobs) {
   return {reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof(XXH128_canonical_t)};
 }
 
+/// As hash_chunks(), for bytes that are not in a file.
+std::string hash_streamed_chunks(const std::function<void(const ByteConsumer&)>& stream) {
+  std::string hashes;
+  XXH3_state_t state{};
+  XXH3_128bits_reset(&state);
+  size_t filled = 0;
+  const auto end_chunk = [&] {
+    XXH128_canonical_t hash;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits_digest(&state));
+    hashes.append(reinterpret_cast<const char*>(&hash), sizeof hash);
+    XXH3_128bits_reset(&state);
+    filled = 0;
+  };
+  stream([&](std::span<const std::byte> piece) {
+    while (!piece.empty()) {
+      const size_t count = std::min(piece.size(), chunk_bytes - filled);
+      XXH3_128bits_update(&state, piece.data(), count);
+      piece = piece.subspan(count);
+      filled += count;
+      if (filled == chunk_bytes) end_chunk();
+    }
+  });
+  if (filled > 0) end_chunk();
+  return hashes;
+}
+
+std::string hash_each_file(const std::vector<std::string>& paths, int jobs) {
+  std::string hashes;
+  for (const std::string& path : paths) {
+    hashes += hash_bytes(with_context([&] { return path; }, [&] { return hash_chunks(path, jobs); }));
+  }
+  return hashes;
+}
+
 bool holds(const dl_phdr_info& object, uintptr_t address) {
   return std::ranges::any_of(std::span(object.dlpi_phdr, object.dlpi_phnum), [&](const ElfW(Phdr) & segment) {
     return segment.p_type == PT_LOAD && address - object.dlpi_addr - segment.p_vaddr < segment.p_memsz;
@@ -86,11 +120,12 @@ std::string hash_bytes(std::string_view bytes) {
 }
 
 std::string hash_files(const std::vector<std::string>& paths, int jobs) {
-  std::string hashes;
-  for (const std::string& path : paths) {
-    hashes += hash_bytes(with_context([&] { return path; }, [&] { return hash_chunks(path, jobs); }));
-  }
-  return hash_bytes(hashes);
+  return hash_bytes(hash_each_file(paths, jobs));
+}
+
+std::string hash_stream_and_files(const std::function<void(const ByteConsumer&)>& stream,
+                                  const std::vector<std::string>& paths) {
+  return hash_bytes(hash_bytes(hash_streamed_chunks(stream)) + hash_each_file(paths, 1));
 }
 
 std::string compiler_hash() {

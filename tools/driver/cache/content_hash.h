@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +15,13 @@ std::string hash_bytes(std::string_view bytes);
 /// Of the contents of these files in this order, whatever their names and `jobs`. Throws UserError that names a file
 /// that cannot be read.
 std::string hash_files(const std::vector<std::string>& paths, int jobs);
+
+using ByteConsumer = std::function<void(std::span<const std::byte>)>;
+
+/// What hash_files() gives if a file with the bytes that `stream` hands out, in pieces of any size, comes before
+/// `paths`.
+std::string hash_stream_and_files(const std::function<void(const ByteConsumer&)>& stream,
+                                  const std::vector<std::string>& paths);
 
 /// Changes whenever the compiler's binary or that of LLVM does.
 std::string compiler_hash();

@@ -1,0 +1,1 @@
+onnxc_tests(driver onnxc_driver onnxc_llvm)
