@@ -1,5 +1,7 @@
 #include "tests/common/rewrites.h"
 
+#include <random>
+
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/parse.h"
 #include "compiler/ir/print.h"
@@ -41,6 +43,15 @@ class CanonicalPrinter {
   std::string text_;
 };
 
+/// Bytes are quantized values rather than indices, and faults show only at the ends of their range.
+void spread_bytes(std::vector<Tensor>& inputs, uint64_t seed) {
+  std::mt19937_64 engine(seed);
+  for (Tensor& input : inputs) {
+    if (input.type() != ElementType::u8 && input.type() != ElementType::i8) continue;
+    for (int64_t k = 0; k < input.size(); ++k) input.set(k, Scalar::from_bits(input.type(), engine() % 256));
+  }
+}
+
 }  // namespace
 
 std::string function_text(std::string_view parameters, std::string body) {
@@ -64,7 +75,8 @@ std::unique_ptr<ir::Module> expect_same_outputs(const AnyPass& pass, std::string
   ir::verify(*module);
   EXPECT_EQ(changed, canonical_text(*module) != canonical_text(*original)) << "whether the pass reports a change";
   for (const uint64_t seed : {0, 1, 2}) {
-    const std::vector<Tensor> inputs = random_inputs(*original, {}, seed);
+    std::vector<Tensor> inputs = random_inputs(*original, {}, seed);
+    if (seed > 0) spread_bytes(inputs, seed);
     EXPECT_TRUE(all_close(interpreter::run(*module, inputs), interpreter::run(*original, inputs), tolerance))
         << ir::print(*module);
   }
@@ -91,6 +103,15 @@ int count_nodes(const ir::Module& module, std::string_view name) {
     }
   }
   return count;
+}
+
+std::string work_of(const ir::Function& function) {
+  std::string names;
+  for (const auto& node : function.nodes()) {
+    if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
+    names += (names.empty() ? "" : " ") + std::string(name_of(node->operation()));
+  }
+  return names;
 }
 
 }  // namespace onnxc::test

@@ -26,7 +26,7 @@ std::string function_text(std::string_view parameters, std::string body);
 std::string canonical_text(const ir::Module& module);
 
 /// Expects that `pass` turns the IR `before` into `after` and says that it did, that the result verifies, and that it
-/// gives the same outputs as before on random inputs.
+/// gives the same outputs as before on random inputs. Inputs of 8 bits take their whole range.
 void expect_rewrites(const AnyPass& pass, std::string_view before, std::string_view after, Tolerance tolerance = {});
 /// As expect_rewrites(), for any result, which it returns.
 std::unique_ptr<ir::Module> expect_same_outputs(const AnyPass& pass, std::string_view before, Tolerance tolerance = {});
@@ -35,5 +35,7 @@ void expect_unchanged(const AnyPass& pass, std::string_view text);
 
 /// How many nodes of all functions have this name in the IR's text, such as "attention" or "mul".
 int count_nodes(const ir::Module& module, std::string_view name);
+/// The names of the operations that do work, in order, such as "matmul map".
+std::string work_of(const ir::Function& function);
 
 }  // namespace onnxc::test

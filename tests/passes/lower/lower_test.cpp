@@ -1,9 +1,6 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "compiler/ir/parse.h"
-#include "passes/analysis/loop_nest.h"
-#include "passes/fuse/fuse.h"
 #include "passes/lower/exact_float_sums.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
@@ -23,16 +20,6 @@ const std::string same_size = " strides=[1, 1] dilations=[1, 1] pads_before=[1, 
 
 bool pack(ir::Function& function) { return pack_contractions(function, {}); }
 
-/// The names of the nodes that do work, in order.
-std::string work_of(const ir::Function& function) {
-  std::string names;
-  for (const auto& node : function.nodes()) {
-    if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
-    names += (names.empty() ? "" : " ") + std::string(name_of(node->operation()));
-  }
-  return names;
-}
-
 TEST(PackContractions, PicksThePanelThatWastesLeast) {
   const auto rewrites = [](int columns, int panel) {
     const std::string head = "func @main(%x: f32[n, 5], %w: f32[5, " + std::to_string(columns) + "]) {\n";
@@ -50,6 +37,27 @@ TEST(PackContractions, LeavesIntegersDoublesAndSingleColumns) {
        {"%x: i32[4, 5], %w: i32[5, 32]", "%x: f64[4, 5], %w: f64[5, 32]", "%x: f32[4, 5], %w: f32[5, 1]"}) {
     expect_unchanged(pack, "func @main(" + operands + ") { %y = matmul(%x, %w)\nreturn %y }");
   }
+}
+
+TEST(PackContractions, KeepsNarrowAndQuantizedWeightsCompact) {
+  const auto pack_blocks = [](ir::Function& function) {
+    TargetFacts facts;
+    facts.reads_blocks = true;
+    return pack_contractions(function, facts);
+  };
+  const auto packed = [&](const std::string& stored, const std::string& weights) {
+    const auto module = expect_same_outputs(
+        pack_blocks, function_text("%x: f32[3, 64], " + stored, weights + "; %r = matmul(%x, %w)"), {1e-4, 1e-3});
+    const ir::Value matrix = module->entry->results()[0].operand(1);
+    return fmt::format("{} {}", name_of(matrix.node().operation()), short_name(matrix.element()));
+  };
+  EXPECT_EQ(packed("weight %h: f16[64, 16]", "%w = cast(%h) target=f32"), "pack f16");
+  EXPECT_EQ(packed("weight %q: u4[64, 16], weight %s: f32[2, 16]", "%w = dequantize(%q, %s) block=32"),
+            "pack_blocks u32");
+  EXPECT_EQ(packed("weight %q: i8[64, 16], weight %s: f32[16]", "%c = cast(%q) target=f32; %w = mul(%c, %s)"),
+            "pack_blocks u32");
+  // The kernels take blocks of a multiple of 16.
+  EXPECT_EQ(packed("weight %q: u4[64, 16], weight %s: f32[8, 16]", "%w = dequantize(%q, %s) block=8"), "pack f32");
 }
 
 TEST(PackContractions, TakesEachKindOfConvolutionItsOwnWay) {
@@ -190,6 +198,18 @@ TEST(SplitWeights, LeavesRunTimeArgumentsAndWorkThatSwells) {
   EXPECT_EQ(work_of(*swelling->initializer), "");
 }
 
+TEST(SplitWeights, TakesProductsAndNormsOfWeightsAlone) {
+  const auto split = [](const std::string& left) {
+    return expect_same_outputs(
+        split_weights,
+        function_text("%x: f32[2, 3]", "%n = normalize(" + left +
+                                           ") first_axis=1 epsilon=0.01; "
+                                           "%p = matmul(%n, f32[3, 3]{1, 0, 2, 5, 1, 0, 0, 3, 1}); %r = add(%x, %p)"));
+  };
+  EXPECT_EQ(split("f32[2, 3]{1, 2, 4, 8, 3, 0}")->entry->nodes().size(), 1);
+  EXPECT_TRUE(split("%x")->initializer->results().empty());
+}
+
 TEST(ToFormulas, SeparatesOnlyReductionsThatWouldBeRepeated) {
   const auto lowered = [](const std::string& axis) {
     const std::string text = "func @main(%x: f32[n, 7]) { %y = softmax(%x) axis=" + axis + "\nreturn %y }";
@@ -198,84 +218,6 @@ TEST(ToFormulas, SeparatesOnlyReductionsThatWouldBeRepeated) {
   EXPECT_EQ(lowered("1"), "compute");
   EXPECT_EQ(lowered("0"), "compute compute compute");
   expect_unchanged(to_formulas, "func @main(%x: f32[6]) { %y = reshape(%x) shape=[2, 3]\nreturn %y }");
-}
-
-std::string fused(const std::string& body) {
-  const auto lower = [](ir::Function& function) {
-    lower_attention(function);
-    to_formulas(function);
-    fuse(function);
-    return true;
-  };
-  const std::string head = "func @main(%x: f32[64, 64], %p: f32[4, 64, 16], %row: f32[64], %i: i64[3]) {\n";
-  return work_of(*expect_same_outputs(lower, head + body + " }")->entry);
-}
-
-const std::string product = "%m = packed_matmul(%x, %p) columns=64 epilogue={accumulator}\n";
-
-TEST(Fuse, PutsBiasActivationAndResidualInTheEpilogue) {
-  EXPECT_EQ(fused(product + "%b = add(%m, %row)\n%s = sigmoid(%b)\n%g = mul(%b, %s)\n%y = add(%g, %x)\nreturn %y"),
-            "packed_matmul");
-  EXPECT_EQ(fused(product + "%r = reshape(%m) shape=[8, 8, 64]\n%y = add(%r, %row)\nreturn %y"), "packed_matmul");
-}
-
-TEST(Fuse, KeepsOutOfTheEpilogueWhatReadsOtherElements) {
-  EXPECT_EQ(fused(product + "%t = transpose(%m) order=[1, 0]\n%y = add(%m, %t)\nreturn %y"), "packed_matmul compute");
-  EXPECT_EQ(fused(product + "%y = softmax(%m) axis=1\nreturn %y"), "packed_matmul compute");
-  EXPECT_EQ(fused(product + "%y = exp(%m)\nreturn %y, %m"), "packed_matmul compute");
-}
-
-TEST(Fuse, MakesOneKernelOfANormWithItsNeighbours) {
-  EXPECT_EQ(
-      fused("%a = neg(%x)\n%n = normalize(%a) first_axis=1 epsilon=0.01 centered=true\n%y = mul(%n, %row)\nreturn %y"),
-      "compute");
-}
-
-TEST(Fuse, ReadsAttentionInputsThroughTheirViews) {
-  EXPECT_EQ(fused(R"(%r = reshape(%x) shape=[64, 4, 16]
-    %q = transpose(%r) order=[1, 0, 2]
-    %k = neg(%p)
-    %y = attention(%q, %k, %q) scale=0.5 zero_nan_rows=false
-    return %y)"),
-            "fused_attention");
-}
-
-TEST(Fuse, DoesNotRepeatCostlyWorkOrFollowDataDependentReads) {
-  EXPECT_EQ(fused("%e = sin(%row)\n%y = mul(%x, %e)\nreturn %y"), "compute compute");
-  EXPECT_EQ(fused("%s = reduce(%x) kind=sum axes=[0]\n%y = sub(%x, %s)\nreturn %y"), "compute compute");
-  EXPECT_EQ(fused("%e = exp(%x)\n%y = gather(%e, %i) axis=0\nreturn %y"), "compute compute");
-}
-
-TEST(Fuse, KeepsTheRightOperandWhenAConditionFolds) {
-  EXPECT_EQ(fused(R"(%count = compute shape=[64] element={$0 < 64 | [$0]}
-    %first = less_equal(i64{0}, %count)
-    %second = less(%x, f32{0})
-    %both = bit_and(%first, %second)
-    %y = select(%both, f32{1}, f32{2})
-    return %y)"),
-            "compute");
-}
-
-TEST(Fuse, TakesALongChainOfDiamonds) {
-  std::string body = "%v0 = neg(%x)\n";
-  for (int k = 0; k < 40; ++k) {
-    body += fmt::format("%a{0} = abs(%v{0})\n%b{0} = neg(%v{0})\n%v{1} = min(%a{0}, %b{0})\n", k, k + 1);
-  }
-  EXPECT_EQ(fused(body + "return %v40"), "compute");
-}
-
-TEST(Fuse, TurnsACopyInOrderIntoAnAlias) {
-  EXPECT_EQ(fused("%a = transpose(%x) order=[1, 0]\n%y = transpose(%a) order=[1, 0]\nreturn %y"), "");
-}
-
-TEST(SimplestLoops, MergesAndSplitsAxes) {
-  const auto loops = [](const std::string& attributes) {
-    const auto module = ir::parse("func @main(%x: f32[n, 24]) { %y = compute(%x) " + attributes + "\nreturn %y }");
-    return to_string(simplest_loops(*module->entry->results()[0].as<ir::Compute>()).shape);
-  };
-  EXPECT_EQ(loops("shape=[n, 1, 24] element={$0 < n, $2 < 24 | load.f32(0, [24*$0 + $2])}"), "[24*n]");
-  EXPECT_EQ(loops("shape=[n, 24] element={$0 < n, $1 < 24 | load.f32(0, [8*n*($1/8) + 8*$0 + $1%8])}"), "[n, 3, 8]");
-  EXPECT_EQ(loops("shape=[n, 24] element={$1 < 24 | load.f32(0, [$1])}"), "[n, 24]");
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+onnxc_tests(analysis onnxc_passes onnxc_test_common)
