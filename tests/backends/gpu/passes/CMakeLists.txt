@@ -1,1 +1,1 @@
-onnxc_tests(placement onnxc_gpu)
+onnxc_tests(gpu_passes onnxc_gpu onnxc_test_common)
