@@ -102,8 +102,7 @@ class Backend {
     for (const passes::Pipeline& more : {precision, lowering()}) all.insert(all.end(), more.begin(), more.end());
     return all;
   }
-  /// After these passes, the module has an initializer, and the entry and its callees hold only Parameter, Constant,
-  /// Reshape (an alias of its operand), control nodes, and nodes for add_kernel().
+  /// The stages from lower to fuse, which passes/pipeline/stages.h defines. They leave the module an initializer.
   [[nodiscard]] virtual passes::Pipeline lowering() const = 0;
 
   /// Decides which nodes run on the device. It is called for each module, after the pipeline and before add_kernel().

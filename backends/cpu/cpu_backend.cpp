@@ -4,25 +4,10 @@
 #include <unordered_map>
 
 #include "backends/cpu/kernels/generators.h"
-#include "backends/cpu/passes/absorb_views.h"
-#include "backends/cpu/passes/fuse_bands.h"
-#include "backends/cpu/passes/integer_products.h"
-#include "backends/cpu/passes/merge_groups.h"
-#include "backends/cpu/passes/pair_products.h"
-#include "backends/cpu/passes/sink_dequantize.h"
-#include "backends/cpu/passes/winograd.h"
+#include "backends/cpu/passes/pipeline.h"
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
-#include "passes/fuse/fuse.h"
-#include "passes/lower/exact_float_sums.h"
-#include "passes/lower/layouts.h"
-#include "passes/lower/lower_attention.h"
-#include "passes/lower/pack_contractions.h"
-#include "passes/lower/split_weights.h"
-#include "passes/lower/to_formulas.h"
-#include "passes/simplify/prune_signatures.h"
-#include "passes/simplify/simplify.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -31,46 +16,13 @@ namespace {
 /// It does not depend on the number of threads, so that neither does the artifact.
 constexpr int32_t values_per_object = 1500;
 
-/// The initializer is for the interpreter, which is faster on the operations as they are.
-std::function<bool(ir::Module&)> on_run_time_functions(std::function<bool(ir::Function&)> pass) {
-  return passes::on_each_function([pass = std::move(pass)](ir::Function& function) {
-    return &function != function.module().initializer && pass(function);
-  });
-}
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(CpuTarget target) : target_(std::move(target)), microkernels_(target_.lanes) {}
 
   [[nodiscard]] const Machine& machine() const override { return target_.machine; }
 
-  [[nodiscard]] passes::Pipeline lowering() const override {
-    using namespace passes;
-    const auto for_target = [&](bool (*pass)(ir::Function&, const TargetFacts&)) {
-      return on_each_function(
-          [pass, facts = target_.facts()](ir::Function& function) { return pass(function, facts); });
-    };
-    return {
-        {"lower-attention", on_each_function(lower_attention)},
-        {"sink-dequantize", sink_dequantize},
-        {"integer-winograd", for_target(use_integer_winograd)},
-        {"integer-products", for_target(use_integer_products)},
-        {"merge-groups", for_target(merge_groups)},
-        {"winograd", for_target(use_winograd)},
-        {"exact-float-sums", on_each_function(use_exact_float_sums)},
-        {"pack-contractions", for_target(pack_contractions)},
-        {"propagate-layouts", propagate_layouts},
-        {"simplify", on_each_function(simplify)},
-        {"split-weights", split_weights, true},
-        {"prune-signatures", prune_signatures},
-        {"to-formulas", on_run_time_functions(to_formulas), true},
-        {"fuse", on_run_time_functions(fuse)},
-        {"pair-products", on_run_time_functions(pair_products)},
-        {"absorb-views", on_run_time_functions(absorb_views)},
-        {"fuse-bands",
-         on_run_time_functions([facts = target_.facts()](ir::Function& f) { return fuse_bands(f, facts); })},
-    };
-  }
+  [[nodiscard]] passes::Pipeline lowering() const override { return cpu_lowering(target_.facts()); }
 
   KernelLaunch add_kernel(const ir::Node& node) override {
     kernel::Frame frame(node);

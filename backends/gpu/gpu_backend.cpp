@@ -7,6 +7,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/gpu/cuda/images.h"
 #include "backends/gpu/cuda/nvrtc.h"
+#include "backends/gpu/passes/pipeline.h"
 #include "backends/gpu/passes/placement.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"

@@ -199,6 +199,11 @@ void pass_new_weights(Function& function, Families& families) {
 
 }  // namespace
 
+bool keep_weight_work(Module& module) {
+  module.initializer = &module.add_function("initializer");
+  return true;
+}
+
 bool split_weights(Module& module) {
   if (module.initializer != nullptr) return false;
   Families families = find_families(module.functions());

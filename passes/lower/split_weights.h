@@ -10,4 +10,7 @@ namespace onnxc::passes {
 /// Work that would make the stored weights much larger stays where it is.
 bool split_weights(ir::Module& module);
 
+/// In its place, for a module whose work must wait until it runs: gives it an initializer that does nothing.
+bool keep_weight_work(ir::Module& module);
+
 }  // namespace onnxc::passes

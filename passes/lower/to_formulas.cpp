@@ -3,7 +3,6 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/ir/formula.h"
-#include "compiler/ir/module.h"
 
 namespace onnxc::passes {
 namespace {
@@ -45,8 +44,6 @@ std::optional<Values> separate_reduction(const Node& node, const Compute& comput
 }  // namespace
 
 bool to_formulas(Function& function) {
-  // From here on, a formula over symbols must stay a formula rather than fold back into Dims.
-  function.module().folder = nullptr;
   const Rule rule = [&](const Node& node) -> std::optional<Values> {
     if (const auto* compute = node.as<Compute>()) return separate_reduction(node, *compute);
     if (is_any_of<Reshape, PackedMatMul, PackedConv, FusedAttention>(node.operation())) return std::nullopt;

@@ -8,6 +8,8 @@
 
 namespace onnxc::passes {
 
+struct Stage;
+
 struct Pass {
   /// As --disable-pass spells it, such as "fold-batch-norm". A pipeline may hold one pass several times.
   std::string name;
@@ -15,6 +17,8 @@ struct Pass {
   std::function<bool(ir::Module&)> run;
   /// Code cannot be generated without it, so it cannot be disabled.
   bool required = false;
+  /// Set for the last pass of a stage. See stages.h.
+  const Stage* ends = nullptr;
 };
 
 using Pipeline = std::vector<Pass>;
@@ -26,6 +30,13 @@ inline std::function<bool(ir::Module&)> on_each_function(std::function<bool(ir::
     for (ir::Function* function : module.functions()) changed |= pass(*function);
     return changed;
   };
+}
+
+/// The same without the initializer, which is for the interpreter. That is faster on the operations as they are.
+inline std::function<bool(ir::Module&)> on_run_time_functions(std::function<bool(ir::Function&)> pass) {
+  return on_each_function([pass = std::move(pass)](ir::Function& function) {
+    return &function != function.module().initializer && pass(function);
+  });
 }
 
 }  // namespace onnxc::passes

@@ -9,6 +9,7 @@
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
 #include "compiler/support/text.h"
+#include "passes/pipeline/stages.h"
 
 namespace onnxc::passes {
 namespace {
@@ -22,6 +23,19 @@ std::string optional_names(const Pipeline& pipeline) {
     }
   }
   return join(names, ", ", std::identity());
+}
+
+/// A stage whose last pass is disabled ends with the pass before.
+Pipeline without(const Pipeline& pipeline, const std::vector<std::string>& disabled) {
+  Pipeline enabled;
+  for (const Pass& pass : pipeline) {
+    if (std::ranges::count(disabled, pass.name) == 0) {
+      enabled.push_back(pass);
+    } else if (!enabled.empty() && enabled.back().ends == nullptr) {
+      enabled.back().ends = pass.ends;
+    }
+  }
+  return enabled;
 }
 
 void dump(const ir::Module& module, const std::string& folder, size_t number, const std::string& name) {
@@ -48,8 +62,7 @@ void check_disabled_passes(const Pipeline& pipeline, const std::vector<std::stri
 
 std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& module, const PassOptions& options) {
   check_disabled_passes(pipeline, options.disabled);
-  Pipeline enabled = pipeline;
-  std::erase_if(enabled, [&](const Pass& pass) { return std::ranges::count(options.disabled, pass.name) > 0; });
+  const Pipeline enabled = without(pipeline, options.disabled);
   dump(module, options.dump_folder, 0, "input");
   std::vector<PassRecord> records;
   for (const Pass& pass : enabled) {
@@ -60,10 +73,10 @@ std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& modul
     const bool changed = with_context(describe, [&] { return pass.run(module); });
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     records.push_back({pass.name, elapsed.count(), changed});
-    if (!changed) continue;
     // First, since broken IR is the most worth reading.
-    dump(module, options.dump_folder, records.size(), pass.name);
-    if (options.verify) with_context(describe, [&] { ir::verify(module); });
+    if (changed) dump(module, options.dump_folder, records.size(), pass.name);
+    if (changed && options.verify) with_context(describe, [&] { ir::verify(module); });
+    if (pass.ends != nullptr) verify_stage(*pass.ends, module);
   }
   if (!options.verify)
     with_context([] { return "after the passes (--dump-ir finds which)"; }, [&] { ir::verify(module); });

@@ -30,7 +30,7 @@ struct PassRecord {
 void check_disabled_passes(const Pipeline& pipeline, const std::vector<std::string>& disabled);
 
 /// Checks the disabled names, runs the passes in order, and returns a record of each that ran.
-/// An error gains the name of the pass.
+/// Verifies what each stage leaves. An error gains the name of the pass.
 std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& module, const PassOptions& options = {});
 
 }  // namespace onnxc::passes

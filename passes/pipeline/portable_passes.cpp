@@ -1,5 +1,6 @@
 #include "passes/pipeline/portable_passes.h"
 
+#include "passes/pipeline/stages.h"
 #include "passes/raise/attention.h"
 #include "passes/raise/gelu.h"
 #include "passes/raise/normalize.h"
@@ -20,25 +21,31 @@ Pipeline portable_passes() {
   const Pass clean_up{"simplify", on_each_function(simplify)};
   const Pass prune{"prune-signatures", prune_signatures};
   const Pass mark{"mark-weights", mark_weights, true};
-  return {
-      {"inline", inline_functions},
-      clean_up,
-      {"propagate-arguments", propagate_arguments},
-      prune,
-      clean_up,
-      mark,
-      {"raise-gelu", on_each_function(raise_gelu)},
-      {"raise-normalize", on_each_function(raise_normalize)},
-      {"raise-softmax", on_each_function(raise_softmax)},
-      {"raise-attention", on_each_function(raise_attention)},
-      {"raise-padding", on_each_function(raise_padding)},
-      {"fold-batch-norm", fold_batch_norm},
-      {"hoist-shared-work", hoist_shared_work},
-      clean_up,
-      prune,
-      mark,
-      {"merge-products", on_each_function(merge_products)},
-  };
+  return in_stages({
+      {simplify_stage,
+       {
+           {"inline", inline_functions},
+           clean_up,
+           {"propagate-arguments", propagate_arguments},
+           prune,
+           clean_up,
+           mark,
+       }},
+      {raise_stage,
+       {
+           {"raise-gelu", on_each_function(raise_gelu)},
+           {"raise-normalize", on_each_function(raise_normalize)},
+           {"raise-softmax", on_each_function(raise_softmax)},
+           {"raise-attention", on_each_function(raise_attention)},
+           {"raise-padding", on_each_function(raise_padding)},
+           {"fold-batch-norm", fold_batch_norm},
+           {"hoist-shared-work", hoist_shared_work},
+           clean_up,
+           prune,
+           mark,
+           {"merge-products", on_each_function(merge_products)},
+       }},
+  });
 }
 
 }  // namespace onnxc::passes

@@ -12,6 +12,7 @@
 #include "compiler/support/text.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/stages.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
 
@@ -185,7 +186,7 @@ Pipeline precision_passes(const PrecisionOptions& options, const Warn& warn) {
     passes.push_back({"lower-precision",
                       [lowering, warn](Module& module) { return WeightLowering(lowering).run(module, warn); }, true});
   }
-  return passes;
+  return in_stages({{precision_stage, passes}});
 }
 
 bool set_io_types(Module& module, const PrecisionOptions& options) {

@@ -199,7 +199,7 @@ Function& with_buffers(const Function& source, const Passages& passages, Copies&
 
 }  // namespace
 
-void keep_in_buffers(ir::Module& module, std::span<RetainedTensor> states) {
+bool keep_in_buffers(ir::Module& module, std::span<RetainedTensor> states) {
   const int64_t first_input = std::ssize(module.input_names) - std::ssize(states);
   const int64_t first_output = std::ssize(module.output_names) - std::ssize(states);
   Passages passages;
@@ -213,7 +213,7 @@ void keep_in_buffers(ir::Module& module, std::span<RetainedTensor> states) {
     passages.push_back({first_input + k, first_output + k, {state.element, state.axis, state.capacity}});
     module.input_names.push_back(state.name + "[buffer]");
   }
-  if (passages.empty()) return;
+  if (passages.empty()) return !states.empty();
   Copies copies;
   module.entry = &with_buffers(*module.entry, passages, copies);
   Values results = module.entry->results();
@@ -222,6 +222,7 @@ void keep_in_buffers(ir::Module& module, std::span<RetainedTensor> states) {
   module.entry->set_results(std::move(results));
   module.entry->sweep();
   module.remove_unused_functions();
+  return true;
 }
 
 }  // namespace onnxc::passes

@@ -171,7 +171,7 @@ class Compilation {
         module.kind == StagedModule::Kind::loader
             ? backend.pipeline()
             : make_pipeline(backend, options_, [this](const std::string& warning) { warn(warning); });
-    module.add_passes(pipeline);
+    module.adapt(pipeline);
     // The names have been checked, but the init operations go through fewer passes.
     std::vector<std::string> disabled = options_.disabled_passes;
     std::erase_if(disabled,

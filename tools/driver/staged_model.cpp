@@ -8,6 +8,8 @@
 #include "compiler/frontend/staging/shared_names.h"
 #include "compiler/ir/classify.h"
 #include "compiler/support/text.h"
+#include "passes/lower/split_weights.h"
+#include "passes/pipeline/stages.h"
 #include "passes/precision/precision.h"
 #include "passes/state/describe_state.h"
 #include "passes/state/keep_in_buffers.h"
@@ -61,11 +63,14 @@ bool is_checked_against(const ir::Module& module, const std::string& first, cons
 
 }  // namespace
 
-void StagedModule::add_passes(passes::Pipeline& pipeline) const {
+void StagedModule::adapt(passes::Pipeline& pipeline) {
+  using namespace passes;
+  if (kind == Kind::loader) std::ranges::find(pipeline, "split-weights", &Pass::name)->run = keep_weight_work;
   if (variant.states.empty()) return;
-  pipeline.push_back(
-      {"update-in-place",
-       [states = variant.states](ir::Module& lowered) { return passes::update_in_place(lowered, states); }, true});
+  const auto to_buffers = [this](ir::Module& imported) { return keep_in_buffers(imported, variant.states); };
+  const auto in_place = [this](ir::Module& lowered) { return update_in_place(lowered, variant.states); };
+  pipeline.insert(pipeline.begin(), in_stages({{state_stage, {{"keep-in-buffers", to_buffers, true}}}}).front());
+  pipeline.push_back(in_stages({{in_place_stage, {{"update-in-place", in_place, true}}}}).front());
 }
 
 std::string StagedModule::describe() const {
@@ -208,7 +213,6 @@ void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTenso
     }
   }
   passes::set_io_types(*staged.module, precision);
-  passes::keep_in_buffers(*staged.module, states);
   staged.variant.module = staged.module.get();
   staged.variant.loaded_inputs = loaded_inputs_;
   staged.variant.states = std::move(states);
@@ -238,8 +242,6 @@ std::vector<StagedModule> StagedModel::import() {
   if (loader_) {
     StagedModule& loader = modules.emplace_back(StagedModule{.kind = StagedModule::Kind::loader});
     loader.module = loader.in_context([&] { return frontend::import_model(*loader_); });
-    // With an initializer already there, no work moves to compile time.
-    loader.module->initializer = &loader.module->add_function("initializer");
     loader.variant.module = loader.module.get();
   }
   return modules;

@@ -10,8 +10,9 @@ namespace onnxc::driver {
 struct StagedModule {
   enum class Kind : uint8_t { specialization, general, untied, loader };
 
-  /// Appends what must follow the back end's passes.
-  void add_passes(passes::Pipeline& pipeline) const;
+  /// Puts the passes for state around the back end's, or for the init operations, keeps their work for the load.
+  /// The passes refer to this object.
+  void adapt(passes::Pipeline& pipeline);
 
   /// Runs `action`, and has its errors say which module this is.
   template <class Action>

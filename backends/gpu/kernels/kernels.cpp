@@ -4,41 +4,11 @@
 #include <utility>
 
 #include "backends/gpu/kernels/generators.h"
-#include "backends/gpu/kernels/reductions.h"
 #include "compiler/ir/classify.h"
 #include "compiler/support/error.h"
-#include "passes/fuse/fuse.h"
-#include "passes/lower/exact_float_sums.h"
-#include "passes/lower/layouts.h"
-#include "passes/lower/lower_attention.h"
-#include "passes/lower/pack_contractions.h"
-#include "passes/lower/split_weights.h"
-#include "passes/lower/to_formulas.h"
-#include "passes/simplify/prune_signatures.h"
-#include "passes/simplify/simplify.h"
 
 namespace onnxc::backends::gpu {
 namespace {
-
-/// OpenCL promises a kernel 1,024 bytes of parameters, of which each buffer takes 16.
-constexpr int64_t most_concatenated = 32;
-
-bool split_wide_concats(ir::Function& function) {
-  return function.rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
-    const auto* concat = node.as<ir::Concat>();
-    ir::Values parts = node.operands();
-    if (concat == nullptr || std::ssize(parts) <= most_concatenated) return std::nullopt;
-    while (std::ssize(parts) > most_concatenated) {
-      ir::Values groups;
-      for (auto first = parts.begin(); first != parts.end();) {
-        const auto last = first + std::min(most_concatenated, parts.end() - first);
-        groups.push_back(function.make(*concat, {std::exchange(first, last), last}));
-      }
-      parts = std::move(groups);
-    }
-    return ir::Values{function.make(*concat, parts)};
-  });
-}
 
 struct Generator {
   std::string kind;
@@ -57,31 +27,6 @@ std::optional<Generator> generator_for(const ir::Node& node) {
 }
 
 }  // namespace
-
-passes::Pipeline gpu_lowering(const KernelOptions& options) {
-  using namespace passes;
-  const auto at_run_time = [](std::function<bool(ir::Function&)> pass) {
-    return on_each_function(
-        [pass = std::move(pass)](ir::Function& f) { return &f != f.module().initializer && pass(f); });
-  };
-  const TargetFacts facts{.lanes = panel_width, .panels = {panel_width}, .reads_blocks = true};
-  const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
-    return split_long_reductions(function, blocks);
-  };
-  return {
-      {"lower-attention", on_each_function(lower_attention)},
-      {"exact-float-sums", on_each_function(use_exact_float_sums)},
-      {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},
-      {"propagate-layouts", propagate_layouts},
-      {"simplify", on_each_function(simplify)},
-      {"split-weights", split_weights, true},
-      {"prune-signatures", prune_signatures},
-      {"split-concats", at_run_time(split_wide_concats), true},
-      {"to-formulas", at_run_time(to_formulas), true},
-      {"fuse", at_run_time(fuse)},
-      {"split-reductions", at_run_time(split_reductions)},
-  };
-}
 
 std::optional<std::string> obstacle_to_device(const ir::Node& node) {
   if (!generator_for(node)) return fmt::format("there is no GPU kernel for {}", name_of(node.operation()));

@@ -9,7 +9,7 @@
 
 #include "backends/backend.h"
 
-// The scheduler that all GPUs share: which passes run, and the kernel of each node.
+// The kernel of each node, which all GPUs share.
 
 namespace onnxc::backends::gpu {
 
@@ -28,8 +28,6 @@ struct KernelOptions {
   /// Blocks that give nearly every multiprocessor something to do. An A100 has 108, and an H100 132.
   double wanted_blocks = 90;
 };
-
-passes::Pipeline gpu_lowering(const KernelOptions& options);
 
 /// Why there is no GPU kernel for a node that the pipeline left, if there is none.
 std::optional<std::string> obstacle_to_device(const ir::Node& node);

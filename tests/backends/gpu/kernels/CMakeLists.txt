@@ -1,7 +1,7 @@
 find_package(OpenCL REQUIRED)
 find_program(ONNXC_OCLGRIND oclgrind REQUIRED)
 
-onnxc_tests(gpu_kernels onnxc_gpu_kernels onnxc_backend_test_common onnxc_test_common onnxc_interpreter
+onnxc_tests(gpu_kernels onnxc_gpu onnxc_gpu_kernels onnxc_backend_test_common onnxc_test_common onnxc_interpreter
             OpenCL::OpenCL ${CMAKE_DL_LIBS})
 target_compile_definitions(gpu_kernels_tests PRIVATE ONNXC_CXX_COMPILER="${CMAKE_CXX_COMPILER}"
                                                       ONNXC_CUDA_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/cuda_on_host.inc")

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "backends/gpu/passes/pipeline.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/interpreter/symbols.h"
 #include "compiler/ir/classify.h"

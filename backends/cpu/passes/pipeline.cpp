@@ -1,0 +1,55 @@
+#include "backends/cpu/passes/pipeline.h"
+
+#include "backends/cpu/passes/absorb_views.h"
+#include "backends/cpu/passes/fuse_bands.h"
+#include "backends/cpu/passes/integer_products.h"
+#include "backends/cpu/passes/merge_groups.h"
+#include "backends/cpu/passes/pair_products.h"
+#include "backends/cpu/passes/sink_dequantize.h"
+#include "backends/cpu/passes/winograd.h"
+#include "passes/fuse/fuse.h"
+#include "passes/lower/exact_float_sums.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/lower_attention.h"
+#include "passes/lower/pack_contractions.h"
+#include "passes/lower/split_weights.h"
+#include "passes/lower/to_formulas.h"
+#include "passes/pipeline/stages.h"
+#include "passes/simplify/prune_signatures.h"
+#include "passes/simplify/simplify.h"
+
+namespace onnxc::backends::cpu {
+
+passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
+  using namespace passes;
+  const auto with_facts = [&](bool (*pass)(ir::Function&, const TargetFacts&)) {
+    return [pass, facts](ir::Function& function) { return pass(function, facts); };
+  };
+  return in_stages({
+      {lower_stage,
+       {
+           {"lower-attention", on_each_function(lower_attention)},
+           {"sink-dequantize", sink_dequantize},
+           {"integer-winograd", on_each_function(with_facts(use_integer_winograd))},
+           {"integer-products", on_each_function(with_facts(use_integer_products))},
+           {"merge-groups", on_each_function(with_facts(merge_groups))},
+           {"winograd", on_each_function(with_facts(use_winograd))},
+           {"exact-float-sums", on_each_function(use_exact_float_sums)},
+           {"pack-contractions", on_each_function(with_facts(pack_contractions))},
+           {"propagate-layouts", propagate_layouts},
+           {"simplify", on_each_function(simplify)},
+           {"split-weights", split_weights, true},
+           {"prune-signatures", prune_signatures},
+       }},
+      {formulas_stage, {{"to-formulas", on_run_time_functions(to_formulas), true}}},
+      {fuse_stage,
+       {
+           {"fuse", on_run_time_functions(fuse)},
+           {"pair-products", on_run_time_functions(pair_products)},
+           {"absorb-views", on_run_time_functions(absorb_views)},
+           {"fuse-bands", on_run_time_functions(with_facts(fuse_bands))},
+       }},
+  });
+}
+
+}  // namespace onnxc::backends::cpu

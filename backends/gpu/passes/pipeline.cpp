@@ -1,0 +1,71 @@
+#include "backends/gpu/passes/pipeline.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/gpu/kernels/generators.h"
+#include "backends/gpu/kernels/reductions.h"
+#include "passes/fuse/fuse.h"
+#include "passes/lower/exact_float_sums.h"
+#include "passes/lower/layouts.h"
+#include "passes/lower/lower_attention.h"
+#include "passes/lower/pack_contractions.h"
+#include "passes/lower/split_weights.h"
+#include "passes/lower/to_formulas.h"
+#include "passes/pipeline/stages.h"
+#include "passes/simplify/prune_signatures.h"
+#include "passes/simplify/simplify.h"
+
+namespace onnxc::backends::gpu {
+namespace {
+
+/// OpenCL promises a kernel 1,024 bytes of parameters, of which each buffer takes 16.
+constexpr int64_t most_concatenated = 32;
+
+bool split_wide_concats(ir::Function& function) {
+  return function.rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
+    const auto* concat = node.as<ir::Concat>();
+    ir::Values parts = node.operands();
+    if (concat == nullptr || std::ssize(parts) <= most_concatenated) return std::nullopt;
+    while (std::ssize(parts) > most_concatenated) {
+      ir::Values groups;
+      for (auto first = parts.begin(); first != parts.end();) {
+        const auto last = first + std::min(most_concatenated, parts.end() - first);
+        groups.push_back(function.make(*concat, {std::exchange(first, last), last}));
+      }
+      parts = std::move(groups);
+    }
+    return ir::Values{function.make(*concat, parts)};
+  });
+}
+
+}  // namespace
+
+passes::Pipeline gpu_lowering(const KernelOptions& options) {
+  using namespace passes;
+  const TargetFacts facts{.lanes = panel_width, .panels = {panel_width}, .reads_blocks = true};
+  const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
+    return split_long_reductions(function, blocks);
+  };
+  return in_stages({
+      {lower_stage,
+       {
+           {"lower-attention", on_each_function(lower_attention)},
+           {"exact-float-sums", on_each_function(use_exact_float_sums)},
+           {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},
+           {"propagate-layouts", propagate_layouts},
+           {"simplify", on_each_function(simplify)},
+           {"split-weights", split_weights, true},
+           {"prune-signatures", prune_signatures},
+           {"split-concats", on_run_time_functions(split_wide_concats), true},
+       }},
+      {formulas_stage, {{"to-formulas", on_run_time_functions(to_formulas), true}}},
+      {fuse_stage,
+       {
+           {"fuse", on_run_time_functions(fuse)},
+           {"split-reductions", on_run_time_functions(split_reductions)},
+       }},
+  });
+}
+
+}  // namespace onnxc::backends::gpu

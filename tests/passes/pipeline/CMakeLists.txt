@@ -1,0 +1,1 @@
+onnxc_tests(pipeline onnxc_passes onnxc_test_common)
