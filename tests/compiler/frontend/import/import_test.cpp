@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <fstream>
-#include <sstream>
 
 #include "compiler/frontend/import/unsupported.h"
 #include "compiler/frontend/ops/reference.h"
@@ -12,6 +10,7 @@
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/verify.h"
 #include "compiler/support/error.h"
+#include "tests/common/generated_page.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::frontend {
@@ -340,14 +339,7 @@ TEST(Loops, ScanFollowsItsAxesAndDirections) {
 }
 
 TEST(Reference, ThePageOfOperatorsIsCurrent) {
-  std::ostringstream page;
-  page << std::ifstream(ONNXC_OPERATORS_PAGE).rdbuf();
-  const std::string heading = "## Supported operators\n";
-  const std::string current = page.str().substr(0, page.str().find(heading)) + heading + ops::operator_reference();
-  if (page.str() == current) return;
-  const std::string replacement = testing::TempDir() + "operators.md";
-  std::ofstream(replacement) << current;
-  FAIL() << "the page is out of date; to update it, run: cp " << replacement << " " << ONNXC_OPERATORS_PAGE;
+  test::expect_page_ends_with(ONNXC_OPERATORS_PAGE, "## Supported operators\n", ops::operator_reference());
 }
 
 }  // namespace
