@@ -85,6 +85,25 @@ TEST(PropagateArguments, ReachesCapturesButNotCarriedValues) {
                   loop_with(", %c: f32", "f32{1}", ", f32{1}"));
 }
 
+/// Two calls of a function that reads all its parameters, and whose results are all used.
+const std::string two_different_calls = R"(
+  func @f(%x: f32[2], %scale: f32) {
+    %r = mul(%x, %scale)
+    return %r }
+  func @main(%x: f32[2]) {
+    %a = call(%x, f32{2}) callee=@f
+    %b = call(%a, f32{3}) callee=@f
+    return %b })";
+
+TEST(PropagateArguments, LeavesConstantsThatDifferBetweenCalls) {
+  expect_unchanged(propagate_arguments, two_different_calls);
+}
+
+TEST(PruneSignatures, LeavesWhatIsUsedAndTheInputsOfTheModel) {
+  expect_unchanged(prune_signatures, two_different_calls);
+  expect_unchanged(prune_signatures, test::function_text("%x: f32[2], %unused: f32[2]", "%r = neg(%x)"));
+}
+
 TEST(PruneSignatures, DropsResultsAndThenWhatTheyNeeded) {
   expect_rewrites(prune_signatures, R"(
     func @f(%y: f32[2], %x: f32[2]) {
