@@ -75,6 +75,18 @@ def test_state_grows_and_can_be_read_rewound_set_and_reset(target):
     check_step(rows(0, 0, batch=1), rows(3, 1, batch=1))
 
 
+def test_a_large_append_gives_the_same_bits_on_any_number_of_threads():
+    """A scatter in place is the only one that threads share."""
+    library = build(APPEND, "model.so", "--retain-state")
+    steps = np.random.default_rng(0).standard_normal((2, 17, 1001, 2), np.float32)
+    totals = set()
+    for threads in (1, 2, 3, 7):
+        session = onnx_compile.InferenceSession(library, threads=threads)
+        totals.add(tuple(session.run(None, {"x": x})[0].tobytes() for x in steps))
+        np.testing.assert_array_equal(session.get_state()["past_key"], np.concatenate(steps, 1))
+    assert len(totals) == 1
+
+
 @each_target
 def test_state_that_is_rewritten_each_run(target):
     session = session_of(DOUBLING, "--retain-state", *target)

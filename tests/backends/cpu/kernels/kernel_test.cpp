@@ -51,6 +51,21 @@ void KernelTest::expect_agreement(const Graph& graph, const std::vector<SymbolSi
   expect_agreement(graph, static_cast<int>(sizes.size()), inputs, tolerance);
 }
 
+void KernelTest::expect_same_bits_on_any_threads(const Graph& graph, const std::vector<SymbolSizes>& sizes) {
+  module_ = build_module(graph);
+  const CompiledModule compiled(*module_, *backends::cpu::make_cpu_backend(target_named(GetParam())));
+  module_->initializer = nullptr;
+  for (const SymbolSizes& run : sizes) {
+    const std::vector<Tensor> arguments = random_inputs(*module_, run);
+    const std::vector<Tensor> alone = compiled.run(arguments, 1);
+    for (const int threads : {2, 3, 7, 16}) {
+      const std::vector<Tensor> shared = compiled.run(arguments, threads);
+      EXPECT_TRUE(shared == alone) << threads << " threads at the sizes " << testing::PrintToString(run) << ": "
+                                   << all_close(shared, alone, exactly).message();
+    }
+  }
+}
+
 std::vector<SymbolSizes> KernelTest::draw_sizes(int count, const std::map<std::string, Range>& ranges) {
   std::vector<SymbolSizes> sizes(count);
   for (SymbolSizes& run : sizes) {

@@ -27,6 +27,9 @@ class KernelTest : public testing::TestWithParam<std::string> {
   void expect_agreement(const Graph& graph, const std::vector<SymbolSizes>& sizes = {{}},
                         Tolerance tolerance = {1e-4, 1e-4});
 
+  /// Expects that any number of threads gives the bits that one thread gives, on random inputs of each set of sizes.
+  void expect_same_bits_on_any_threads(const Graph& graph, const std::vector<SymbolSizes>& sizes = {{}});
+
   /// How many nodes with this name in the IR's text the last graph had after the passes.
   [[nodiscard]] int lowered(std::string_view name) const { return count_nodes(*module_, name); }
 
