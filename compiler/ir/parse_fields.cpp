@@ -50,7 +50,8 @@ void FieldParser::declare_symbol() {
     if (bounds.size() != 2 || bounds[0] > bounds[1]) fail("a range is a least and a greatest value");
     range = {bounds[0], bounds[1]};
   }
-  const Dim symbol = scanner_.accept('=') ? abbreviated(read_sum()) : module_.add_symbol(name, range);
+  const auto typical = scanner_.accept_word("typical") ? std::optional(scanner_.integer()) : std::nullopt;
+  const Dim symbol = scanner_.accept('=') ? abbreviated(read_sum()) : module_.add_symbol(name, range, typical);
   if (!symbols_.emplace(name, symbol).second) fail("{} is declared twice", quote(name));
 }
 

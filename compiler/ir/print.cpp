@@ -218,7 +218,9 @@ std::string print(const Module& module, const PrintOptions& options) {
   for (const Dim& symbol : module.symbols()) {
     const Range range = symbol.range();
     const bool is_size = range == Range{0, largest_dimension};
-    text += "symbol " + symbol.to_string() + (is_size ? "\n" : fmt::format(" in [{}, {}]\n", range.min, range.max));
+    text += "symbol " + symbol.to_string() + (is_size ? "" : fmt::format(" in [{}, {}]", range.min, range.max));
+    const std::optional<int64_t> typical = symbol.as_atom()->typical;
+    text += typical ? fmt::format(" typical {}\n", *typical) : "\n";
   }
   text += abbreviations_in(module);
   for (const Function* function : module.functions()) text += (text.empty() ? "" : "\n") + print(*function, options);

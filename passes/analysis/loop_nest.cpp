@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/ir/positions.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::passes {
 namespace {
@@ -12,8 +13,7 @@ namespace {
 using namespace ir;
 using Kind = Expr::Kind;
 
-constexpr int64_t typical_symbol = 64;
-// Costs relative to an addition, as on a CPU with vectors of 8 to 16 elements.
+// Costs relative to an addition, where 8 to 16 neighbouring elements are computed at once.
 constexpr double division_cost = 4;
 constexpr double polynomial_cost = 12;
 constexpr double library_call_cost = 100;
@@ -121,7 +121,7 @@ class CostModel {
     const double trips = loops.empty() ? 1 : loops.back().trips;
     if (!counted_.emplace(part.hash(), trips).second) return;
     if (part.kind() == Kind::reduce) {
-      loops.push_back({part.bound_index(), trips * typical(part.extent())});
+      loops.push_back({part.bound_index(), trips * high_estimate(part.extent())});
       total_ += loops.back().trips;
     } else if (part.kind() == Kind::load) {
       total_ += trips * (loops.empty() ? 1 : load_cost(part.argument(0), loops.back().index));
@@ -190,16 +190,10 @@ Compute in_bytes(const Compute& compute) {
   return {shape, byte};
 }
 
-double typical(const Dim& size) {
-  const double value =
-      estimate(size, [](const Atom& atom) { return std::clamp(typical_symbol, atom.range.min, atom.range.max); });
-  return size.is_constant() ? value : std::max(value, 1.0);
-}
-
 double formula_cost(const Expr& element, const Shape& shape) {
   std::vector<CostModel::Loop> loops;
   for (const Dim& extent : shape)
-    loops.push_back({std::ssize(loops), typical(extent) * (loops.empty() ? 1 : loops.back().trips)});
+    loops.push_back({std::ssize(loops), high_estimate(extent) * (loops.empty() ? 1 : loops.back().trips)});
   CostModel model(std::max<int64_t>(std::ssize(shape) - 1, 0));
   model.add(element, loops, 0);
   return model.total();

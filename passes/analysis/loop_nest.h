@@ -11,11 +11,8 @@ ir::Compute simplest_loops(const ir::Compute& compute);
 /// A formula for the bytes of a result whose elements are narrower than that; any other as it is.
 ir::Compute in_bytes(const ir::Compute& compute);
 
-/// A typical value of a size, for weighing choices when it is symbolic.
-double typical(const Dim& size);
-
 /// Estimates the work of evaluating `element` over `shape`, in simple vectorizable operations. Like the back ends, it
-/// evaluates each part in the outermost loop where it can.
+/// evaluates each part in the outermost loop where it can. Open sizes count as their high_estimate().
 double formula_cost(const ir::Expr& element, const Shape& shape);
 
 /// The number of distinct parts, which is about the size of the code.

@@ -9,6 +9,7 @@
 #include "compiler/support/error.h"
 #include "passes/analysis/load_indices.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::passes {
 namespace {
@@ -44,7 +45,9 @@ double cost_of(const Operation& operation, const Shape& shape) {
 }
 
 double cost_of(const Node& node) { return cost_of(node.operation(), node.result().shape()); }
-double saved_by_removing(Value value) { return round_trip_cost * typical(value.type().element_count()) + launch_cost; }
+double saved_by_removing(Value value) {
+  return round_trip_cost * high_estimate(value.type().element_count()) + launch_cost;
+}
 
 /// How often loop indices occur in `dim` when it is written out, counted until that is too often.
 int64_t index_uses(const Dim& dim) {

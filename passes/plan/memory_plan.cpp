@@ -5,18 +5,14 @@
 
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::passes {
 namespace {
 
-/// What a dimension is taken to be when buffers are compared by size.
-constexpr int64_t typical_dimension = 32;
-
 int64_t typical_value(const Dim& dim) {
-  const double value =
-      estimate(dim, [](const Atom& atom) { return std::clamp(typical_dimension, atom.range.min, atom.range.max); });
   constexpr double limit = int64_t{1} << 62;
-  return static_cast<int64_t>(std::clamp(value, -limit, limit));
+  return static_cast<int64_t>(std::clamp(typical(dim), -limit, limit));
 }
 
 /// The body of Bands is part of a kernel, which keeps its values in scratch space.

@@ -68,9 +68,11 @@ std::map<std::string, Value> parse_lists(const std::vector<std::string>& lists, 
 
 }  // namespace
 
-Pins parse_pins(const std::vector<std::string>& shapes, const std::vector<std::string>& dims) {
+Pins parse_pins(const std::vector<std::string>& shapes, const std::vector<std::string>& dims,
+                const std::vector<std::string>& typical_dims) {
   return {.shapes = parse_lists(shapes, {"--shapes", ':', "image:1x3x224x224,mask:1x128"}, parse_shape),
-          .dims = parse_lists(dims, {"--dim", '=', "batch=1"}, parse_size)};
+          .dims = parse_lists(dims, {"--dim", '=', "batch=1"}, parse_size),
+          .typical_dims = parse_lists(typical_dims, {"--typical-dim", '=', "sequence=512"}, parse_size)};
 }
 
 }  // namespace onnxc::driver

@@ -31,6 +31,24 @@ std::set<std::string> dimension_names(const frontend::Graph& graph) {
   return names;
 }
 
+std::string list_dimensions(const std::set<std::string>& names) {
+  return names.empty() ? "the inputs have no named dimensions" : "the named dimensions are " + join(names, ", ", quote);
+}
+
+void check_typical_dims(const Pins& pins, const frontend::Graph& graph) {
+  const std::set<std::string> names = dimension_names(graph);
+  for (const auto& [name, size] : pins.typical_dims) {
+    if (!names.contains(name)) {
+      throw UserError(fmt::format("a typical size is given for {}, which is not a dimension of any input", quote(name)),
+                      list_dimensions(names));
+    }
+    if (size < 1 || size > largest_dimension) {
+      throw UserError(fmt::format("the typical size {} for dimension {} is out of range", size, quote(name)),
+                      fmt::format("give a size from 1 to {}", largest_dimension));
+    }
+  }
+}
+
 std::string name_of(const Specialization& specialization) {
   if (!specialization.name.empty()) return specialization.name;
   return join(specialization.dims, ",", [](const auto& dim) { return fmt::format("{}={}", dim.first, dim.second); });
@@ -80,7 +98,7 @@ std::string StagedModule::describe() const {
 
 StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
                          const std::function<void(const std::string&)>& warn)
-    : model_(std::move(model)), options_(options), warn_(warn) {
+    : model_(std::move(model)), options_(options), pins_(options.pins), warn_(warn) {
   pairs_ = frontend::find_state_pairs(model_.graph, options.state.by_convention, options.state.pairs, options.init_ops);
   if (pairs_.empty() && options.state.capacity != 0) {
     throw UsageError("--state-capacity is given, and no state is retained", "add --retain-state or --state IN=OUT");
@@ -91,13 +109,13 @@ StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
   }
   if (!pairs_.empty()) frontend::share_cache_buffers(model_.graph, pairs_);
   frontend::move_state_last(model_.graph, pairs_);
+  check_typical_dims(pins_, model_.graph);
   check_specializations(warn);
 }
 
 void StagedModel::check_specializations(const std::function<void(const std::string&)>& warn) const {
   const std::set<std::string> names = dimension_names(model_.graph);
-  const std::string hint =
-      names.empty() ? "the inputs have no named dimensions" : "the named dimensions are " + join(names, ", ", quote);
+  const std::string hint = list_dimensions(names);
   for (const Specialization& specialization : options_.specializations) {
     const auto is_known = [&](const auto& dim) { return names.contains(dim.first); };
     if (std::ranges::none_of(specialization.dims, is_known)) {
@@ -118,7 +136,7 @@ std::vector<frontend::Block> StagedModel::find_repeats() {
 
 Pins StagedModel::pins_of(const Specialization& specialization) const {
   const std::set<std::string> names = dimension_names(model_.graph);
-  Pins pins = options_.pins;
+  Pins pins = pins_;
   for (const auto& [name, size] : specialization.dims) {
     if (!names.contains(name)) continue;
     if (const int64_t pinned = pins.dims.emplace(name, size).first->second; pinned != size) {
@@ -163,7 +181,7 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
       .capacity = options_.state.capacity > 0 ? options_.state.capacity : default_state_capacity};
   for (const frontend::StatePair& pair : pairs_) request.elements.push_back(stored_element(pair));
   while (true) {
-    std::unique_ptr<ir::Module> module = frontend::import_model(model_, options_.pins, warn_);
+    std::unique_ptr<ir::Module> module = frontend::import_model(model_, pins_, warn_);
     passes::StateDescription description = passes::describe_state(*module, request);
     const auto input_of = [&](int64_t state) -> frontend::ValueInfo& {
       return *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
@@ -171,8 +189,10 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
     for (const auto& [state, axis] : description.tied_axes) {
       std::string& name = input_of(state).type.shape->at(axis).name;
       const bool grows = axis == description.states[state].axis;
-      if (!grows) cache_lengths_[name + passes::cached_suffix] = name;
-      name += grows ? passes::growing_suffix : passes::cached_suffix;
+      std::string own_name = name + (grows ? passes::growing_suffix : passes::cached_suffix);
+      if (!grows) cache_lengths_[own_name] = name;
+      pins_.share_typical_size(name, own_name);
+      name = std::move(own_name);
     }
     if (!description.tied_axes.empty()) continue;
     for (const auto& [state, axis] : description.unsized_axes) {
@@ -199,7 +219,7 @@ std::optional<StagedModule> StagedModel::import_for_filled_caches(const ir::Modu
     }
   }
   return StagedModule{
-      StagedModule::Kind::specialization, frontend::import_model(tied, options_.pins), {.name = "filled caches"}};
+      StagedModule::Kind::specialization, frontend::import_model(tied, pins_), {.name = "filled caches"}};
 }
 
 void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTensor> states) const {
@@ -223,7 +243,7 @@ std::vector<StagedModule> StagedModel::import() {
   StagedModule general{.module = import_general(states)};
   // State and the results of init operations get their sizes through the names.
   StagedModule untied{.kind = StagedModule::Kind::untied};
-  if (pairs_.empty() && !loader_) untied.module = frontend::import_untied(model_, options_.pins, *general.module);
+  if (pairs_.empty() && !loader_) untied.module = frontend::import_untied(model_, pins_, *general.module);
   std::optional<StagedModule> filled = import_for_filled_caches(*general.module);
   finish(general, states);
   std::vector<StagedModule> modules;

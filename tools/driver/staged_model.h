@@ -49,6 +49,8 @@ class StagedModel {
 
   frontend::Model model_;
   const CompileOptions& options_;
+  /// Those of the options, with typical sizes for the axes of state that are renamed.
+  Pins pins_;
   frontend::Warn warn_;
   std::vector<frontend::StatePair> pairs_;
   /// The names that the lengths of caches had in the file, by those that they were given.

@@ -65,7 +65,7 @@ std::optional<std::string> first_wrong(const std::vector<VerifiedValue>& outputs
 CompileOptions with_plain_interface(CompileOptions options) {
   options.precision.io.clear();
   options.state = {};
-  options.pins = {};
+  options.pins = {.typical_dims = options.pins.typical_dims};
   return options;
 }
 
@@ -178,7 +178,7 @@ class Verifier {
       if (!plain_.precision.keep_fp32.empty()) frontend::set_apart(model, passes::keeps_precision(plain_.precision));
       frontend::find_repeats(model);
     }
-    return import_for(std::move(model), example.inputs);
+    return import_for(std::move(model), example.inputs, plain_.pins);
   }
 
   [[nodiscard]] passes::Pipeline pipeline_of(const backends::Backend& backend) const {
@@ -199,7 +199,7 @@ class Verifier {
       path = options.output = folder_ / "model.so";
       options.emit = Emit::shared;
       options.report = options.dump_folder = "";
-      if (options_.dynamic) options.pins = {};
+      if (options_.dynamic) options.pins = {.typical_dims = options.pins.typical_dims};
       compile(options);
     }
     return in_model([&] { return backends::LoadedArtifact(path); });

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/attention_parts.h"
 #include "backends/kernel/maths.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -23,7 +24,7 @@ bool has_cheap_bias(const ir::FusedAttention& op) {
   constexpr double most_cost = 16;
   if (op.bias.empty()) return false;
   const Shape shape = inputs_of(op).at(3).shape;
-  return passes::formula_cost(op.bias, shape) <= most_cost * passes::typical(product(shape));
+  return passes::formula_cost(op.bias, shape) <= most_cost * passes::high_estimate(product(shape));
 }
 
 /// A task is one block of queries of one head. Keys and values are evaluated and packed once for all the tasks that

@@ -8,6 +8,7 @@
 #include "backends/kernel/formula_emitter.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -135,7 +136,7 @@ void generate_compute(Frame& frame, const CpuTarget& target) {
   const Compute loops = passes::simplest_loops(passes::in_bytes(*frame.node().as<Compute>()));
   const Dim count = product(loops.shape);
   if (count == 0) return;
-  const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::typical(count);
+  const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::high_estimate(count);
   const Schedule schedule = choose_schedule(loops, target, element_cost);
   // A special form runs if its axes are long enough, which may be known only at run time.
   const auto either = [&](const Dim& too_short, const std::function<void(const Dim&)>& special) {

@@ -8,6 +8,7 @@
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/operands.h"
 #include "compiler/ir/packing.h"
+#include "passes/analysis/open_sizes.h"
 #include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
@@ -20,11 +21,7 @@ constexpr int64_t shortest_run = 32;
 /// Fewer rows have a kernel of their own, which takes each in one piece. Their copy costs little.
 constexpr int64_t fewest_rows_in_pieces = 16;
 
-/// The rows of a product when each open size is as small as it can be without being zero.
-double fewest_rows(const Shape& left) {
-  const Dim rows = product(std::span(left).first(left.size() - 1));
-  return estimate(rows, [](const Atom& symbol) { return std::max<int64_t>(symbol.range.min, 1); });
-}
+double fewest_rows(const Shape& left) { return low_estimate(product(std::span(left).first(left.size() - 1))); }
 
 /// The left operand of `node` as a view of the operands of the formula that makes it, if reading through that pays.
 std::optional<Compute> view_for(const Node& node) {

@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "compiler/ir/classify.h"
-#include "compiler/ir/module.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::passes {
 namespace {
 
 using namespace ir;
 
-constexpr int64_t typical_side = 224;
 // Measured on Zen 3: the share of the last cache that a tensor can count on, how much more a round trip beyond it
 // costs, and the cycles for starting a kernel on a band.
 constexpr double last_cache_bytes = 8 << 20;
@@ -20,23 +19,9 @@ constexpr double call_cycles = 300;
 
 }  // namespace
 
-BandCosts::BandCosts(const Module& module, const TargetFacts& target) : target_(target) {
-  for (const Value input : module.entry->parameters()) {
-    if (input.rank() > 0 && !input.dim(0).is_constant()) batch_sizes_.push_back(input.dim(0));
-  }
-}
-
-std::optional<Dim> BandCosts::assumed(const Atom& atom) const {
-  if (atom.kind != Atom::Kind::symbol) return std::nullopt;
-  const bool is_batch = std::ranges::count(batch_sizes_, Dim::symbol(atom.name, atom.range)) > 0;
-  return std::clamp(is_batch ? 1 : typical_side, atom.range.min, atom.range.max);
-}
-
-double BandCosts::count(const Shape& shape) const {
+double BandCosts::count(const Shape& shape) {
   double count = 1;
-  for (const Dim& extent : shape) {
-    count *= estimate(extent, [&](const Atom& atom) { return assumed(atom)->value(); });
-  }
+  for (const Dim& extent : shape) count *= typical(extent);
   return count;
 }
 
@@ -46,11 +31,10 @@ double BandCosts::cycles_per_byte(double bytes) const {
 }
 
 double BandCosts::cycles(const Node& node, const Operation& operation, const Shape& shape) const {
-  const Substitution sizes = [&](const Atom& atom) { return assumed(atom); };
   Shape extents;
-  for (const Dim& extent : shape) extents.push_back(substitute(extent, sizes));
+  for (const Dim& extent : shape) extents.push_back(substitute(extent, at_typical_size));
   const auto lanes = static_cast<double>(target_.lanes);
-  const double formula = formula_cost(substitute(formulas_of(operation).front(), sizes), extents) / lanes;
+  const double formula = formula_cost(substitute(formulas_of(operation).front(), at_typical_size), extents) / lanes;
   if (!is_contraction(operation)) return formula;
   const auto* matmul = std::get_if<PackedMatMul>(&operation);
   const Shape& packed = node.operand(1).shape();

@@ -33,7 +33,7 @@ struct Chain {
 
 class ChainFinder {
  public:
-  ChainFinder(const Function& function, const TargetFacts& target) : costs_(function.module(), target) {
+  ChainFinder(const Function& function, const TargetFacts& target) : costs_(target) {
     for (const auto& node : function.nodes()) {
       places_[node.get()] = places_.size();
       if (node->as<Reshape>() != nullptr) continue;
@@ -55,7 +55,7 @@ class ChainFinder {
     if (source == nullptr) return best;
     const Shape& shape = last.result().shape();
     for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
-      const double outer_bands = costs_.count({shape.begin(), shape.begin() + static_cast<ptrdiff_t>(axis)});
+      const double outer_bands = BandCosts::count({shape.begin(), shape.begin() + static_cast<ptrdiff_t>(axis)});
       if (outer_bands >= fewest_bands && !costs_.is_large(source->result(), rows_in_cache / outer_bands)) break;
       int64_t tried = 0;
       for (int64_t height = 1; height <= tallest_band && height < shape[axis].range().max; ++height) {
@@ -98,7 +98,7 @@ class ChainFinder {
       box.starts[k] = Dim::index(first_band_index + std::ssize(chain.counts), count) * box.shape[k];
       chain.counts.push_back(count);
     }
-    const double bands = costs_.count(chain.counts);
+    const double bands = BandCosts::count(chain.counts);
     if (bands < fewest_bands) return {};
     chain.pieces = {cut(last, box)};
     if (chain.pieces[0].box.shape != box.shape) return {};
@@ -180,7 +180,7 @@ bool fuse_bands(Function& function, const TargetFacts& target) {
     try {
       chain = finder.best_chain(**node);
     } catch (const UserError&) {
-      continue;  // The assumed sizes of many open axes overflow.
+      continue;  // The typical sizes of many open axes overflow.
     }
     for (const Piece& piece : chain.pieces) taken.insert(piece.node);
     if (!chain.pieces.empty()) bodies.emplace(node->get(), chain);

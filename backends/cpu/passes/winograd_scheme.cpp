@@ -5,6 +5,7 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/formula.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::passes {
 namespace {
@@ -16,8 +17,6 @@ constexpr int64_t taps = WinogradScheme::taps;
 /// From memory, measured on Zen 3.
 constexpr double cycles_per_weight_byte = 0.25;
 constexpr double required_share = 0.85;
-/// What an open height or width of the model's input counts as. The gain grows with the image, so this is a small one.
-constexpr int64_t typical_side = 224;
 
 /// Has the element type of `like`.
 Value matrix(Value like, int64_t rows, int64_t columns, const WinogradScheme::Matrix& entry) {
@@ -56,10 +55,6 @@ Expr read_padded(Formula& formula, Value x, const Index& at, int64_t axis) {
   return select(in_bounds(at[axis], x.dim(axis)), formula.read(x, at), Expr::constant(x.element(), 0));
 }
 
-double with_typical_image(const Dim& side) {
-  return estimate(side, [](const Atom& atom) { return std::clamp(typical_side, atom.range.min, atom.range.max); });
-}
-
 }  // namespace
 
 bool winograd_pays(const WinogradScheme& scheme, const Node& conv, const TargetFacts& target) {
@@ -70,10 +65,10 @@ bool winograd_pays(const WinogradScheme& scheme, const Node& conv, const TargetF
     return false;
   }
   const Shape& shape = conv.result().shape();
-  // A batch of any size counts as one image, where the gain is least.
-  const auto images = static_cast<double>(std::max<int64_t>(shape[0].range().min, 1));
-  const double height = with_typical_image(shape[2]);
-  const double width = with_typical_image(shape[3]);
+  // The gain is least on a small batch.
+  const double images = std::max(low_estimate(shape[0]), 1.0);
+  const double height = typical(shape[2]);
+  const double width = typical(shape[3]);
   const auto count_of = [&](int64_t side) {
     return images * std::ceil(height / static_cast<double>(side)) * std::ceil(width / static_cast<double>(side));
   };

@@ -7,12 +7,13 @@
 #include "backends/kernel/long_sum.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::gpu {
 namespace {
 
 using ir::Expr;
-using passes::typical;
+using passes::high_estimate;
 
 /// Small blocks spread a small tensor over more multiprocessors.
 constexpr int64_t usual_threads = 128;
@@ -59,7 +60,7 @@ Schedule schedule_rows(const ir::Compute& loops, const std::vector<Expr>& reduct
     steps = std::max(steps, likely_steps(reduction));
     is_static = is_static && static_sizes(extents_of(nest_of(reduction)));
   }
-  const double row_length = typical(product(std::span(loops.shape).subspan(schedule.row_axes)));
+  const double row_length = high_estimate(product(std::span(loops.shape).subspan(schedule.row_axes)));
   schedule.team.size = power_of_two_for(std::max(steps, row_length) / vector_lanes, 1, most_threads);
   if (suits_vectors(loops.element, std::ssize(loops.shape) - 1, loops.shape.back())) schedule.lanes = vector_lanes;
   // A long row repeats a short reduction in several blocks.
@@ -70,7 +71,7 @@ Schedule schedule_rows(const ir::Compute& loops, const std::vector<Expr>& reduct
 /// For a reduction that each element has to itself. Nothing if a thread had better do it alone.
 std::optional<Schedule> schedule_own_reduction(const ir::Compute& loops, const Expr& reduction, double wanted_blocks) {
   const double steps = likely_steps(reduction);
-  const double elements = typical(product(loops.shape));
+  const double elements = high_estimate(product(loops.shape));
   if (steps < shortest_shared) return std::nullopt;
   const int64_t last = std::ssize(loops.shape) - 1;
   const Expr innermost = nest_of(reduction).back();
@@ -109,8 +110,8 @@ class ComputeGenerator {
   void generate_threads() {
     const Dim count = product(loops_.shape);
     const double enough = elements_that_fill * (loops_.element.reduction_depth() > 0 ? 8 : 1);
-    const bool wide =
-        typical(count) >= enough && suits_vectors(loops_.element, std::ssize(loops_.shape) - 1, loops_.shape.back());
+    const bool wide = high_estimate(count) >= enough &&
+                      suits_vectors(loops_.element, std::ssize(loops_.shape) - 1, loops_.shape.back());
     const int64_t lanes = wide ? vector_lanes : 1;
     const Dim vectors = floor_div(count, lanes);
     block_.set_grid(ceil_div(vectors, usual_threads), usual_threads);

@@ -4,7 +4,7 @@
 #include "backends/gpu/kernels/contraction_operands.h"
 #include "backends/gpu/kernels/generators.h"
 #include "backends/gpu/kernels/warp_tile.h"
-#include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -30,21 +30,15 @@ struct Tile {
   int64_t depth = 0;
 };
 
-/// Takes one symbol for a batch of 1, since a tile that is too large costs more than one that is too small.
-double likely_size(const Dim& size) {
-  const double usual = passes::typical(size);
-  return size.is_constant() ? usual : std::max(usual / passes::typical(Dim::symbol("n")), std::min(usual, 128.0));
-}
-
 /// The largest tile that fills the device and is not half empty. Warps that a small one leaves over split the depth.
 Tile choose_tile(const Form& form, int64_t most_rows, double wanted_blocks) {
-  const double all_rows = likely_size(form.rows);
-  const double all_columns = likely_size(form.columns);
+  const double all_rows = passes::typical(form.rows);
+  const double all_columns = passes::typical(form.columns);
   Tile tile;
   for (const auto& [rows, columns] : {std::pair{128, 64}, {64, 64}, {64, 32}, {32, 32}, {16, 32}, {16, 16}}) {
     if (rows > most_rows) continue;
     tile = {rows, columns};
-    const double blocks = likely_size(form.batches) * std::ceil(all_rows / rows) * std::ceil(all_columns / columns);
+    const double blocks = passes::typical(form.batches) * std::ceil(all_rows / rows) * std::ceil(all_columns / columns);
     const bool is_filled = (2 * all_rows > rows || rows == 16) && 2 * all_columns >= columns;
     if ((blocks >= wanted_blocks && is_filled) || (rows == largest_warp_tile && !form.rows.is_constant())) break;
   }
@@ -76,7 +70,7 @@ class ContractionGenerator {
   void with_tile(int64_t threads, const ThreadBlock::Body& body) {
     Shape grid{form_.batches, ceil_div(form_.rows, tile_.rows), ceil_div(form_.columns, tile_.columns)};
     // Neighbouring blocks share the larger operand, which is then read from memory once.
-    const bool rows_last = likely_size(form_.rows) < likely_size(form_.columns);
+    const bool rows_last = passes::typical(form_.rows) < passes::typical(form_.columns);
     if (rows_last) std::swap(grid[1], grid[2]);
     block_.set_grid(product(grid), threads);
     const Values index = block_.frame().unflatten(block_.block_index(), grid);
@@ -87,7 +81,7 @@ class ContractionGenerator {
 
   /// Each thread reads its weights straight into registers, and the block reads a panel from start to end.
   void generate_vector_product() {
-    const double loads = likely_size(form_.taps * form_.depth) / static_cast<double>(operands_.depth_lanes());
+    const double loads = passes::typical(form_.taps * form_.depth) / static_cast<double>(operands_.depth_lanes());
     const int64_t across = form_.panel / operands_.column_lanes();
     tile_ = {std::min(form_.rows.range().max, most_vector_rows), form_.panel,
              power_of_two_for(loads / 2, warp_size / across, most_threads / std::max(across, vector_lanes))};

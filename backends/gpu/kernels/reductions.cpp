@@ -4,7 +4,7 @@
 
 #include "backends/gpu/kernels/thread_block.h"
 #include "compiler/ir/formula.h"
-#include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -14,8 +14,8 @@ using ir::Expr;
 /// One block reads this many elements in about the time that another launch takes.
 constexpr double long_reduction = 32768;
 constexpr int64_t pieces = 128;
-/// How much longer than typical() a reduction of unknown length is taken to be.
-constexpr double caution = 8;
+/// How much longer than its estimate a reduction of unknown length is taken to be.
+constexpr double caution = 4;
 
 void collect(const Expr& part, Dim is_reached, std::unordered_set<Expr, ir::ExprHash>& seen,
              std::vector<SharedReduction>& found) {
@@ -55,8 +55,8 @@ std::optional<ir::Values> split(const ir::Node& node, const ir::Compute& compute
     }
     // A piece is not cut again, and narrow floats are rounded only once.
     const bool is_piece = !shape.empty() && shape.back() == pieces;
-    if (likely_steps(reduction) < long_reduction || passes::typical(product(shape)) >= wanted_blocks || is_piece ||
-        is_reached != 1 || bit_width(reduction.type()) < 32 || std::ssize(shape) == ir::largest_rank) {
+    if (likely_steps(reduction) < long_reduction || passes::high_estimate(product(shape)) >= wanted_blocks ||
+        is_piece || is_reached != 1 || bit_width(reduction.type()) < 32 || std::ssize(shape) == ir::largest_rank) {
       continue;
     }
     shape.emplace_back(pieces);
@@ -103,7 +103,7 @@ Shape extents_of(const std::vector<Expr>& nest) {
 
 double likely_steps(const Expr& reduction) {
   const Dim steps = product(extents_of(nest_of(reduction)));
-  return std::min(caution * passes::typical(steps), static_cast<double>(steps.range().max));
+  return std::min(caution * passes::high_estimate(steps), static_cast<double>(steps.range().max));
 }
 
 bool split_long_reductions(ir::Function& function, double wanted_blocks) {

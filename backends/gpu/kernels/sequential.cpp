@@ -3,7 +3,7 @@
 #include "backends/gpu/kernels/generators.h"
 #include "backends/kernel/buffer_elements.h"
 #include "backends/kernel/elements.h"
-#include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -122,7 +122,7 @@ void generate_scan(ThreadBlock& block) {
   const Dim lines = product(std::span(type.shape).first(op.axis)) * inner;
   const Dim& length = type.shape[op.axis];
   const auto longest = static_cast<double>(length.range().max);
-  const Team team{passes::typical(lines) >= many_lines ? 1 : power_of_two_for(longest / 16, 1, most_threads)};
+  const Team team{passes::high_estimate(lines) >= many_lines ? 1 : power_of_two_for(longest / 16, 1, most_threads)};
   block.set_grid(ceil_div(lines, most_threads / team.size), most_threads);
 
   const ElementType total_type = summed_as(type.element);

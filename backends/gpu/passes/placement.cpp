@@ -6,14 +6,13 @@
 #include "compiler/ir/classify.h"
 #include "compiler/support/error.h"
 #include "passes/analysis/call_sites.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::gpu {
 namespace {
 
 /// Enough for two numbers on each axis of the largest rank, as Pad has.
 constexpr int64_t most_shape_elements = 2 * ir::largest_rank;
-/// What the cost model takes a dynamic size to be.
-constexpr int64_t assumed_size = 128;
 /// In cycles of a 3 GHz core: a copy and its wait take some 10 us, and PCIe moves 12 GB/s.
 constexpr double cycles_per_copy = 30'000;
 constexpr double cycles_per_copied_byte = 0.25;
@@ -30,14 +29,9 @@ bool is_small(ir::Value value) {
   return count <= most_shape_elements;
 }
 
-double estimate(const Dim& dim) {
-  const auto assume = [](const Atom& atom) { return std::clamp(assumed_size, atom.range.min, atom.range.max); };
-  return onnxc::estimate(dim, assume);
-}
-
 double elements_of(ir::Value value) {
   double count = 1;
-  for (const Dim& dim : value.shape()) count *= estimate(dim);
+  for (const Dim& dim : value.shape()) count *= passes::high_estimate(dim);
   return count;
 }
 
@@ -52,7 +46,7 @@ double cpu_cycles(const ir::Node& node) {
     ir::for_each_part(formula, [&](const ir::Expr& part) {
       ++parts;
       if (part.kind() == ir::Expr::Kind::reduce)
-        longest_reduction = std::max(longest_reduction, estimate(part.extent()));
+        longest_reduction = std::max(longest_reduction, passes::high_estimate(part.extent()));
     });
   }
   return elements_of(node.result()) * parts * longest_reduction / operations_per_cycle;

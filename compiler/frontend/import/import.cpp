@@ -5,6 +5,7 @@
 #include <cctype>
 #include <set>
 
+#include "compiler/frontend/import/dimension_roles.h"
 #include "compiler/frontend/import/half_chains.h"
 #include "compiler/frontend/import/importer.h"
 #include "compiler/frontend/import/interface.h"
@@ -24,7 +25,7 @@ bool is_fixed(const Dimension& dimension) { return dimension.size && *dimension.
 class InputTypes {
  public:
   InputTypes(ir::Module& module, const Inputs& inputs, const ImportOptions& options)
-      : module_(module), options_(options) {
+      : module_(module), inputs_(inputs), options_(options) {
     pin_dimensions(inputs);
     for (const auto& [name, sizes] : options.shapes) {
       const auto input = std::ranges::find(inputs, name, [](const ValueInfo* info) { return info->name; });
@@ -97,12 +98,19 @@ class InputTypes {
 
   Dim size_of(const Dimension& dimension, const ValueInfo& input, int64_t axis) {
     if (is_fixed(dimension)) return *dimension.size;
-    if (!is_named(dimension)) return module_.add_symbol(fmt::format("{}_dim{}", input.name, axis));
-    if (!sizes_.contains(dimension.name)) sizes_.emplace(dimension.name, module_.add_symbol(dimension.name));
+    const auto new_symbol = [&](const std::string& name) {
+      const auto given = options_.typical_dims.find(dimension.name);
+      return module_.add_symbol(
+          name, {0, largest_dimension},
+          given != options_.typical_dims.end() ? given->second : typical_size_by_role(inputs_, input, axis));
+    };
+    if (!is_named(dimension)) return new_symbol(fmt::format("{}_dim{}", input.name, axis));
+    if (!sizes_.contains(dimension.name)) sizes_.emplace(dimension.name, new_symbol(dimension.name));
     return sizes_.at(dimension.name);
   }
 
   ir::Module& module_;
+  const Inputs& inputs_;
   const ImportOptions& options_;
   std::map<std::string, Dim> sizes_;
   std::map<std::string, std::set<int64_t>> sizes_in_shapes_;

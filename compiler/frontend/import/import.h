@@ -17,6 +17,13 @@ struct ImportOptions {
   std::map<std::string, std::vector<int64_t>> shapes;
   /// The sizes of dimensions, by the names that the inputs give them.
   std::map<std::string, int64_t> dims;
+  /// The sizes to tune for, by the same names. Those of dimensions that are pinned or absent have no effect.
+  std::map<std::string, int64_t> typical_dims;
+
+  /// For a dimension that is renamed.
+  void share_typical_size(const std::string& name, const std::string& new_name) {
+    if (typical_dims.contains(name)) typical_dims.emplace(new_name, typical_dims.at(name));
+  }
 };
 
 using Warn = std::function<void(const std::string&)>;

@@ -28,8 +28,8 @@ std::set<std::string> pinned_names(const std::vector<ValueInfo>& inputs, const I
   return names;
 }
 
-/// Returns whether any name was shared.
-bool give_own_names(std::vector<ValueInfo>& inputs, const ImportOptions& options) {
+/// Returns whether any name was shared. A new name gets the typical size of the old one.
+bool give_own_names(std::vector<ValueInfo>& inputs, ImportOptions& options) {
   const std::set<std::string> pinned = pinned_names(inputs, options);
   std::map<std::string, int64_t> series_lengths;
   for (const ValueInfo& input : inputs) ++series_lengths[without_digits(input.name)];
@@ -42,6 +42,7 @@ bool give_own_names(std::vector<ValueInfo>& inputs, const ImportOptions& options
       const std::string owner = series_lengths.at(series) >= shortest_series ? series : input.name;
       std::string own_name = fmt::format("{} of {}[{}]", dimension.name, owner, axis);
       uses[dimension.name].insert(own_name);
+      options.share_typical_size(dimension.name, own_name);
       dimension.name = std::move(own_name);
     }
   }
@@ -97,11 +98,12 @@ bool gives_like_outputs(const ir::Module& a, const ir::Module& b) {
 
 std::unique_ptr<ir::Module> import_untied(Model& model, const ImportOptions& options, const ir::Module& tied) {
   std::vector<ValueInfo> inputs = model.graph.inputs;
-  if (!give_own_names(inputs, options)) return nullptr;
+  ImportOptions untied = options;
+  if (!give_own_names(inputs, untied)) return nullptr;
   std::swap(inputs, model.graph.inputs);
   std::unique_ptr<ir::Module> module;
   try {
-    module = import_model(model, options);
+    module = import_model(model, untied);
   } catch (const UserError&) {
     module = nullptr;  // A rank or a count follows from the sizes being equal.
   }

@@ -86,9 +86,9 @@ std::string shape_text(const std::vector<int64_t>& shape) {
 }
 
 /// Lets a file's message say where a value is that the command line's parser refuses.
-Pins parse_pins_at(const Document& place, const Texts& shapes, const Texts& dims) {
+Pins parse_pins_at(const Document& place, const Texts& shapes, const Texts& dims, const Texts& typical_dims = {}) {
   try {
-    return parse_pins(shapes, dims);
+    return parse_pins(shapes, dims, typical_dims);
   } catch (const UsageError& error) {
     if (place.file.empty()) throw;
     place.refuse(error.what(), error.hint());
@@ -109,13 +109,25 @@ void apply_shapes(const Document& value, Job& job) {
   }
 }
 
-void apply_dims(const Document& value, Job& job) {
-  auto& dims = job.compile.pins.dims;
+using Sizes = std::map<std::string, int64_t>;
+
+/// `parse` reads the texts of a value that is not a map.
+template <class Parse>
+void add_sizes(const Document& value, Sizes& sizes, const Parse& parse) {
   if (value.kind == Kind::map) {
-    for (const Document& dim : value.items) dims[dim.key] = dim.as_integer(0);
+    for (const Document& dim : value.items) sizes[dim.key] = dim.as_integer(0);
   } else {
-    for (const auto& [name, size] : parse_pins_at(value, {}, texts_of(value)).dims) dims[name] = size;
+    for (const auto& [name, size] : parse(texts_of(value))) sizes[name] = size;
   }
+}
+
+void apply_dims(const Document& value, Job& job) {
+  add_sizes(value, job.compile.pins.dims, [&](const Texts& texts) { return parse_pins_at(value, {}, texts).dims; });
+}
+
+void apply_typical_dims(const Document& value, Job& job) {
+  add_sizes(value, job.compile.pins.typical_dims,
+            [&](const Texts& texts) { return parse_pins_at(value, {}, {}, texts).typical_dims; });
 }
 
 void apply_target(const Document& value, Job& job) {
@@ -168,6 +180,9 @@ constexpr std::array table = std::to_array<CompileOption>({
      [](const Options& options) { return assignments(options.pins.shapes, shape_text, ':'); }},
     {"dim", keyed, "NAME=SIZE", "Pin a named dimension in every input", everywhere, apply_dims,
      [](const Options& options) { return assignments(options.pins.dims, std::identity()); }, "dims"},
+    {"typical-dim", keyed, "NAME=SIZE", "Tune for this size of a named dimension, and leave it open", everywhere,
+     apply_typical_dims, [](const Options& options) { return assignments(options.pins.typical_dims, std::identity()); },
+     "typical_dims"},
     {"specializations", single, "FILE", "Add code for the sizes in QEfficient's specializations.json", everywhere,
      [](const Document& value, Job& job) {
        job.compile.specializations = parse_specializations(contents_of(value, job));
