@@ -234,13 +234,6 @@ Value mul_add(const Value& a, const Value& b, const Value& c) {
   return builder->emit(Op::mul_add, type, {builder->as(a, type), builder->as(b, type), builder->as(c, type)});
 }
 
-Value dot(Dot kind, const Value& sums, const Value& left, const Value& right) {
-  Builder& builder = *sums.builder();
-  const Type words{Base::i32, sums.lanes() * bytes_of(sums.base()) / bytes_of(Base::i32)};
-  return builder.emit(Op::dot, sums.type(), {sums, builder.as(left, words), builder.as(right, words)},
-                      static_cast<int64_t>(kind));
-}
-
 Value select(const Value& condition, const Value& if_true, const Value& if_false) {
   if (condition.known()) return *condition.known() != 0 ? if_true : if_false;
   Builder& builder = *condition.builder();

@@ -125,8 +125,6 @@ inline Value is_nan(const Value& a) { return not_equal(a, a); }
 inline Value quotient(const Value& a, const Value& b) { return binary(Op::div_unsigned, a, b); }
 inline Value remainder(const Value& a, const Value& b) { return binary(Op::rem_unsigned, a, b); }
 Value mul_add(const Value& a, const Value& b, const Value& c);
-/// A scalar operand is spread over the lanes of `sums`.
-Value dot(Dot kind, const Value& sums, const Value& left, const Value& right);
 Value select(const Value& condition, const Value& if_true, const Value& if_false);
 /// Each is one instruction on floats, and gives `b` if either side is NaN.
 inline Value lesser(const Value& a, const Value& b) { return select(a < b, a, b); }

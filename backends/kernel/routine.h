@@ -34,7 +34,7 @@ enum class Op : uint8_t {
   convert, convert_unsigned,  // A float outside the range of an integer gives any value.
   bitcast,  // Keeps the size, and on a CPU may change the number of lanes.
   widen_half,  // The f32 that the float16 bits in an i16 stand for. Only for targets that have an instruction for it.
-  dot,         // (sums, left, right), all i32: adds the products of the fields in each lane, as the `Dot` in `immediate` says.
+  opaque,   // Its operand, a vector, in a form that the optimizer cannot see through. Only for x86.
   extract,  // The lanes from `immediate` on.
   join,     // Scalars into a vector.
   interleave,  // The lanes of two vectors in turn, from lane `immediate` of each.
@@ -52,17 +52,10 @@ enum class Op : uint8_t {
   branch,           // (condition): blocks[0], else blocks[1].
   call,             // Another routine, by `name`.
   call_library,     // A function of the C library, by `name`.
+  call_intrinsic,   // An instruction of the CPU, by the `name` that LLVM has for it.
   leave,
 };
 // clang-format on
-
-/// The fields of the left and the right operand of Op::dot. No sum saturates.
-enum class Dot : uint8_t {
-  i16_by_i16,
-  u8_by_i8,
-  i8_by_i8,
-  u7_by_i8,  ///< The left bytes are below 128. The sums may also be i16: one for each pair of bytes.
-};
 
 struct Instruction;
 using Block = std::vector<Instruction>;

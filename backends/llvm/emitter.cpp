@@ -4,7 +4,6 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
-#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -12,16 +11,21 @@ namespace onnxc::backends {
 namespace {
 
 using kernel::Base;
-using kernel::Dot;
 using kernel::Instruction;
 using kernel::Op;
 using llvm::CmpInst;
 namespace Intrinsic = llvm::Intrinsic;
 
+std::vector<llvm::Type*> types_of(const std::vector<llvm::Value*>& values) {
+  std::vector<llvm::Type*> types;
+  for (const llvm::Value* value : values) types.push_back(value->getType());
+  return types;
+}
+
 class Emitter {
  public:
-  Emitter(llvm::Module& module, const Machine& machine, const std::string& prefix)
-      : module_(module), machine_(machine), prefix_(prefix), builder_(module.getContext()) {}
+  Emitter(llvm::Module& module, const std::string& prefix)
+      : module_(module), prefix_(prefix), builder_(module.getContext()) {}
 
   llvm::Function& emit(const kernel::Routine& routine) {
     std::vector<llvm::Type*> parameters;
@@ -180,8 +184,8 @@ class Emitter {
       case Op::widen_half:
         return builder_.CreateFPExt(builder_.CreateBitCast(operands[0], type->getWithNewType(builder_.getHalfTy())),
                                     type);
-      case Op::dot:
-        return emit_dot(static_cast<Dot>(instruction.immediate), operands[0], operands[1], operands[2]);
+      case Op::opaque:
+        return emit_opaque(operands[0]);
       case Op::extract: {
         if (lanes == 1) return builder_.CreateExtractElement(operands[0], instruction.immediate);
         std::vector<int> picked(lanes);
@@ -201,8 +205,7 @@ class Emitter {
         return vector;
       }
       case Op::permute:
-        return call_on_fields(lanes == 8 ? "llvm.x86.avx2.permps" : "llvm.x86.avx512.permvar.sf.512", Base::f32,
-                              {{operands[0], Base::f32}, {operands[1], Base::i32}});
+        return call_intrinsic(lanes == 8 ? "llvm.x86.avx2.permps" : "llvm.x86.avx512.permvar.sf.512", type, operands);
       case Op::any:
         return builder_.CreateOrReduce(operands[0]);
       default:
@@ -210,68 +213,16 @@ class Emitter {
     }
   }
 
-  [[nodiscard]] bool has(std::string_view feature) const { return std::ranges::count(machine_.features, feature) > 0; }
-
-  /// Calls a target's intrinsic on vectors of one size, whose elements have the given bases.
-  llvm::Value* call_on_fields(const std::string& name, Base result,
-                              std::initializer_list<std::pair<llvm::Value*, Base>> operands) {
-    const auto bytes = static_cast<int64_t>(operands.begin()->first->getType()->getPrimitiveSizeInBits() / 8);
-    const auto vector_of = [&](Base base) { return type_of({base, bytes / bytes_of(base)}); };
-    std::vector<llvm::Type*> types;
-    std::vector<llvm::Value*> arguments;
-    for (const auto& [value, base] : operands)
-      arguments.push_back(builder_.CreateBitCast(value, types.emplace_back(vector_of(base))));
-    return builder_.CreateCall(declare(name, vector_of(result), types), arguments);
+  llvm::Value* call_intrinsic(const std::string& name, llvm::Type* result, const std::vector<llvm::Value*>& operands) {
+    return builder_.CreateCall(declare(name, result, types_of(operands)), operands);
   }
 
-  llvm::Value* emit_dot(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
-    using enum Base;
-    const uint64_t bits = sums->getType()->getPrimitiveSizeInBits();
-    if (bits == 128 && has("dotprod") && (kind == Dot::i8_by_i8 || kind == Dot::u7_by_i8)) {
-      return call_on_fields("llvm.aarch64.neon.sdot.v4i32.v16i8", i32, {{sums, i32}, {left, i8}, {right, i8}});
-    }
-    const bool x86 = bits == 128 ? machine_.triple.starts_with("x86") : has(bits == 256 ? "avx2" : "avx512bw");
-    const auto by_width = [&](const char* sse, const char* avx, const char* widest) {
-      return std::string("llvm.x86.") + (bits == 128 ? sse : bits == 256 ? avx : widest);
-    };
-    if (x86 && kind == Dot::i16_by_i16) {
-      const std::string name = by_width("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512");
-      return add_in_order(sums, call_on_fields(name, i32, {{left, i16}, {right, i16}}));
-    }
-    // This instruction saturates, so it is not for whole bytes.
-    if (x86 && sums->getType()->getScalarSizeInBits() == 16) {
-      const std::string name = by_width("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512");
-      return add_in_order(sums, call_on_fields(name, i16, {{left, i8}, {right, i8}}));
-    }
-    if (x86 && kind != Dot::i8_by_i8 && (has("avx512vnni") || (has("avxvnni") && bits <= 256))) {
-      return call_on_fields("llvm.x86.avx512.vpdpbusd." + std::to_string(bits), i32,
-                            {{sums, i32}, {left, i32}, {right, i32}});
-    }
-    return emit_dot_by_fields(kind, sums, builder_.CreateBitCast(left, sums->getType()),
-                              builder_.CreateBitCast(right, sums->getType()));
-  }
-
-  /// LLVM would turn a chain of integer additions into a tree, which spills a tile. An empty statement hides the chain.
-  llvm::Value* add_in_order(llvm::Value* sums, llvm::Value* terms) {
-    auto* type = llvm::FunctionType::get(sums->getType(), {sums->getType()}, false);
-    llvm::CallInst* hidden =
-        builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {builder_.CreateAdd(sums, terms)});
+  /// An empty statement that claims to change the value.
+  llvm::Value* emit_opaque(llvm::Value* value) {
+    auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+    llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {value});
     hidden->setDoesNotAccessMemory();
     return hidden;
-  }
-
-  llvm::Value* emit_dot_by_fields(Dot kind, llvm::Value* sums, llvm::Value* left, llvm::Value* right) {
-    const int width = kind == Dot::i16_by_i16 ? 16 : 8;
-    const auto whole = static_cast<int>(sums->getType()->getScalarSizeInBits());
-    for (int above = 0; above < whole; above += width) {
-      const auto field = [&](llvm::Value* words, bool is_signed) {
-        llvm::Value* top = builder_.CreateShl(words, above);
-        return is_signed ? builder_.CreateAShr(top, whole - width) : builder_.CreateLShr(top, whole - width);
-      };
-      llvm::Value* factor = field(left, kind != Dot::u8_by_i8);
-      sums = builder_.CreateAdd(sums, builder_.CreateMul(factor, field(right, true)));
-    }
-    return sums;
   }
 
   llvm::Value* emit_conversion(llvm::Value* value, llvm::Type* type, bool is_signed) {
@@ -314,6 +265,8 @@ class Emitter {
         return builder_.CreateLoad(type, operands[0]);
       case Op::write:
         return builder_.CreateStore(operands[1], operands[0]);
+      case Op::call_intrinsic:
+        return call_intrinsic(instruction.name, type, operands);
       case Op::leave:
         builder_.CreateRet(optional(0));
         builder_.SetInsertPoint(new_block());
@@ -334,10 +287,8 @@ class Emitter {
 
   llvm::Value* emit_call(const Instruction& instruction, const std::vector<llvm::Value*>& operands) {
     const bool library = instruction.op == Op::call_library;
-    std::vector<llvm::Type*> parameters;
-    for (const llvm::Value* operand : operands) parameters.push_back(operand->getType());
     llvm::Function* callee =
-        declare((library ? "" : prefix_) + instruction.name, type_of(instruction.type), parameters);
+        declare((library ? "" : prefix_) + instruction.name, type_of(instruction.type), types_of(operands));
     if (library) {
       // Otherwise LLVM could turn it into a call, such as exp2 or ldexp, that the artifact is not linked against.
       callee->addFnAttr(llvm::Attribute::NoBuiltin);
@@ -348,7 +299,6 @@ class Emitter {
   }
 
   llvm::Module& module_;
-  const Machine& machine_;
   const std::string& prefix_;
   llvm::IRBuilder<> builder_;
   llvm::Function* function_ = nullptr;
@@ -357,9 +307,8 @@ class Emitter {
 
 }  // namespace
 
-llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const Machine& machine,
-                             const std::string& prefix) {
-  return Emitter(module, machine, prefix).emit(routine);
+llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const std::string& prefix) {
+  return Emitter(module, prefix).emit(routine);
 }
 
 }  // namespace onnxc::backends

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "backends/backend.h"
 #include "backends/kernel/routine.h"
 
 namespace llvm {
@@ -13,7 +12,6 @@ class Module;
 namespace onnxc::backends {
 
 /// Adds `routine` to `module`. Its symbol, and those of the routines that it calls, start with `prefix`.
-llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const Machine& machine,
-                             const std::string& prefix);
+llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const std::string& prefix);
 
 }  // namespace onnxc::backends

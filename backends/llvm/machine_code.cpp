@@ -50,8 +50,7 @@ std::string compile_routines(std::span<const kernel::Routine> routines, const Ma
   llvm::Module module("kernels", context);
   module.setTargetTriple(machine.triple);
   module.setDataLayout(target->createDataLayout());
-  for (const kernel::Routine& routine : routines)
-    set_attributes(emit_routine(module, routine, machine, symbol_prefix), machine);
+  for (const kernel::Routine& routine : routines) set_attributes(emit_routine(module, routine, symbol_prefix), machine);
 
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);

@@ -37,7 +37,7 @@ bool may_round_left(const Node& node) {
   return is_half(node.result().element()) || source.as<Narrow>() != nullptr;
 }
 
-Value lower_conv(const Node& node, const TargetFacts& target) {
+Value lower_conv(const Node& node, const PackingFacts& target) {
   const Conv& op = *node.as<Conv>();
   const Value result = node.result();
   const Ints order = to_channels_last(result.rank());
@@ -69,7 +69,7 @@ void fit_to_format(Values& operands) {
 }
 
 /// `matrix` as the result of PackBlocks, or null if it is not quantized in a way that the kernels take.
-Value pack_blocks(const Blocks& matrix, int64_t panel, const TargetFacts& target) {
+Value pack_blocks(const Blocks& matrix, int64_t panel, const PackingFacts& target) {
   Values operands = matrix.operands;
   const int64_t depth = operands[0].dim(0).value();
   const int64_t whole = (ceil_div(depth, block_multiple) * block_multiple).value();
@@ -93,19 +93,19 @@ Value pack_blocks(const Blocks& matrix, int64_t panel, const TargetFacts& target
   return operands[0].function().make(PackBlocks{format}, operands);
 }
 
-Value pack_blocks(const Blocks& matrix, const TargetFacts& target) {
-  return pack_blocks(matrix, choose_panel(matrix.operands[0].dim(1), target), target);
+Value pack_blocks(const Blocks& matrix, const PackingFacts& target) {
+  return pack_blocks(matrix, choose_panel(matrix.operands[0].dim(1), target.panels), target);
 }
 
 /// The same for a stack [count, K, N] that is stored as one quantized matrix [count * N, K]. Each matrix starts a
 /// panel.
-Value pack_stacked_blocks(Value stack, const TargetFacts& target, bool& round_left) {
+Value pack_stacked_blocks(Value stack, const PackingFacts& target, bool& round_left) {
   const auto* transposed = stack.as<Transpose>();
   if (transposed == nullptr || transposed->order != Ints{0, 2, 1}) return {};
   const Dim &count = stack.dim(0), &columns = stack.dim(2);
   std::optional<Blocks> blocks = as_blocks(flipped(reshape(stack.operand(0), {count * columns, stack.dim(1)})));
   if (!blocks || blocks->op.axis != 0) return {};
-  const int64_t panel = choose_panel(columns, target);
+  const int64_t panel = choose_panel(columns, target.panels);
   const Dim padded = ceil_div(columns, panel) * panel;
   for (Value& part : blocks->operands) {
     if (padded == columns) break;
@@ -124,7 +124,7 @@ using TableReader = std::function<Expr(Formula&, const Expr& row, const Dim& col
 
 class Packer {
  public:
-  Packer(const Function& function, const TargetFacts& target)
+  Packer(const Function& function, const PackingFacts& target)
       : target_(target), fixed_(function), tied_(transposed_weights(function)) {}
 
   Value lower(Value value) {
@@ -214,14 +214,14 @@ class Packer {
     return formula.finish(read(formula, checked_index(index, rows.operand(0).dim(0)), formula.index(-1)));
   }
 
-  const TargetFacts& target_;
+  const PackingFacts& target_;
   FixedValues fixed_;
   std::unordered_set<Value, ValueHash> tied_;
 };
 
 }  // namespace
 
-bool pack_contractions(Function& function, const TargetFacts& target) {
+bool pack_contractions(Function& function, const PackingFacts& target) {
   Packer packer(function, target);
   return rewrite_values(function, [&](Value value) { return packer.lower(value); });
 }

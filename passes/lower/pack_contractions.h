@@ -9,6 +9,6 @@ namespace onnxc::passes {
 /// between a pair of transposes. Depthwise convolutions become channels-last formulas. Narrow and quantized
 /// weights stay so, and embeddings are read in that form. What the kernel would not speed up, such as an integer
 /// product or a single column, stays as it is.
-bool pack_contractions(ir::Function& function, const TargetFacts& target);
+bool pack_contractions(ir::Function& function, const PackingFacts& target);
 
 }  // namespace onnxc::passes

@@ -17,7 +17,7 @@ constexpr int64_t shortest_run = 16;
 constexpr int64_t fewest_columns = 3;
 
 /// Packs a matrix so that each `together` rows of a column share a word.
-Value pack_words(Value matrix, int64_t together, const TargetFacts& target) {
+Value pack_words(Value matrix, int64_t together, const PackingFacts& target) {
   if (together == 1) return pack(matrix, target);
   const auto with_batch = [&](Shape shape) {
     shape.insert(shape.begin(), matrix.shape().begin(), matrix.shape().end() - 2);
@@ -25,7 +25,7 @@ Value pack_words(Value matrix, int64_t together, const TargetFacts& target) {
   };
   const Dim words = floor_div(matrix.dim(-2), together);
   const Value neighbours = swap_axes(reshape(matrix, with_batch({words, together, matrix.dim(-1)})), -2, -1);
-  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target) * together},
+  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.integer_panels) * together},
                                 {reshape(neighbours, with_batch({words, matrix.dim(-1) * together}))});
 }
 
@@ -45,21 +45,19 @@ Value pad_groups(Value input, int64_t groups, int64_t together) {
 
 bool worth_packing(const Dim& depth, const Dim& columns) { return depth != 0 && columns.range().max >= fewest_columns; }
 
-int64_t choose_panel(const Dim& columns, const TargetFacts& target) {
-  if (!columns.is_constant()) return target.panels.front();
-  const auto cost = [&](int64_t panel) {
-    // A single vector leaves the kernel bound by loads, and the first width is a few percent ahead of the rest.
-    const double slowdown = panel == target.lanes ? 1.5 : panel == target.panels.front() ? 1 : 1.04;
-    return static_cast<double>((ceil_div(columns, panel) * panel).value()) * slowdown;
+int64_t choose_panel(const Dim& columns, std::span<const Panel> panels) {
+  if (!columns.is_constant()) return panels.front().columns;
+  const auto cost = [&](const Panel& panel) {
+    return static_cast<double>((ceil_div(columns, panel.columns) * panel.columns).value()) * panel.cost;
   };
-  return std::ranges::min(target.panels, {}, cost);
+  return std::ranges::min(panels, {}, cost).columns;
 }
 
-Value pack(Value matrix, const TargetFacts& target) {
-  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target)}, {matrix});
+Value pack(Value matrix, const PackingFacts& target) {
+  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.panels)}, {matrix});
 }
 
-Value packed_matmul(Value a, Value b, const TargetFacts& target, bool round_left) {
+Value packed_matmul(Value a, Value b, const PackingFacts& target, bool round_left) {
   const int64_t together = elements_in_word(a.element());
   return a.function().make(
       PackedMatMul{b.dim(-1), Expr::accumulator(sum_type(a.element())), round_left},
@@ -77,7 +75,7 @@ bool is_packable(const Conv& op, Value weights) {
   return static_sizes(weights.shape()) && worth_packing(weights.dim(-2), floor_div(weights.dim(-1), op.groups));
 }
 
-Value packed_conv(Conv op, Value input, Value weights, const TargetFacts& target, bool round_left) {
+Value packed_conv(Conv op, Value input, Value weights, const PackingFacts& target, bool round_left) {
   const int64_t together = elements_in_word(input.element());
   if (mod(weights.dim(-2), together) != 0) {
     input = pad_groups(input, op.groups, together);

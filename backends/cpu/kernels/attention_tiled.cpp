@@ -36,10 +36,11 @@ class TiledAttention {
         frame_(parts.frame),
         builder_(parts.builder),
         microkernels_(microkernels),
+        microkernel_(target.microkernel_for(ElementType::f32)),
         op_(parts.op),
         lanes_(target.lanes),
         panel_(2 * target.lanes),
-        tiles_(parts.queries, target.tile_rows(panel_)),
+        tiles_(parts.queries, target.tile_rows(microkernel_, panel_)),
         block_rows_(block_tiles * tiles_.heights().front()),
         padded_keys_(padded(op_.keys)),
         padded_width_(padded(parts.width)),
@@ -232,7 +233,7 @@ class TiledAttention {
       const Value row = tiles_.first_row(frame_, tile) - first_row_;
       product.row_table = offset(table, row, Base::pointer);
       product.sums = offset(sums, row * product.sums_stride);
-      microkernels_.call(builder_, tiles_, tiles_.height(frame_, tile), panel_, product);
+      microkernels_.call(builder_, microkernel_, tiles_, tiles_.height(frame_, tile), panel_, product);
     });
   }
 
@@ -290,6 +291,7 @@ class TiledAttention {
   Frame& frame_;
   Builder& builder_;
   Microkernels& microkernels_;
+  const Microkernel& microkernel_;
   const ir::FusedAttention& op_;
   int64_t lanes_;
   int64_t panel_;

@@ -27,7 +27,7 @@ class TileGenerator : ContractionParts {
   TileGenerator(Frame& frame, const CpuTarget& target, Microkernels& microkernels)
       : ContractionParts(frame, target, microkernels),
         microkernels_(microkernels),
-        tiles_(form_.rows, target.tile_rows(form_.panel, right_.dot() == Dot::i16_by_i16)),
+        tiles_(form_.rows, target.tile_rows(right_.microkernel(), form_.panel)),
         blocking_(choose_blocking(form_, tiles_, right_, target)),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
@@ -157,7 +157,7 @@ class TileGenerator : ContractionParts {
     const Value first_row = tiles_.first_row(frame_, tile);
     const std::pair<Expr, Expr> epilogue = epilogue_of({});
     tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
-      const RegisterTile sums(builder_, rows, form_.panel, target_.lanes, right_.dot());
+      const RegisterTile sums(builder_, right_.microkernel(), rows, form_.panel, target_.lanes);
       sums.add(product_of(tile, weights_at(0, panel, slice), slice));
       for (int64_t row = 0; row < rows; ++row) {
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
@@ -215,8 +215,7 @@ class TileGenerator : ContractionParts {
             .depth = slice.depth,
             .weights = weights,
             .sums_stride = form_.panel,
-            .accumulate = slice.number,
-            .dot = right_.dot()};
+            .accumulate = slice.number};
   }
 
   void multiply(const Value& tile, TileProduct product, const Value& sums, const Value& prefetch,
@@ -224,7 +223,7 @@ class TileGenerator : ContractionParts {
     product.sums = sums;
     product.prefetch = prefetch;
     product.prefetch_step = prefetch_step;
-    microkernels_.call(builder_, tiles_, tiles_.height(frame_, tile), form_.panel, product);
+    microkernels_.call(builder_, right_.microkernel(), tiles_, tiles_.height(frame_, tile), form_.panel, product);
   }
 
   void finish_tile(const Value& tile, const Value& panel, const Value& sums) {

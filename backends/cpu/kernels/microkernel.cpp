@@ -17,12 +17,12 @@ auto members_of(auto& p) {
                     &p.table_stride, &p.sums_stride, &p.accumulate, &p.prefetch, &p.prefetch_step};
 }
 
-void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int64_t panel, int64_t lanes,
-                   std::optional<Dot> dot) {
+void generate_tile(Builder& builder, const Microkernel& microkernel, const Values& parameters, int64_t rows,
+                   int64_t panel, int64_t lanes) {
   TileProduct product;
   auto parameter = parameters.begin();
   for (Value* member : members_of(product)) *member = *parameter++;
-  const RegisterTile tile(builder, rows, panel, lanes, dot);
+  const RegisterTile tile(builder, microkernel, rows, panel, lanes);
   const auto for_each_sum = [&](const std::function<void(const Variable&, const Value&)>& body) {
     Value place = product.sums;
     for (int64_t row = 0; row < rows; ++row, place = offset(place, product.sums_stride)) {
@@ -33,7 +33,7 @@ void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int
   // Earlier slices are added last, so that a long sum is blocked.
   builder.when(not_equal(product.accumulate, 0), [&] {
     for_each_sum([&](const Variable& sum, const Value& place) {
-      const Value earlier = builder.load({dot ? Base::i32 : Base::f32, lanes}, place);
+      const Value earlier = builder.load({microkernel.sum_base(), lanes}, place);
       sum.set(sum.get() + earlier);
     });
   });
@@ -42,12 +42,8 @@ void generate_tile(Builder& builder, const Values& parameters, int64_t rows, int
 
 }  // namespace
 
-Value multiply_words(std::optional<Dot> dot, const Value& sum, const Value& left, const Value& right) {
-  return dot ? kernel::dot(*dot, sum, left, right) : mul_add(left, right, sum);
-}
-
-RegisterTile::RegisterTile(Builder& builder, int64_t rows, int64_t panel, int64_t lanes, std::optional<Dot> dot)
-    : builder_(builder), rows_(rows), panel_(panel), dot_(dot), vector_{dot ? Base::i32 : Base::f32, lanes} {
+RegisterTile::RegisterTile(Builder& builder, const Microkernel& microkernel, int64_t rows, int64_t panel, int64_t lanes)
+    : builder_(builder), microkernel_(microkernel), rows_(rows), panel_(panel), vector_{microkernel.sum_base(), lanes} {
   for (int64_t k = 0; k < rows * panel / lanes; ++k) sums_.emplace_back(builder, vector_, 0);
 }
 
@@ -80,7 +76,7 @@ void RegisterTile::add_step(const Values& rows, const Value& k, const Variable& 
   for (const Value& row : rows) {
     const Value left = builder_.as(builder_.load({vector_.base}, offset(row, k)), vector_);
     for (const Value& factor : right) {
-      sum->set(multiply_words(dot_, sum->get(), left, factor));
+      sum->set(microkernel_.multiply(sum->get(), left, factor));
       ++sum;
     }
   }
@@ -115,15 +111,15 @@ void RowTiles::for_each_height(Builder& builder, const Value& height, const std:
   from(0);
 }
 
-void Microkernels::call(Builder& builder, const RowTiles& tiles, const Value& height, int64_t panel,
-                        const TileProduct& product) {
+void Microkernels::call(Builder& builder, const Microkernel& microkernel, const RowTiles& tiles, const Value& height,
+                        int64_t panel, const TileProduct& product) {
   Values arguments;
   for (const Value* member : members_of(product)) arguments.push_back(*member);
   tiles.for_each_height(builder, height, [&](int64_t rows) {
-    const std::string kind = product.dot ? fmt::format("_dot{}", static_cast<int>(*product.dot)) : "";
+    const std::string kind = is_float(microkernel.left) ? "" : fmt::format("_{}", short_name(microkernel.left));
     call(builder, fmt::format("tile_{}x{}{}", rows, panel, kind), arguments,
          [&](Builder& inner, const Values& parameters) {
-           generate_tile(inner, parameters, rows, panel, lanes_, product.dot);
+           generate_tile(inner, microkernel, parameters, rows, panel, lanes_);
          });
   });
 }

@@ -13,7 +13,7 @@ namespace onnxc::backends::cpu {
 ///                     row_table[t * table_stride + i][first + k] * weights[(t * depth + k) * panel + j]
 ///
 /// The table of row pointers lets one kernel serve matrices and convolutions, whose padding points at zeros.
-/// Strides count elements, which are floats, or with `dot`, words of several integers whose sums are i32.
+/// Strides count elements, which are floats, or words of several integers whose sums are i32.
 struct TileProduct {
   kernel::Value row_table;
   kernel::Value table_stride = 0;
@@ -27,19 +27,13 @@ struct TileProduct {
   /// Memory to fetch into the cache meanwhile, and the bytes to advance after each `Microkernels::unroll` steps of k.
   kernel::Value prefetch;
   kernel::Value prefetch_step = 0;
-  std::optional<kernel::Dot> dot;
 };
-
-/// `sum + left * right` on such elements.
-kernel::Value multiply_words(std::optional<kernel::Dot> dot, const kernel::Value& sum, const kernel::Value& left,
-                             const kernel::Value& right);
 
 /// The body of the microkernel, for a caller that goes on with the sums in their registers.
 class RegisterTile {
  public:
   /// The sums start at zero.
-  RegisterTile(kernel::Builder& builder, int64_t rows, int64_t panel, int64_t lanes,
-               std::optional<kernel::Dot> dot = {});
+  RegisterTile(kernel::Builder& builder, const Microkernel& microkernel, int64_t rows, int64_t panel, int64_t lanes);
 
   /// Leaves the sums in memory alone. The prefetch may be empty.
   void add(const TileProduct& product) const;
@@ -51,9 +45,9 @@ class RegisterTile {
   void add_step(const kernel::Values& rows, const kernel::Value& k, const kernel::Variable& weights) const;
 
   kernel::Builder& builder_;
+  const Microkernel& microkernel_;
   int64_t rows_;
   int64_t panel_;
-  std::optional<kernel::Dot> dot_;
   kernel::Type vector_;
   std::vector<kernel::Variable> sums_;
 };
@@ -87,8 +81,8 @@ class Microkernels {
   explicit Microkernels(int64_t lanes) : lanes_(lanes) {}
 
   /// Emits the call for a tile of `height` rows, which is one of the heights of `tiles`.
-  void call(kernel::Builder& builder, const RowTiles& tiles, const kernel::Value& height, int64_t panel,
-            const TileProduct& product);
+  void call(kernel::Builder& builder, const Microkernel& microkernel, const RowTiles& tiles,
+            const kernel::Value& height, int64_t panel, const TileProduct& product);
   /// Emits a call of the routine `name`, which is made from `body` the first time.
   using Body = std::function<void(kernel::Builder&, const kernel::Values& parameters)>;
   void call(kernel::Builder& builder, const std::string& name, const kernel::Values& arguments, const Body& body);

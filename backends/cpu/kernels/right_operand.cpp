@@ -100,17 +100,18 @@ struct PlainPanel {
   }
 
   /// A long sum is taken in slices, which bounds its rounding error.
-  void multiply(std::optional<Dot> kind, const Value& row, const Value& steps, const Value& out,
+  void multiply(const Microkernel& microkernel, const Value& row, const Value& steps, const Value& out,
                 const Values& panels) const {
     constexpr int64_t slice = 1024;
-    builder.loop(0, greater(steps, 1), slice,
-                 [&](const Value& start) { add_slice(kind, row, start, lesser(start + slice, steps), out, panels); });
+    builder.loop(0, greater(steps, 1), slice, [&](const Value& start) {
+      add_slice(microkernel, row, start, lesser(start + slice, steps), out, panels);
+    });
   }
 
-  void add_slice(std::optional<Dot> kind, const Value& row, const Value& start, const Value& end, const Value& out,
-                 const Values& panels) const {
+  void add_slice(const Microkernel& microkernel, const Value& row, const Value& start, const Value& end,
+                 const Value& out, const Values& panels) const {
     constexpr int64_t unroll = 2;
-    const Type type{kind ? Base::i32 : Base::f32, target.lanes};
+    const Type type{microkernel.sum_base(), target.lanes};
     const std::vector<Strip> strips = strips_of(panels, panel, target.lanes);
     const size_t sets = strips.size() < busy_sums ? unroll : 1;
     const std::vector<Variable> sums = zeroed(builder, type, sets * strips.size());
@@ -122,7 +123,7 @@ struct PlainPanel {
         for (size_t k = 0; k < strips.size(); ++k) {
           const Variable& sum = sums[step % sets * strips.size() + k];
           sum.set(
-              multiply_words(kind, sum.get(), factor, words(starts[strips[k].panel], step * panel + strips[k].column)));
+              microkernel.multiply(sum.get(), factor, words(starts[strips[k].panel], step * panel + strips[k].column)));
         }
       }
     };
@@ -147,7 +148,8 @@ struct BlockPanel {
   Builder& builder;
   const CpuTarget& target;
   const ir::BlockFormat& format;
-  int64_t left_bits;
+  const Microkernel& microkernel;
+  int64_t left_bits = bit_width(microkernel.right);
   ir::RecordLayout layout = layout_of(format);
   int64_t fields = word_bits / format.bits;
   int64_t passes = left_bits / format.bits;
@@ -260,9 +262,6 @@ struct BlockPanel {
   /// Adds `count` words of each column to `sums`, which has an entry for each row and strip.
   void add_words(Values& sums, const Values& rows, const Values& records, const std::vector<Strip>& strips,
                  int64_t count) const {
-    const bool floats = left_bits == word_bits;
-    const std::optional<Dot> kind =
-        floats ? std::nullopt : std::optional(left_bits == 8 ? Dot::u7_by_i8 : Dot::i16_by_i16);
     for (int64_t step = 0; step < count * passes; ++step) {
       Values values;
       for (const Strip& strip : strips)
@@ -271,19 +270,24 @@ struct BlockPanel {
       for (const Value& row : rows) {
         const Value left = builder.as(builder.load({values[0].base()}, offset(row, step)), values[0].type());
         for (const Value& value : values) {
-          *sum = multiply_words(kind, *sum, value, left);
+          *sum = microkernel.multiply(*sum, value, left);
           ++sum;
         }
       }
     }
   }
 
+  /// Adds both sums of 16 bits in each word, as their products with 1.
+  [[nodiscard]] Value add_halves(const Value& sums, const Value& halves) const {
+    return target.microkernel_for(ElementType::i16)
+        .multiply(sums, builder.emit(Op::bitcast, integers, {halves}), 0x00010001);
+  }
+
   /// For each row and strip, the sum over a block of the values times the prepared row.
   [[nodiscard]] Values block_sums(const Values& rows, const Values& records, const std::vector<Strip>& strips) const {
     const bool floats = left_bits == word_bits;
-    // Without a dot product of bytes, 32 products first go into sums of 16 bits, which they cannot overflow.
-    const bool in_halves =
-        left_bits == 8 && !target.has("avx512vnni") && !target.has("avxvnni") && !target.has("dotprod");
+    // Sums of 16 bits take 32 products at a time, which cannot overflow them.
+    const bool in_halves = microkernel.sum == ElementType::i16;
     const int64_t unroll = floats ? 1 : std::gcd(format.block, left_bits == 8 ? 32 : 8) / fields;
     const std::vector<Variable> sums =
         zeroed(builder, {floats ? Base::f32 : Base::i32, target.lanes}, rows.size() * strips.size());
@@ -293,9 +297,7 @@ struct BlockPanel {
         parts.push_back(in_halves ? builder.as(0, {Base::i16, 2 * target.lanes}) : sum.get());
       add_words(parts, moved(rows, first * passes), moved(records, first * format.panel), strips, unroll);
       for (size_t k = 0; k < sums.size(); ++k) {
-        sums[k].set(in_halves ? dot(Dot::i16_by_i16, sums[k].get(), builder.emit(Op::bitcast, integers, {parts[k]}),
-                                    builder.as(0x00010001, integers))
-                              : parts[k]);
+        sums[k].set(in_halves ? add_halves(sums[k].get(), parts[k]) : parts[k]);
       }
     });
     Values totals;
@@ -353,16 +355,15 @@ RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuT
       target_(target),
       microkernels_(microkernels),
       left_(frame.node().operand(0).element()),
-      element_(frame.node().operand(1).element()) {
-  if (!is_float(left_))
-    dot_ = left_ == ElementType::i16 ? Dot::i16_by_i16 : left_ == ElementType::u8 ? Dot::u8_by_i8 : Dot::i8_by_i8;
+      element_(frame.node().operand(1).element()),
+      row_microkernel_(&microkernel()) {
   const auto* op = frame.node().as<ir::PackedMatMul>();
   if (op == nullptr || !op->format) return;
   format_ = op->format;
   ONNXC_ASSERT(format_->block % stretch == 0);
   if (!op->round_left || !format_->levels.empty()) return;
-  if (target.has("avx2")) left_bits_ = format_->bits < 8 ? 8 : 16;
-  if (target.has("dotprod") && format_->bits < 8) left_bits_ = 8;
+  row_microkernel_ = &target.microkernel_for_blocks(format_->bits);
+  left_bits_ = bit_width(row_microkernel_->right);
 }
 
 int64_t RightOperand::block_bytes() const {
@@ -378,7 +379,7 @@ Value RightOperand::at(const Value& start, const Value& panel, const Value& step
 void RightOperand::expand(const Value& from, const Value& steps, const Value& to) const {
   call("expand", {from, quotient(steps + (block_steps() - 1), block_steps()), to},
        [&](Builder& builder, const Values& p) {
-         if (format_) return BlockPanel{builder, target_, *format_, left_bits_}.expand(p[0], p[1], p[2]);
+         if (format_) return BlockPanel{builder, target_, *format_, *row_microkernel_}.expand(p[0], p[1], p[2]);
          PlainPanel{builder, target_, left_, element_, form_.panel}.expand(p[0], p[1], p[2]);
        });
 }
@@ -411,7 +412,7 @@ void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
   const bool ragged = mod(form_.depth, format_->block) != 0;
   call(ragged ? "prepare_ragged" : "prepare", {row, depth, prepared}, [&](Builder& builder, const Values& p) {
     // Rounding down lets the code for a last short block fold away.
-    BlockPanel{builder, target_, *format_, left_bits_}.prepare(
+    BlockPanel{builder, target_, *format_, *row_microkernel_}.prepare(
         p[0], ragged ? p[1] : quotient(p[1], format_->block) * format_->block, p[2]);
   });
 }
@@ -423,9 +424,10 @@ void RightOperand::multiply_rows(const Values& rows, const Values& panels, const
   call(fmt::format("rows_{}x{}", rows.size(), panels.size()), arguments, [&](Builder& builder, const Values& p) {
     const auto middle = p.end() - std::ssize(panels);
     if (format_)
-      return BlockPanel{builder, target_, *format_, left_bits_}.multiply({p.begin() + 2, middle}, p[0], p[1],
-                                                                         {middle, p.end()});
-    PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(dot_, p[2], p[0], p[1], {middle, p.end()});
+      return BlockPanel{builder, target_, *format_, *row_microkernel_}.multiply({p.begin() + 2, middle}, p[0], p[1],
+                                                                                {middle, p.end()});
+    PlainPanel{builder, target_, left_, element_, form_.panel}.multiply(*row_microkernel_, p[2], p[0], p[1],
+                                                                        {middle, p.end()});
   });
 }
 

@@ -15,8 +15,8 @@ class RightOperand {
   RightOperand(kernel::Frame& frame, const kernel::ContractionForm& form, const CpuTarget& target,
                Microkernels& microkernels);
 
-  /// How words multiply, unless they are floats.
-  [[nodiscard]] std::optional<kernel::Dot> dot() const { return dot_; }
+  /// That of the tiles.
+  [[nodiscard]] const Microkernel& microkernel() const { return target_.microkernel_for(left_); }
   /// Whether it is stored narrower than the tiles read it, so that those need expand().
   [[nodiscard]] bool is_compact() const { return format_ || bit_width(element_) < bit_width(left_); }
   /// The steps that are stored together, and their bytes in one panel.
@@ -50,7 +50,8 @@ class RightOperand {
   ElementType left_;
   ElementType element_;
   std::optional<ir::BlockFormat> format_;
-  std::optional<kernel::Dot> dot_;
+  /// That of multiply_rows().
+  const Microkernel* row_microkernel_;
   /// What prepare_row() rounds to: 8 or 16 bits, or 32 for floats as they are.
   int64_t left_bits_ = 32;
 };

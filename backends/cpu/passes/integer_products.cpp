@@ -98,7 +98,7 @@ WinogradScheme exact_scheme(const TargetFacts& target) {
           .weights = [](int64_t row, int64_t column) { return weights[row][column]; },
           .output = [](int64_t row, int64_t column) { return output[row][column]; },
           .multiply = [&target](Value a, Value b) { return packed_matmul(a, b, target); },
-          .products_per_lane = 2.6,
+          .products_per_lane = target.integer_products_per_lane,
           .weight_bytes = sizeof(int16_t),
           // These two are estimates from the count of operations.
           .input_cycles = 100,

@@ -35,7 +35,7 @@ bool merge_groups(Function& function, const TargetFacts& target) {
     if (!shape || element_count(*shape) == 0 || (*shape)[1] == 1) return {};
     const int64_t group_outputs = (*shape)[0] / conv->groups;
     if (group_outputs >= target.lanes) return {};
-    int64_t together = target.panels.front() / group_outputs;
+    int64_t together = target.panels.front().columns / group_outputs;
     while (conv->groups % together != 0) --together;
     if (together == 1) return {};
     Conv merged = *conv;

@@ -22,7 +22,7 @@ namespace onnxc::backends::cpu {
 
 passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   using namespace passes;
-  const auto with_facts = [&](bool (*pass)(ir::Function&, const TargetFacts&)) {
+  const auto with_facts = [&](auto* pass) {
     return [pass, facts](ir::Function& function) { return pass(function, facts); };
   };
   return in_stages({

@@ -45,13 +45,13 @@ double weight_coefficient(int64_t k, int64_t tap) {
   return evaluation(k, tap, taps) / scale;
 }
 
-WinogradScheme make_scheme() {
+WinogradScheme make_scheme(const TargetFacts& target) {
   return {.tile = tile,
           .input = [](int64_t k, int64_t power) { return vanishing_polynomial(k)[power]; },
           .weights = weight_coefficient,
           .output = [](int64_t power, int64_t k) { return evaluation(k, power, tile); },
           .multiply = [](Value a, Value b) { return matmul(a, b); },
-          .products_per_lane = 2,
+          .products_per_lane = target.products_per_lane,
           .weight_bytes = sizeof(float),
           // These two are measured.
           .input_cycles = 500,
@@ -69,7 +69,7 @@ bool is_dequantized(Value weights, int depth = 5) {
 
 bool use_winograd(Function& function, const TargetFacts& target) {
   FixedValues fixed(function);
-  const WinogradScheme scheme = make_scheme();
+  const WinogradScheme scheme = make_scheme(target);
   return function.rewrite([&](const Node& node) -> std::optional<Values> {
     if (node.as<Conv>() == nullptr || node.result().element() != ElementType::f32) return std::nullopt;
     const Value weights = node.operand(1);

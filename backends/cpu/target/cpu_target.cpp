@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/llvm/machine.h"
+#include "compiler/support/error.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -10,22 +11,54 @@ namespace {
 /// Each row of a tile takes a general register for its pointer, and x86-64 has no more to spare.
 constexpr int64_t most_tile_rows = 8;
 
+bool fits(const Microkernel& microkernel, const CpuTarget& target) {
+  return (target.has(microkernel.needs) || target.machine.triple.starts_with(microkernel.needs)) &&
+         (microkernel.lanes == 0 || microkernel.lanes == target.lanes);
+}
+
+template <class Predicate>
+const Microkernel& first_with_tiles(const CpuTarget& target, const Predicate& takes) {
+  for (const Microkernel& microkernel : target.microkernels) {
+    if (!microkernel.widths.empty() && takes(microkernel.left)) return microkernel;
+  }
+  bug("the CPU {} has no microkernel for the operands of a product", target.machine.cpu);
+}
+
+std::vector<passes::Panel> panels_of(const Microkernel& microkernel, int64_t lanes) {
+  std::vector<passes::Panel> panels;
+  for (const auto& [vectors, cost] : microkernel.widths) panels.push_back({vectors * lanes, cost});
+  return panels;
+}
+
 }  // namespace
 
 bool CpuTarget::has(std::string_view feature) const { return std::ranges::count(machine.features, feature) > 0; }
 
-int64_t CpuTarget::tile_rows(int64_t panel, bool pairs) const {
-  // Besides the sums, registers hold a row of the panel, one element of the left operand, and any products that are
-  // added by an instruction of their own.
+const Microkernel& CpuTarget::microkernel_for(ElementType left) const {
+  return first_with_tiles(*this, [&](ElementType taken) { return taken == left; });
+}
+
+const Microkernel& CpuTarget::microkernel_for_blocks(int64_t bits) const {
+  const auto found = std::ranges::find_if(microkernels, [&](const Microkernel& row) { return row.block_bits >= bits; });
+  return found != microkernels.end() ? *found : microkernel_for(ElementType::f32);
+}
+
+int64_t CpuTarget::tile_rows(const Microkernel& microkernel, int64_t panel) const {
+  // Besides the sums, registers hold a row of the panel and one element of the left operand.
   const int64_t vectors = panel / lanes;
-  const int64_t products = pairs ? 2 : has("fma") || has("neon") ? 0 : 1;
-  return std::min((registers - vectors - 1 - products) / vectors, most_tile_rows);
+  return std::min((registers - vectors - 1 - microkernel.spare_registers) / vectors, most_tile_rows);
 }
 
 passes::TargetFacts CpuTarget::facts() const {
-  const auto panels =
-      registers >= 32 ? std::vector{3 * lanes, 4 * lanes, 2 * lanes, lanes} : std::vector{2 * lanes, 3 * lanes, lanes};
-  return {lanes, panels, true, integer_left, cache_bytes, cycles_per_byte};
+  const Microkernel& floats = microkernel_for(ElementType::f32);
+  const Microkernel& integers = first_with_tiles(*this, [](ElementType left) { return !is_float(left); });
+  return {{.panels = panels_of(floats, lanes), .integer_panels = panels_of(integers, lanes), .reads_blocks = true},
+          lanes,
+          integers.left,
+          floats.products_per_lane,
+          integers.products_per_lane,
+          cache_bytes,
+          cycles_per_byte};
 }
 
 CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
@@ -39,8 +72,9 @@ CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
   } else if (target.has("neon")) {
     target.registers = 32;
   }
-  if (target.has("avx512vnni") || (target.has("avxvnni") && target.lanes == 8)) target.integer_left = ElementType::u8;
-  if (target.has("dotprod")) target.integer_left = ElementType::i8;
+  for (const Microkernel& microkernel : microkernel_table()) {
+    if (fits(microkernel, target)) target.microkernels.push_back(microkernel);
+  }
   return target;
 }
 

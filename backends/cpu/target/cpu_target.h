@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/cpu/target/microkernel_table.h"
 #include "passes/pipeline/target_facts.h"
 
 namespace onnxc::backends::cpu {
@@ -15,13 +16,18 @@ struct CpuTarget {
   int64_t cache_bytes = 512 << 10;
   /// For a round trip through the next cache; measured on Zen 3.
   double cycles_per_byte = 0.1;
-  /// What integer products take on the left: bytes where an instruction sums their products exactly.
-  ElementType integer_left = ElementType::i16;
+  /// The rows of the table that it can run, in the table's order.
+  std::vector<Microkernel> microkernels;
 
   /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
   [[nodiscard]] bool has(std::string_view feature) const;
-  /// The most rows that a register tile of `panel` columns can have, for floats or for pairs of i16.
-  [[nodiscard]] int64_t tile_rows(int64_t panel, bool pairs = false) const;
+  /// For register tiles whose left operand is f32, i16, or the `integer_left` of facts().
+  [[nodiscard]] const Microkernel& microkernel_for(ElementType left) const;
+  /// For block-quantized weights of so many bits, where activations may be rounded. It is that of floats if rounding
+  /// gains nothing.
+  [[nodiscard]] const Microkernel& microkernel_for_blocks(int64_t bits) const;
+  /// The most rows that a register tile of `panel` columns can have.
+  [[nodiscard]] int64_t tile_rows(const Microkernel& microkernel, int64_t panel) const;
   [[nodiscard]] passes::TargetFacts facts() const;
 };
 

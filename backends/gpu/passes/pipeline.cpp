@@ -43,7 +43,7 @@ bool split_wide_concats(ir::Function& function) {
 
 passes::Pipeline gpu_lowering(const KernelOptions& options) {
   using namespace passes;
-  const TargetFacts facts{.lanes = panel_width, .panels = {panel_width}, .reads_blocks = true};
+  const PackingFacts facts{.panels = {{.columns = panel_width}}, .reads_blocks = true};
   const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
     return split_long_reductions(function, blocks);
   };

@@ -16,11 +16,15 @@ backends::cpu::CpuTarget target_named(const std::string& name) {
   }
   if (name != "wide" && name != "signed-bytes") return backends::cpu::describe_cpu("", name);
   backends::cpu::CpuTarget target = backends::cpu::describe_cpu("", "native");
-  // The layouts for VNNI and for Arm's dot products.
-  target.integer_left = name == "wide" ? ElementType::u8 : ElementType::i8;
+  // The layouts for VNNI and for Arm's dot products, without their instructions.
+  target.microkernels = name == "wide" ? backends::cpu::describe_cpu("x86_64-linux-gnu", "icelake-server").microkernels
+                                       : backends::cpu::describe_cpu("aarch64-linux-gnu", "neoverse-n1").microkernels;
+  for (backends::cpu::Microkernel& microkernel : target.microkernels) {
+    if (!is_float(microkernel.left)) microkernel.generate = backends::cpu::multiply_by_fields;
+  }
+  target.registers = 32;
   if (name != "wide") return target;
   target.lanes = 16;
-  target.registers = 32;
   // A small cache makes small tests cross the borders of blocks.
   target.cache_bytes = 32 << 10;
   return target;

@@ -1,0 +1,110 @@
+#include "backends/cpu/target/microkernel_table.h"
+
+#include <array>
+
+#include "backends/kernel/elements.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using kernel::Base;
+using kernel::Op;
+using kernel::Value;
+using enum ElementType;
+
+/// The same bits as a vector of `base`.
+Value as_fields(const Value& vector, Base base) {
+  const int64_t lanes = vector.lanes() * bytes_of(vector.base()) / bytes_of(base);
+  return vector.builder()->emit(Op::bitcast, {base, lanes}, {vector});
+}
+
+Value call_intrinsic(const Microkernel& row, const Value& sums, const kernel::Values& operands) {
+  return sums.builder()->call(Op::call_intrinsic, std::string(row.intrinsic), sums.type(), operands);
+}
+
+Value multiply_floats(const Microkernel& /*row*/, const Value& sums, const Value& left, const Value& right) {
+  return mul_add(left, right, sums);
+}
+
+/// For an intrinsic that takes the sums, and vectors of words.
+Value accumulate_words(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  return call_intrinsic(row, sums, {sums, left, right});
+}
+
+/// For one that takes the sums, and vectors of bytes.
+Value accumulate_bytes(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  return call_intrinsic(row, sums, {sums, as_fields(left, Base::i8), as_fields(right, Base::i8)});
+}
+
+/// For one that only adds pairs of products. LLVM would turn the chain of additions into a tree, which spills a tile.
+Value add_pairs(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  const Base field = kernel::storage_base(row.left);
+  return unary(Op::opaque, sums + call_intrinsic(row, sums, {as_fields(left, field), as_fields(right, field)}));
+}
+
+// For 16 and for 32 registers. A single vector leaves the tile bound by loads, and the first width is a few percent
+// ahead of the rest.
+constexpr auto narrow = std::to_array<Microkernel::Width>({{2, 1}, {3, 1.04}, {1, 1.5}});
+constexpr auto wide = std::to_array<Microkernel::Width>({{3, 1}, {4, 1.04}, {2, 1.04}, {1, 1.5}});
+
+// The products in a cycle are measured on Zen 3 for floats, pmaddwd and pmaddubsw. Other dot products count as two
+// instructions in a cycle, and the rows without an instruction as the one that they stand in for.
+// clang-format off
+constexpr auto table = std::to_array<Microkernel>({
+    // needs, lanes, left, right, sum, widths, spare registers, block bits, products, generator, intrinsic
+
+    // vfmadd231ps
+    {"avx512f",   16, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
+    {"fma",        0, f32, f32, f32, narrow, 0, 0, 2,   multiply_floats},
+    // fmla
+    {"neon",       4, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
+    // mulps and addps
+    {"",           0, f32, f32, f32, narrow, 1, 0, 2,   multiply_floats},
+
+    // vpdpbusd
+    {"avx512vnni", 16, u8,  i8, i32, wide,   0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
+    {"avxvnni",     8, u8,  i8, i32, narrow, 0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
+    // sdot
+    {"dotprod",     4, i8,  i8, i32, wide,   0, 4, 8,   accumulate_bytes, "llvm.aarch64.neon.sdot.v4i32.v16i8"},
+    // vpmaddubsw and vpaddw. The first saturates, so it is not for whole bytes.
+    {"avx512bw",   16, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx512.pmaddubs.w.512"},
+    {"avx2",        8, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx2.pmadd.ub.sw"},
+    // pmaddwd and paddd
+    {"avx512bw",  16, i16, i16, i32, wide,   2, 8, 2.6, add_pairs, "llvm.x86.avx512.pmaddw.d.512"},
+    {"avx2",       8, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.x86.avx2.pmadd.wd"},
+    {"x86_64",     4, i16, i16, i32, narrow, 2, 0, 2.6, add_pairs, "llvm.x86.sse2.pmadd.wd"},
+    // Shifts and mla, or pmulld
+    {"neon",       4, i16, i16, i32, wide,   2, 0, 2.6, multiply_by_fields},
+    {"",           0, i16, i16, i32, narrow, 2, 0, 2.6, multiply_by_fields},
+});
+// clang-format on
+
+}  // namespace
+
+Base Microkernel::sum_base() const { return kernel::storage_base(sum); }
+
+Value Microkernel::multiply(const Value& sums, const Value& left_words, const Value& right_words) const {
+  kernel::Builder& builder = *sums.builder();
+  const kernel::Type words{is_float(sum) ? Base::f32 : Base::i32, sums.lanes() * bit_width(sum) / 32};
+  const Value spread_left = builder.as(left_words, words);
+  return generate(*this, sums, spread_left, builder.as(right_words, words));
+}
+
+std::span<const Microkernel> microkernel_table() { return table; }
+
+Value multiply_by_fields(const Microkernel& microkernel, const Value& sums, const Value& left, const Value& right) {
+  const int64_t width = bit_width(microkernel.left);
+  const int64_t whole = bit_width(microkernel.sum);
+  Value total = sums;
+  for (int64_t above = 0; above < whole; above += width) {
+    const auto field = [&](const Value& words, ElementType type) {
+      const Value top = as_fields(words, sums.base()) << above;
+      return binary(is_signed_integer(type) ? Op::shift_right : Op::shift_right_unsigned, top, whole - width);
+    };
+    const Value factor = field(left, microkernel.left);
+    total = total + factor * field(right, microkernel.right);
+  }
+  return total;
+}
+
+}  // namespace onnxc::backends::cpu
