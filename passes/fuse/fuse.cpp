@@ -10,6 +10,7 @@
 #include "passes/analysis/load_indices.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -196,6 +197,21 @@ std::optional<Value> fuse_once(const Node& node) {
   return tidy_operands(node);
 }
 
+/// Of the many fusions, those into an epilogue are the ones that a user looks for. This runs when all are done.
+void remark_on_epilogues(const Node& node) {
+  if (is_contraction(node.operation()) && formulas_of(node.operation()).front().kind() != Kind::accumulator) {
+    return remark_applied({node.result()}, "are one kernel, with the element-wise work in its epilogue");
+  }
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->element.reduction_depth() > 0 || compute->element.kind() != Kind::apply) return;
+  for (const Value operand : node.operands()) {
+    const Value sums = without_reshapes(operand);
+    if (!is_contraction(sums.node().operation()) || !is_sole_use(operand) || sums.shape() != compute->shape) continue;
+    remark_missed({node.result()}, "is a kernel of its own, because it reads the result of " + name_in_model(sums) +
+                                       " in another order, or would make too long an epilogue");
+  }
+}
+
 }  // namespace
 
 bool fuse(Function& function) {
@@ -209,6 +225,7 @@ bool fuse(Function& function) {
   };
   bool changed = false;
   while (function.rewrite(rule)) changed = true;
+  for (const auto& node : function.nodes()) remark_on_epilogues(*node);
   return changed;
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/formula.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -44,7 +45,12 @@ std::optional<Values> absorb_transpose(const Transpose& op, Value source) {
 bool lower_attention(Function& function) {
   return function.rewrite([](const Node& node) -> std::optional<Values> {
     if (const auto* op = node.as<Transpose>()) return absorb_transpose(*op, node.operand(0));
-    if (node.as<Attention>() == nullptr || node.result().element() == ElementType::f64) return std::nullopt;
+    if (node.as<Attention>() == nullptr) return std::nullopt;
+    if (node.result().element() == ElementType::f64) {
+      remark_missed({node.result()}, "runs as plain loops, because there is no attention kernel for float64");
+      return std::nullopt;
+    }
+    remark_applied({node.result()}, "runs as flash attention, which never stores all the scores");
     return Values{fused_attention(node, identity_permutation(node.result().rank()))};
   });
 }

@@ -9,7 +9,9 @@
 #include "passes/analysis/fixed_values.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
+#include "passes/lower/packing_remarks.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
 
@@ -37,12 +39,17 @@ bool may_round_left(const Node& node) {
   return is_half(node.result().element()) || source.as<Narrow>() != nullptr;
 }
 
-Value lower_conv(const Node& node, const PackingFacts& target) {
+Value lower_conv(const Node& node, bool is_fixed, const PackingFacts& target) {
   const Conv& op = *node.as<Conv>();
   const Value result = node.result();
   const Ints order = to_channels_last(result.rank());
   const Value input = transpose(as_f32(node.operand(0)), order);
   const Value weights = taps_first(as_stored(node.operand(1)));
+  if (!is_packable(op, weights)) {
+    remark_not_packed(result);
+  } else if (is_fixed) {
+    remark_packed(result, node.operand(1), weights.element());
+  }
   const Value sums = is_packable(op, weights)
                          ? packed_conv(op, input, weights, target, may_round_left(node))
                          : direct_conv(op, input, as_f32(weights), permuted(result.shape(), order));
@@ -128,8 +135,11 @@ class Packer {
       : target_(target), fixed_(function), tied_(transposed_weights(function)) {}
 
   Value lower(Value value) {
-    if (!computes_in_f32(value)) return {};
-    if (value.as<Conv>() != nullptr) return lower_conv(value.node(), target_);
+    if (!computes_in_f32(value)) {
+      if (value.as<MatMul>() != nullptr || value.as<Conv>() != nullptr) remark_not_packed(value);
+      return {};
+    }
+    if (value.as<Conv>() != nullptr) return lower_conv(value.node(), fixed_.contains(value.operand(1)), target_);
     const Value lowered = value.as<MatMul>() != nullptr   ? lower_matmul(value.node())
                           : value.as<Gather>() != nullptr ? lower_gather(value)
                                                           : Value();
@@ -139,15 +149,24 @@ class Packer {
  private:
   Value lower_matmul(const Node& node) {
     const Value b = node.operand(1);
-    if (!worth_packing(b.dim(-2), b.dim(-1))) return {};
+    if (!worth_packing(b.dim(-2), b.dim(-1))) {
+      if (b.dim(-2) != 0) remark_not_packed(node.result());
+      return {};
+    }
     const Value a = as_f32(node.operand(0));
-    if (const Value grouped = lower_grouped(a, b, is_half(node.result().element()))) return grouped;
+    if (const Value grouped = lower_grouped(a, b, is_half(node.result().element()))) {
+      remark_applied({node.result()}, "runs as a grouped GEMM, which reads each chosen matrix where it lies");
+      return grouped;
+    }
     const std::optional<Blocks> blocks = fixed_.contains(b) ? as_blocks(b) : std::nullopt;
     if (const Value packed = blocks ? pack_blocks(*blocks, target_) : Value()) {
       const PackedMatMul op{b.dim(1), Expr::accumulator(), blocks->op.round_left, packed.as<PackBlocks>()->format};
+      remark_packed(node.result(), packed.as<PackBlocks>()->format);
       return a.function().make(op, {a, packed});
     }
-    return packed_matmul(a, as_stored(b), target_, may_round_left(node));
+    const Value stored = as_stored(b);
+    if (fixed_.contains(b)) remark_packed(node.result(), b, stored.element());
+    return packed_matmul(a, stored, target_, may_round_left(node));
   }
 
   /// A product with matrices that are gathered from a fixed stack reads them where they are, packed at compile time.

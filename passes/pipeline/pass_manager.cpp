@@ -9,6 +9,7 @@
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
 #include "compiler/support/text.h"
+#include "passes/pipeline/remarks.h"
 #include "passes/pipeline/stages.h"
 
 namespace onnxc::passes {
@@ -46,6 +47,14 @@ void dump(const ir::Module& module, const std::string& folder, size_t number, co
   write_file(fmt::format("{}/{:02}-{}.ir", folder, number, name), ir::print(module));
 }
 
+int64_t count_nodes(const ir::Module& module) {
+  int64_t count = 0;
+  for (const ir::Function* function : module.functions()) {
+    for (const auto& node : function->nodes()) count += node->as<ir::Constant>() == nullptr ? 1 : 0;
+  }
+  return count;
+}
+
 }  // namespace
 
 void check_disabled_passes(const Pipeline& pipeline, const std::vector<std::string>& disabled) {
@@ -65,6 +74,7 @@ std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& modul
   const Pipeline enabled = without(pipeline, options.disabled);
   dump(module, options.dump_folder, 0, "input");
   std::vector<PassRecord> records;
+  int64_t nodes = count_nodes(module);
   for (const Pass& pass : enabled) {
     if (options.on_start)
       options.on_start(pass.name, static_cast<int>(records.size()), static_cast<int>(enabled.size()));
@@ -72,7 +82,9 @@ std::vector<PassRecord> run_pipeline(const Pipeline& pipeline, ir::Module& modul
     const auto start = std::chrono::steady_clock::now();
     const bool changed = with_context(describe, [&] { return pass.run(module); });
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    records.push_back({pass.name, elapsed.count(), changed});
+    records.push_back({pass.name, elapsed.count(), changed, nodes, changed ? count_nodes(module) : nodes});
+    nodes = records.back().nodes_after;
+    attribute_remarks(module, pass.name);
     // First, since broken IR is the most worth reading.
     if (changed) dump(module, options.dump_folder, records.size(), pass.name);
     if (changed && options.verify) with_context(describe, [&] { ir::verify(module); });

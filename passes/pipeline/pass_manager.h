@@ -24,6 +24,9 @@ struct PassRecord {
   std::string name;
   double seconds = 0;
   bool changed = false;
+  /// In all functions, without constants.
+  int64_t nodes_before = 0;
+  int64_t nodes_after = 0;
 };
 
 /// Throws UsageError if one of the names is not in the pipeline or is that of a required pass.

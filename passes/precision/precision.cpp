@@ -12,6 +12,7 @@
 #include "compiler/support/text.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 #include "passes/pipeline/stages.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
@@ -111,13 +112,34 @@ class WeightLowering {
       Values operands = node.operands();
       const Value weights = operands[place];
       if (!is_float(weights.element()) || bit_width(weights.element()) > 32 || !fixed.contains(weights) ||
-          fixed.contains(operands[1 - place]) || is_exempt(node) || is_quantized_already(weights)) {
+          fixed.contains(operands[1 - place])) {
         return std::nullopt;
       }
+      if (const bool exempt = is_exempt(node); exempt || is_quantized_already(weights)) {
+        remark_missed({node.result()}, fmt::format("its weights stay as they are, because {}",
+                                                   exempt ? "--keep-fp32 names it" : "they are quantized already"));
+        return std::nullopt;
+      }
+      quantized_last_ = false;
       operands[place] = place == 0 ? lowered_table(*node.as<Gather>(), weights) : lowered(weights, 0, true);
+      remark_on(node, weights, operands[place] != weights);
       return operands[place] == weights ? std::nullopt
                                         : std::optional(function.make_results(node.operation(), operands));
     });
+  }
+
+  void remark_on(const Node& node, Value weights, bool changed) const {
+    const Values subject{node.result()};
+    if (quantized_last_) return remark_applied(subject, fmt::format("its weights became int{}", options_.weight_bits));
+    if (changed) remark_applied(subject, fmt::format("its weights became {}", long_name(options_.compute)));
+    // A lookup in a few numbers is arithmetic on shapes.
+    const bool is_table = node.as<Gather>() != nullptr;
+    if (options_.weight_bits == 0 || (is_table && weights.type().element_count().value() < smallest_quantized)) return;
+    const char* reason = is_table                     ? "they are not the table of a large vocabulary"
+                         : node.as<Conv>() != nullptr ? "it is a convolution"
+                         : weights.rank() != 2        ? "they are not one matrix"
+                                                      : "they are too few to be worth the error";
+    remark_missed(subject, fmt::format("its weights are not quantized, because {}", reason));
   }
 
   bool is_exempt(const Node& node) {
@@ -146,7 +168,7 @@ class WeightLowering {
   Value lowered(Value weights, int64_t axis, bool may_quantize) {
     if (options_.weight_bits != 0 && may_quantize && weights.rank() == 2 && weights.dim(axis).value() >= int4_block &&
         weights.type().element_count().value() >= smallest_quantized) {
-      quantized_any_ = true;
+      quantized_any_ = quantized_last_ = true;
       return quantized(weights, axis, options_.weight_bits);
     }
     const bool narrows = options_.compute != ElementType::f32 && weights.element() == ElementType::f32;
@@ -157,6 +179,7 @@ class WeightLowering {
   std::vector<NameTest> patterns_;
   std::vector<bool> matched_;
   bool quantized_any_ = false;
+  bool quantized_last_ = false;
   // Of the current function.
   std::unordered_set<Value, ValueHash> tied_;
 };

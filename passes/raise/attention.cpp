@@ -1,11 +1,15 @@
 #include "passes/raise/attention.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/ir/build.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/pattern.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -40,6 +44,13 @@ bool is_transparent(Value value, ElementType element) {
   return value.rank() >= 2 && x.rank() >= 2 && value.dim(-1) == x.dim(-1) && value.dim(-2) == x.dim(-2);
 }
 
+/// How exporters keep a row that is wholly masked from giving NaN.
+pattern::Pattern nan_guard() {
+  using namespace pattern;
+  const Pattern probabilities = any();
+  return select(is_nan(probabilities), number(0), probabilities);
+}
+
 /// `scale * query * keys + bias`, where `keys` is transposed, and all have the batch axes of `shape`. Where `visible`
 /// is false there is only the bias.
 struct Scores {
@@ -58,13 +69,47 @@ struct Scores {
   }
 };
 
+/// The values from `value` back to an `Op`, along element-wise steps and views; empty if there is none close by.
+template <class Op>
+ir::Values path_to(Value value) {
+  ir::Values path;
+  int visits = 4 * most_steps;
+  const std::function<bool(Value)> search = [&](Value step) {
+    if (visits-- <= 0) return false;
+    path.push_back(step);
+    if (step.as<Op>() != nullptr) return true;
+    const bool is_step = step.as<ir::Map>() != nullptr || is_view(step);
+    if (is_step && std::ranges::any_of(step.node().operands(), search)) return true;
+    path.pop_back();
+    return false;
+  };
+  search(value);
+  return path;
+}
+
 class Matcher {
  public:
   explicit Matcher(const ir::Function& function) : fixed_(function) {}
 
   Value raised(Value value) {
-    if (!is_batched_product(value)) return {};
+    if (value.as<ir::MatMul>() == nullptr) return {};
     element_ = value.element();
+    const Value attention = match_attention(value);
+    const ir::Values after = path_to<ir::Softmax>(value.operand(0));
+    const ir::Values before = after.empty() ? after : path_to<ir::MatMul>(after.back().operand(0));
+    if (before.empty()) return attention;
+    const ir::Values subjects{after.back(), before.back(), value};
+    if (attention) {
+      remark_applied(subjects, "became one attention");
+    } else {
+      remark_missed(subjects, "is not fused as attention, because " + obstacle(value, after, before));
+    }
+    return attention;
+  }
+
+ private:
+  Value match_attention(Value value) {
+    if (!is_batched_product(value)) return {};
     bool zero_nan_rows = false;
     const Value softmax = find_softmax(value.operand(0), zero_nan_rows);
     if (!softmax || value.operand(0).shape() != rebatched(value.operand(0).shape(), value.shape())) return {};
@@ -80,27 +125,61 @@ class Matcher {
     return reshaped(value.function().make(ir::Attention{scores->scale, zero_nan_rows}, operands), value.shape());
   }
 
- private:
+  /// `after` leads from `product` back to a softmax, and `before` from there to the first product.
+  std::string obstacle(Value product, const ir::Values& after, const ir::Values& before) {
+    const Value softmax = after.back();
+    if (const int64_t axis = softmax.as<ir::Softmax>()->axis; axis != softmax.rank() - 1) {
+      return fmt::format("the softmax {} runs over axis {}, and not over the last axis", name_in_model(softmax), axis);
+    }
+    for (const Value end : {before.back(), product}) {
+      if (!is_batched_product(end)) return name_in_model(end) + " has weights, which are better packed";
+    }
+    const auto shared = [](Value x, const char* what) {
+      return fmt::format("something else reads the {} of {}, so they must be stored", what, name_in_model(x));
+    };
+    const auto foreign = [](Value x, const char* what) {
+      return fmt::format("{} changes the {} in a way that the kernel cannot", name_in_model(x), what);
+    };
+    bool zero_nan_rows = false;
+    const auto [last, is_private] = last_step_to_softmax(product.operand(0), zero_nan_rows);
+    if (!is_private) return shared(last, "probabilities");
+    if (is_view(last) && softmax.uses() > 1) return shared(softmax, "probabilities");
+    if (last != softmax) return foreign(last, "probabilities");
+    for (size_t k = 0; k < before.size(); ++k) {
+      const Value step = before[k];
+      if (step.uses() != 1) return shared(step, "scores");
+      if (k + 1 == before.size() || is_transparent(step, element_)) continue;
+      const ir::Values& operands = step.node().operands();
+      const size_t place = std::ranges::find(operands, before[k + 1]) - operands.begin();
+      if (step.as<ir::Map>() == nullptr || !can_absorb(step, place)) return foreign(step, "scores");
+    }
+    return "its batch axes, its types or its scale are not those that the kernel takes";
+  }
+
   /// A product with a matrix of weights is better off with the weights packed.
   bool is_batched_product(Value value) {
     if (value.as<ir::MatMul>() == nullptr || !is_float(value.element())) return false;
     return value.operand(1).rank() > 2 || !fixed_.contains(value.operand(1));
   }
 
-  /// Probabilities that something else reads have to be stored anyway.
-  Value find_softmax(Value value, bool& zero_nan_rows) const {
+  /// The first value on the way back from a product that is not a step which attention can take; and whether that way
+  /// is all that reads it. Probabilities that something else reads have to be stored anyway.
+  std::pair<Value, bool> last_step_to_softmax(Value value, bool& zero_nan_rows) const {
     for (int own_uses = 1; value.uses() == own_uses;) {
-      const auto* softmax = value.as<ir::Softmax>();
-      if (softmax != nullptr) return softmax->axis == value.rank() - 1 ? value : Value();
-      const bool guards = is_map(value, ScalarOp::select) && is_map(value.operand(0), ScalarOp::is_nan) &&
-                          value.operand(0).operand(0) == value.operand(2) && uniform_number(value.operand(1)) == 0 &&
-                          value.operand(0).uses() == 1 && value.operand(2).type() == value.type();
-      if (!guards && !is_transparent(value, element_)) break;
+      const bool guards =
+          match(value, nan_guard_) && value.operand(0).uses() == 1 && value.operand(2).type() == value.type();
+      if (!guards && !is_transparent(value, element_)) return {value, true};
       zero_nan_rows |= guards;
       own_uses = guards ? 2 : 1;
       value = value.operand(guards ? 2 : 0);
     }
-    return {};
+    return {value, false};
+  }
+
+  Value find_softmax(Value value, bool& zero_nan_rows) const {
+    const auto [last, is_private] = last_step_to_softmax(value, zero_nan_rows);
+    const auto* softmax = last.as<ir::Softmax>();
+    return is_private && softmax != nullptr && softmax->axis == last.rank() - 1 ? last : Value();
   }
 
   std::optional<Scores> match_product(Value value) {
@@ -166,6 +245,7 @@ class Matcher {
   }
 
   FixedValues fixed_;
+  const pattern::Pattern nan_guard_ = nan_guard();
   /// Of the attention being matched.
   ElementType element_ = ElementType::f32;
 };

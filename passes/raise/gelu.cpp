@@ -7,6 +7,7 @@
 
 #include "compiler/ir/build.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 // GELU is `x/2 + x*t/2`, where t is the erf or tanh of a polynomial in x. Expanding both polynomials finds it in any
 // grouping.
@@ -78,9 +79,14 @@ Value gelu_through(Value value, Value t) {
   const Polynomial inner =
       exact ? Polynomial{{{1, 0}, 1 / std::numbers::sqrt2}} : Polynomial{{{1, 0}, slope}, {{3, 0}, 0.044715 * slope}};
   return search(t.operand(0), [&](Value x) {
-    const bool matches = x.type() == value.type() && is_near(expand(t.operand(0), x, t), inner, x.element()) &&
-                         is_near(expand(value, x, t), {{{1, 0}, 0.5}, {{1, 1}, 0.5}}, x.element());
-    return matches ? map(exact ? ScalarOp::gelu : ScalarOp::gelu_tanh, {x}) : Value();
+    const std::optional<Polynomial> argument = x.type() == value.type() ? expand(t.operand(0), x, t) : std::nullopt;
+    if (!argument || !is_near(expand(value, x, t), {{{1, 0}, 0.5}, {{1, 1}, 0.5}}, x.element())) return Value();
+    if (!is_near(argument, inner, x.element())) {
+      remark_missed({value, t}, "is not a GELU, because the constants before " + name_in_model(t) + " are others");
+      return Value();
+    }
+    remark_applied({value, t}, "became one GELU");
+    return map(exact ? ScalarOp::gelu : ScalarOp::gelu_tanh, {x});
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/formula.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -47,12 +48,19 @@ Value raised(Value value) {
     const Dim& ahead = (*before)[axis];
     const Dim behind = value.operand(0).dim(axis) - x.dim(axis) - ahead;
     if (ahead == 0 && behind == 0) continue;
-    if (axis < 2 || !provably_at_most(0, ahead) || !provably_at_most(0, behind)) return {};
+    if (axis < 2 || !provably_at_most(0, ahead) || !provably_at_most(0, behind)) {
+      remark_missed({value, value.operand(0)}, "its padded input is stored, because " +
+                                                   name_in_model(value.operand(0)) +
+                                                   (axis < 2 ? " pads the batch or the channels" : " may crop"));
+      return {};
+    }
     conv.pads_before[axis - 2] = conv.pads_before[axis - 2] + ahead;
     conv.pads_after[axis - 2] = conv.pads_after[axis - 2] + behind;
   }
   const Value result = value.function().make(std::move(conv), {x, value.operand(1)});
-  return result.type() == value.type() ? result : Value();
+  if (result.type() != value.type()) return {};
+  remark_applied({value, value.operand(0)}, "pads its own input, so the zeros are never stored");
+  return result;
 }
 
 }  // namespace

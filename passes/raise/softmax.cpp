@@ -1,33 +1,35 @@
 #include "passes/raise/softmax.h"
 
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/pattern.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
-namespace {
 
-using ir::ScalarOp;
-using ir::Value;
+bool raise_softmax(ir::Function& function) {
+  using namespace pattern;
+  const Pattern x = any();
+  const Pattern largest = reduce_max(x);
+  const Pattern powers = exp(one_of(sub(x, largest), any()));
+  const Pattern total = reduce_sum(powers);
+  const Pattern softmax = div(powers, total);
 
-/// The axis, if `total` is a reduction of `x` along only one.
-std::optional<int64_t> reduced_axis(Value total, ir::ReduceKind kind, Value x) {
-  const auto* reduce = total.as<ir::Reduce>();
-  if (reduce == nullptr || reduce->kind != kind || reduce->axes.size() != 1 || total.operand(0) != x) return {};
-  return reduce->axes.front();
+  return rewrite_values(function, [&](ir::Value value) -> ir::Value {
+    const std::optional<Match> found = match(value, softmax);
+    if (!found) return {};
+    const Match& parts = *found;
+    const ir::Values subjects{value, parts[powers]};
+    const ir::Ints& axes = parts[total].as<ir::Reduce>()->axes;
+    if (!parts[largest]) {
+      remark_missed(subjects, "is not a softmax, because the maximum is not subtracted: large inputs give NaN here");
+    } else if (axes.size() != 1 || axes != parts[largest].as<ir::Reduce>()->axes) {
+      remark_missed(subjects, "is not a softmax, because its maximum and its sum are not along one and the same axis");
+    } else {
+      remark_applied(subjects, "became one softmax");
+      return function.make(ir::Softmax{axes.front()}, {parts[x]});
+    }
+    return {};
+  });
 }
-
-// Without the subtraction, large inputs give NaN, which a softmax would not.
-Value raised(Value value) {
-  if (!is_map(value, ScalarOp::div) || !is_map(value.operand(0), ScalarOp::exp)) return {};
-  const Value shifted = value.operand(0).operand(0);
-  if (!is_map(shifted, ScalarOp::sub)) return {};
-  const Value x = shifted.operand(0);
-  const std::optional<int64_t> axis = reduced_axis(shifted.operand(1), ir::ReduceKind::max, x);
-  if (!axis || axis != reduced_axis(value.operand(1), ir::ReduceKind::sum, value.operand(0))) return {};
-  return value.function().make(ir::Softmax{*axis}, {x});
-}
-
-}  // namespace
-
-bool raise_softmax(ir::Function& function) { return rewrite_values(function, raised); }
 
 }  // namespace onnxc::passes

@@ -4,6 +4,7 @@
 #include "passes/analysis/fixed_values.h"
 #include "passes/analysis/weight_values.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -31,14 +32,32 @@ class Folder {
     const ScalarOp op = value.as<ir::Map>()->op;
     const auto apply = [&](Value x, Value amount) {
       const std::optional<Layer> layer = x.type() == value.type() ? find_layer(x) : std::nullopt;
-      const bool folds = layer && is_per_channel(amount, *layer) && stays_finite(*layer, op, amount);
-      return folds ? absorb(*layer, op, amount) : Value();
+      const bool scales = op == ScalarOp::mul || op == ScalarOp::div;
+      if (!layer && scales) remark_near_layer(value, x, amount);
+      if (!layer || !is_per_channel(amount, *layer)) return Value();
+      if (!stays_finite(*layer, op, amount)) {
+        remark_missed({value, layer->contraction}, "stays apart, because the scaled weights would not be finite");
+        return Value();
+      }
+      if (scales) remark_applied({value, layer->contraction}, "its scale for each channel went into the weights");
+      return absorb(*layer, op, amount);
     };
     if (op == ScalarOp::add || op == ScalarOp::mul) return either_order(value, op, apply);
     return op == ScalarOp::sub || op == ScalarOp::div ? apply(value.operand(0), value.operand(1)) : Value();
   }
 
  private:
+  /// For a scale of `x`, in which find_layer found none.
+  void remark_near_layer(Value scaled, Value x, Value amount) {
+    bool shared = x.uses() > 1;
+    const bool biased = (is_map(x, ScalarOp::add) || is_map(x, ScalarOp::sub)) && fixed_.contains(x.operand(1));
+    if (biased) x = x.operand(0);
+    shared = shared || x.uses() > 1;
+    if ((x.as<ir::Conv>() == nullptr && x.as<ir::MatMul>() == nullptr) || !is_per_channel(amount, {x})) return;
+    if (!shared || !fixed_.contains(x.operand(1))) return;
+    remark_missed({scaled, x}, "stays apart, because something else reads the result of " + name_in_model(x));
+  }
+
   std::optional<Layer> find_bare_layer(Value x) {
     const bool contracts = x.as<ir::Conv>() != nullptr || x.as<ir::MatMul>() != nullptr;
     if (!contracts || x.uses() != 1 || !fixed_.contains(x.operand(1))) return std::nullopt;

@@ -8,6 +8,7 @@
 #include "compiler/ir/classify.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -69,6 +70,7 @@ Value made_here(Value weights) {
 }
 
 struct Group {
+  Values products;
   Values weights;
   Origins origins;
   Dim columns;
@@ -83,6 +85,17 @@ Value merged_product(Value left, const Group& group) {
   const Value product = function.make(MatMul{}, {left, concat(parts, 1)});
   function.set_origins(outer);
   return product;
+}
+
+/// `kinds` counts the groups that read the same input.
+void remark_on(Value product, const Group& group, size_t kinds) {
+  if (product != group.products.front()) return;
+  if (group.products.size() > 1) {
+    remark_applied(group.products, "became one product, since they read the same input");
+  } else if (kinds > 1) {
+    remark_missed({product},
+                  "stays apart from the other products of its input, because its weights are stored otherwise");
+  }
 }
 
 }  // namespace
@@ -102,9 +115,14 @@ bool merge_products(Function& function) {
     Group& group = groups[node->operand(0)][recipe];
     merges = merges || !group.weights.empty();
     places[node->result()] = {&group, group.columns};
+    group.products.push_back(node->result());
     group.weights.push_back(weights);
     group.origins.insert(group.origins.end(), node->origins().begin(), node->origins().end());
     group.columns = group.columns + weights.dim(1);
+  }
+  for (const auto& node : function.nodes()) {
+    const auto found = places.find(node->result());
+    if (found != places.end()) remark_on(node->result(), *found->second.first, groups.at(node->operand(0)).size());
   }
   if (!merges) return false;
   return rewrite_values(function, [&](Value value) {

@@ -8,6 +8,7 @@
 #include "compiler/ir/module.h"
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -65,10 +66,21 @@ class ChainFinder {
         if (Chain chain = longest_gain(last, axis, height); chain.gain > best.gain) best = std::move(chain);
       }
     }
+    remark_on(best, *source);
     return best;
   }
 
  private:
+  static void remark_on(const Chain& chain, const Node& source) {
+    if (chain.pieces.empty()) {
+      return remark_missed({source.result()}, "its result is too large for the cache, and no cut into bands would pay");
+    }
+    Values kernels;
+    for (auto piece = chain.pieces.rbegin(); piece != chain.pieces.rend(); ++piece)
+      kernels.push_back(piece->node->result());
+    remark_applied(kernels, std::to_string(kernels.size()) + " kernels run band by band, within the cache");
+  }
+
   /// The latest node outside `pieces` that only they read, if keeping it in the cache could gain anything.
   [[nodiscard]] const Node* next_source(std::span<const Piece> pieces) const {
     const auto is_piece = [&](const Node* node) { return std::ranges::count(pieces, node, &Piece::node) > 0; };

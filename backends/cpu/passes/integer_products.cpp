@@ -11,6 +11,7 @@
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 #include "passes/precision/quantized_values.h"
 
 // With zero points p and q, sum((a - p) * (b - q)) = sum(a * b) - p * sum(b - q) - q * sum(a). Sums wrap as i32.
@@ -115,14 +116,33 @@ class Lowering {
     if (winograd_ ? !suits_winograd(value) : !is_any_of<MatMul, Conv>(value.node().operation())) return {};
     const std::optional<Quantized> a = as_quantized(value.operand(0));
     const std::optional<Quantized> b = a ? as_quantized(value.operand(1)) : std::nullopt;
-    if (!b) return {};
+    if (!b) return a ? refuse(value, "its right operand is not in a form of 8-bit integers that they take") : Value();
     const auto* conv = value.as<Conv>();
     const Dim terms = conv != nullptr ? terms_of(b->values) : a->values.dim(-1);
-    if (value.element() == f32 && terms.range().max > most_terms) return {};
-    return conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
+    if (value.element() == f32 && terms.range().max > most_terms)
+      return refuse(value, "its sums may be too long for 32 bits");
+    if (!has_one_scale_for_each_sum(value, *a, *b)) return refuse(value, "a scale or a zero point varies within a sum");
+    const Value lowered =
+        conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
+    if (lowered) remark_applied({value}, winograd_ ? "runs on integers, by Winograd's method" : "runs on integers");
+    return lowered;
   }
 
  private:
+  /// What Winograd's method leaves is offered to the plain one, which says why not.
+  [[nodiscard]] Value refuse(Value value, const std::string& reason) const {
+    if (!winograd_) remark_missed({value}, "does not run on the integer kernels, because " + reason);
+    return {};
+  }
+
+  static bool has_one_scale_for_each_sum(Value value, const Quantized& a, const Quantized& b) {
+    if (value.as<Conv>() == nullptr) return a.is_uniform_along(-1) && b.is_uniform_along(-2);
+    for (int64_t axis = 0; axis < value.rank(); ++axis) {
+      if (!a.is_uniform_along(axis) || (axis > 0 && !b.is_uniform_along(axis))) return false;
+    }
+    return true;
+  }
+
   bool suits_winograd(Value value) {
     return value.as<Conv>() != nullptr && terms_of(value.operand(1)).range().max <= most_terms / winograd_factor &&
            fixed_.contains(value.operand(1)) && winograd_pays(exact_scheme(target_), value.node(), target_);
@@ -144,8 +164,7 @@ class Lowering {
   }
 
   Value lower_matmul(const Quantized& a, const Quantized& b, ElementType type) {
-    if (!a.is_uniform_along(-1) || !b.is_uniform_along(-2) || !worth_packing(b.values.dim(-2), b.values.dim(-1)))
-      return {};
+    if (!worth_packing(b.values.dim(-2), b.values.dim(-1))) return {};
     const Quantized left = left_operand(a);
     const Quantized right = right_operand(b);
     const Value sums = packed_matmul(left.values, right.values, target_);
@@ -153,9 +172,6 @@ class Lowering {
   }
 
   Value lower_conv(const Conv& op, const Quantized& x, const Quantized& w, const Type& type) {
-    for (int64_t axis = 0; axis < type.rank(); ++axis) {
-      if (!x.is_uniform_along(axis) || (axis > 0 && !w.is_uniform_along(axis))) return {};
-    }
     if (!static_sizes(w.values.shape()) || w.values.type().element_count() == 0) return {};
     const Ints order = to_channels_last(type.rank());
     const Shape shape = permuted(type.shape, order);

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/build.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -38,6 +39,8 @@ bool merge_groups(Function& function, const TargetFacts& target) {
     int64_t together = target.panels.front().columns / group_outputs;
     while (conv->groups % together != 0) --together;
     if (together == 1) return {};
+    remark_applied({value},
+                   "its narrow groups are joined, " + std::to_string(together) + " at a time, to fill a vector");
     Conv merged = *conv;
     merged.groups /= together;
     return function.make(merged, {value.operand(0), block_diagonal(value.operand(1), *shape, group_outputs, together)});

@@ -5,6 +5,7 @@
 #include "compiler/ir/formula.h"
 #include "compiler/ir/operands.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -49,7 +50,9 @@ bool pair_products(Function& function) {
     const auto read_by_epilogue = std::span(product.node().operands()).subspan(2);
     const auto other =
         std::ranges::find_if(read_by_epilogue, [&](Value operand) { return can_pair(product, operand); });
-    return other == read_by_epilogue.end() ? Value() : paired(product, *other);
+    const Value both = other == read_by_epilogue.end() ? Value() : paired(product, *other);
+    if (both) remark_applied({product, *other}, "are one kernel, which computes both products of a gated layer");
+    return both;
   });
 }
 

@@ -9,6 +9,7 @@
 #include "passes/analysis/fixed_values.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
+#include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
 namespace {
@@ -73,10 +74,21 @@ bool use_winograd(Function& function, const TargetFacts& target) {
   return function.rewrite([&](const Node& node) -> std::optional<Values> {
     if (node.as<Conv>() == nullptr || node.result().element() != ElementType::f32) return std::nullopt;
     const Value weights = node.operand(1);
-    if (!fixed.contains(weights) || is_dequantized(weights) || !winograd_pays(scheme, node, target))
+    const Conv& op = *node.as<Conv>();
+    if (op.groups != 1 || weights.rank() != 4 || weights.dim(2) != taps || weights.dim(3) != taps) return std::nullopt;
+    const char* obstacle = op.strides != Ints{1, 1} || op.dilations != Ints{1, 1} ? "it has a stride or a dilation"
+                           : !fixed.contains(weights) ? "its weights are known only at run time"
+                           : is_dequantized(weights)  ? "its weights are quantized"
+                           : !winograd_pays(scheme, node, target)
+                               ? "at its size the transforms would cost more than they save"
+                               : nullptr;
+    if (obstacle != nullptr) {
+      remark_missed({node.result()}, std::string("does not use Winograd's method, because ") + obstacle);
       return std::nullopt;
+    }
+    remark_applied({node.result()}, "uses Winograd's method, with a quarter of the multiplications");
     const Ints order = to_channels_last(4);
-    const Value sums = winograd_conv(scheme, *node.as<Conv>(), transpose(node.operand(0), order), taps_first(weights),
+    const Value sums = winograd_conv(scheme, op, transpose(node.operand(0), order), taps_first(weights),
                                      permuted(node.result().shape(), order));
     return Values{transpose(sums, inverse_permutation(order))};
   });
