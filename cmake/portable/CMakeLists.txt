@@ -40,7 +40,9 @@ file(GLOB llvm_archives "${LLVM_LIBRARY_DIR}/libLLVM*.a")
 add_executable(portable EXCLUDE_FROM_ALL $<TARGET_OBJECTS:onnx-compile> fmt.cpp "${CMAKE_CURRENT_BINARY_DIR}/stubs.c")
 add_dependencies(portable onnx-compile)
 set_target_properties(portable PROPERTIES OUTPUT_NAME onnx-compile RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/portable")
-set_source_files_properties(fmt.cpp PROPERTIES COMPILE_OPTIONS -fno-inline)
+# With aliases, Clang emits only one of the two symbols of an inline destructor.
+set_source_files_properties(fmt.cpp PROPERTIES COMPILE_OPTIONS
+                            "-fno-inline;$<$<CXX_COMPILER_ID:Clang>:-Xclang=-mno-constructor-aliases>")
 # LLD does not mind the order of archives.
 target_link_options(portable PRIVATE -fuse-ld=lld "-B${LLVM_TOOLS_BINARY_DIR}" -static-libstdc++ -static-libgcc
                     LINKER:--gc-sections,--strip-all,--as-needed)

@@ -7,7 +7,8 @@ string(REGEX MATCH "/([0-9]+)/libstdc" matched "${archive}")
 set(libraries
     "LLVM=llvm-19-dev" "LLD=liblld-19-dev" "Protocol Buffers=libprotobuf-dev" "fmt=libfmt-dev" "CLI11=libcli11-dev"
     "JSON for Modern C++=nlohmann-json3-dev" "yaml-cpp=libyaml-cpp-dev" "xxHash=libxxhash-dev" "zlib=zlib1g-dev"
-    "MiniZip=libminizip-dev" "Zstandard=libzstd-dev" "libstdc++ and libgcc=libstdc++-${CMAKE_MATCH_1}-dev")
+    "spdlog=libspdlog-dev" "MiniZip=libminizip-dev" "Zstandard=libzstd-dev"
+    "libstdc++ and libgcc=libstdc++-${CMAKE_MATCH_1}-dev")
 
 function(add_section title text)
   string(REPEAT "=" 80 rule)

@@ -8,6 +8,7 @@
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/exit_status.h"
+#include "tools/cli/log.h"
 
 namespace onnxc::cli {
 namespace {
@@ -32,14 +33,10 @@ void parse_shard(const std::string& text, driver::BatchOptions& options) {
   driver::argument("shard", text).expect("K/N with K from 1 to N");
 }
 
-void show_progress(const driver::JobResult& job, int64_t done, int64_t total, bool quiet) {
-  std::string text;
-  if (!quiet) {
-    text = fmt::format("[{:{}}/{}] {} {}\n", done, std::to_string(total).size(), total, to_string(job.status),
-                       printable(job.model));
-  }
-  if (!job.message.empty()) text += job.message + '\n';
-  std::fputs(text.c_str(), stderr);
+void show_progress(const driver::JobResult& job, int64_t done, int64_t total, const Log& log) {
+  log.info(fmt::format("[{:{}}/{}] {} {}", done, std::to_string(total).size(), total, to_string(job.status),
+                       printable(job.model)));
+  if (!job.message.empty()) log.relay(job.message);
 }
 
 std::string result_text(const driver::JobResult& job) {
@@ -68,15 +65,16 @@ void batch(const Arguments& arguments) {
   if (!arguments.memory_limit.empty()) {
     options.limits.memory_bytes = driver::argument("memory-limit", arguments.memory_limit).as_bytes();
   }
+  const Log log(arguments.quiet ? Log::Level::warning : Log::Level::info);
   options.guard = exit_status_of;
   options.on_result = [&](const driver::JobResult& job, int64_t done, int64_t total) {
-    show_progress(job, done, total, arguments.quiet);
+    show_progress(job, done, total, log);
   };
   const driver::Batch batch = driver::run_batch(options);
   if (!arguments.quiet) print_results(batch);
   std::fflush(stdout);
   if (batch.interrupted_by != 0) {
-    std::fputs("interrupted; the same command does what is left\n", stderr);
+    log.relay("interrupted; the same command does what is left");
     // A shell's loop stops only if the program dies of the signal.
     std::raise(batch.interrupted_by);
   }

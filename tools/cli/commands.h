@@ -23,6 +23,8 @@ struct Option {
   std::vector<std::string> choices;
   /// For a number: the least that it may be.
   std::optional<double> at_least;
+  /// For a string that may be left out: what the bare flag stands for.
+  std::string implied_value;
 };
 
 inline Option at_least(double least, Option option) {

@@ -5,6 +5,7 @@
 #include "compiler/support/text.h"
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
+#include "tools/cli/explain.h"
 #include "tools/cli/progress.h"
 #include "tools/driver/build.h"
 
@@ -103,8 +104,15 @@ driver::Build compile_with_progress(driver::Job job) {
 void compile(const Arguments& arguments) {
   const driver::Job job = arguments.flags.job(arguments.model);
   if (job.quiet && job.verbose) throw UsageError("-q and -v exclude each other");
+  check_explained_pass(job);
   const driver::Build build = compile_with_progress(job);
-  for (const std::string& warning : build.report.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  // With -q, remarks that were asked for are still wanted.
+  const Log log(job.verbose                        ? Log::Level::debug
+                : job.quiet && job.explain.empty() ? Log::Level::warning
+                                                   : Log::Level::info);
+  log_passes(build.report, log);
+  log_remarks(build.report, job, log);
+  for (const std::string& warning : build.report.warnings) log.warn(warning);
   if (job.compile.output == "-") {
     fmt::print("{}", build.report.text);
   } else if (!job.quiet) {

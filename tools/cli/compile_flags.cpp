@@ -14,7 +14,8 @@ std::vector<Option> CompileFlags::between(std::vector<Option> first, int uses, c
         .target = &value.texts,
         .value_name = std::string(option.value_name),
         .help = std::string(option.help),
-        .choices = option.choices()};
+        .choices = option.choices(),
+        .implied_value = std::string(option.implied_value)};
     if (option.form == Form::flag) flag.target = &value.set;
     if (option.form == Form::single) flag.target = &value.text;
     first.push_back(std::move(flag));

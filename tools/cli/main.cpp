@@ -71,25 +71,53 @@ void imply_command(std::vector<std::string>& arguments, const std::vector<Comman
   arguments.insert(arguments.begin(), commands.front().name);
 }
 
+/// Writes out the values that bare flags stand for. A word after such a flag is its value only if `takes_next`.
+std::vector<std::string> with_implied_values(std::vector<std::string> arguments, const Command& command,
+                                             bool takes_next) {
+  for (auto word = arguments.begin(); word != arguments.end() && *word != "--"; ++word) {
+    const auto option = std::ranges::find(command.options, *word, &Option::names);
+    if (option == command.options.end() || option->implied_value.empty()) continue;
+    const bool has_value = takes_next && word + 1 != arguments.end() && !word[1].starts_with('-');
+    if (!has_value) *word += "=" + option->implied_value;
+  }
+  return arguments;
+}
+
+void parse(CLI::App& app, const Command& command, const std::vector<std::string>& arguments) {
+  const auto attempt = [&](bool takes_next) {
+    std::vector<std::string> words = with_implied_values(arguments, command, takes_next);
+    std::ranges::reverse(words);
+    app.parse(words);
+  };
+  try {
+    attempt(true);
+  } catch (const CLI::RequiredError&) {
+    // In `--explain model.onnx`, the word that was taken for a value is the model.
+    attempt(false);
+  }
+}
+
 void dispatch(std::vector<std::string> arguments) {
   if (arguments.empty())
     throw UsageError("no model is given", "try `onnx-compile model.onnx` or `onnx-compile --help`");
   const std::vector<Command> commands = all_commands();
   imply_command(arguments, commands);
   const std::string name = arguments.front();
+  // It is --help or --version if it is none, and parsing then ends the program.
+  const auto named = std::ranges::find(commands, name, &Command::name);
+  const Command& command = named == commands.end() ? commands.front() : *named;
   CLI::App app("Compiles an ONNX model to a native library that needs only the C library.", "onnx-compile");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   describe_program(app, commands);
   try {
-    std::ranges::reverse(arguments);
-    app.parse(arguments);
+    parse(app, command, arguments);
   } catch (const CLI::Success& help_or_version) {
     app.exit(help_or_version);
     return;
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what(), fmt::format("see `onnx-compile {} --help`", name));
   }
-  std::ranges::find(commands, name, &Command::name)->run();
+  command.run();
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ void ProgressDisplay::erase() {
 
 void ProgressDisplay::show(const driver::Progress& progress) {
   if (verbose_) {
-    std::fputs(fmt::format("[{:7.3f} s] {}\n", clock_.seconds(), progress.stage).c_str(), stderr);
+    log_.debug(fmt::format("[{:7.3f} s] {}", clock_.seconds(), progress.stage));
   } else if (can_redraw()) {
     const std::string bar(std::min(bar_width, bar_width * progress.done / progress.total), '=');
     std::fputs(fmt::format("{}[{:{}}] {}", erase_line, bar, bar_width, progress.stage).c_str(), stderr);

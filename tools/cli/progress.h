@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tools/cli/log.h"
 #include "tools/driver/compile.h"
 #include "tools/driver/stopwatch.h"
 
@@ -20,6 +21,7 @@ class ProgressDisplay {
 
  private:
   bool verbose_;
+  Log log_{Log::Level::debug};
   bool drawn_ = false;
   driver::Stopwatch clock_;
 };

@@ -175,6 +175,7 @@ class Builder {
     report.outputs = outputs;
     report.sources = sources;
     report.warnings = record->warnings;
+    report.remarks = remarks_in(record->report_json);
     report.seconds = clock_.seconds();
     if (options_.report.empty()) return true;
     refuse_overwriting(options_.report, sources);

@@ -15,7 +15,7 @@ std::string_view to_string(CacheUse use);
 
 struct Build {
   CacheUse cache = CacheUse::off;
-  /// If the outputs were up to date, it has only the model, outputs, sources, warnings and seconds.
+  /// If the outputs were up to date, it has only the model, outputs, sources, warnings, remarks and seconds.
   Report report;
   /// Stands for all that decides the outputs' contents; empty if nothing was looked up.
   std::string key;

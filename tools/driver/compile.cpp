@@ -10,6 +10,7 @@
 #include "compiler/support/output_file.h"
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
+#include "passes/analysis/slow_paths.h"
 #include "tools/driver/default_environment.h"
 #include "tools/driver/in_memory.h"
 #include "tools/driver/options/compile_options.h"
@@ -182,7 +183,10 @@ class Compilation {
                                        .on_start = [&](const std::string& name, int, int) { announce(name); }};
     std::vector<passes::PassRecord> records =
         module.in_context([&] { return passes::run_pipeline(pipeline, *module.module, settings); });
-    if (is_main) report_.passes = std::move(records);
+    if (!is_main) return;
+    report_.passes = std::move(records);
+    report_.remarks = std::move(module.module->remarks);
+    for (const std::string& warning : passes::slow_path_warnings(*module.module)) warn(warning);
   }
 
   [[nodiscard]] backends::ArtifactOptions artifact_options() const {

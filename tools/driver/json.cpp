@@ -54,7 +54,14 @@ std::string to_json(const Report& report) {
     return Json{{"name", time.name}, {"seconds", time.seconds}};
   };
   const auto pass = [](const passes::PassRecord& record) {
-    return Json{{"name", record.name}, {"seconds", record.seconds}, {"changed", record.changed}};
+    return Json{{"name", record.name},
+                {"seconds", record.seconds},
+                {"changed", record.changed},
+                {"nodes_before", record.nodes_before},
+                {"nodes_after", record.nodes_after}};
+  };
+  const auto remark = [](const ir::Remark& made) {
+    return Json{{"pass", made.pass}, {"kind", to_string(made.kind)}, {"nodes", made.nodes}, {"message", made.message}};
   };
   Json json{{"model", {{"path", report.model}, {"nodes", report.nodes}}},
             {"outputs", report.outputs},
@@ -70,8 +77,19 @@ std::string to_json(const Report& report) {
   json["cache"] = to_string(CacheUse::off);
   json["stages"] = array_of(report.stages, stage);
   json["passes"] = array_of(report.passes, pass);
+  json["remarks"] = array_of(report.remarks, remark);
   json["seconds"] = report.seconds;
   return document("onnx-compile report", report_version, json);
+}
+
+std::vector<ir::Remark> remarks_in(const std::string& json) {
+  using Kind = ir::Remark::Kind;
+  std::vector<ir::Remark> remarks;
+  for (const Json& remark : Json::parse(json).value("remarks", Json::array())) {
+    const Kind kind = remark.at("kind").get<std::string>() == to_string(Kind::applied) ? Kind::applied : Kind::missed;
+    remarks.push_back({remark.at("pass"), kind, remark.at("nodes"), remark.at("message")});
+  }
+  return remarks;
 }
 
 std::string with_cache_use(const std::string& json, const Build& build) {

@@ -31,9 +31,18 @@ struct Report {
   std::vector<passes::PassRecord> passes;
   std::vector<std::string> warnings;
   double seconds = 0;
+  /// Like `passes`, of the code for any shape on the first CPU.
+  std::vector<ir::Remark> remarks;
 };
+
+/// "applied", "missed".
+inline std::string_view to_string(ir::Remark::Kind kind) {
+  return kind == ir::Remark::Kind::applied ? "applied" : "missed";
+}
 
 /// The format that docs/commands.md describes. Keys may be added to it, but never removed or given a new meaning.
 std::string to_json(const Report& report);
+/// Reads them back from that.
+std::vector<ir::Remark> remarks_in(const std::string& json);
 
 }  // namespace onnxc::driver

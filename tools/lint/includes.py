@@ -36,6 +36,7 @@ CONFINED = {
     "llvm-c/": "backends/llvm/",
     "lld/": "backends/llvm/",
     "CLI/": "tools/cli/",
+    "spdlog/": "tools/cli/log.cpp",
 }
 # It is linked into every artifact, without the rest of the project.
 RUNTIME = "backends/runtime/"

@@ -13,6 +13,8 @@
 /// it.
 namespace onnxc::driver {
 
+inline constexpr std::string_view all_passes = "all";
+
 /// A compile, and what surrounds it.
 struct Job {
   CompileOptions compile;
@@ -23,6 +25,8 @@ struct Job {
   std::string depfile;
   /// The files that the options were read from.
   std::vector<std::string> option_files;
+  /// The pass whose remarks to print, or all_passes; none if empty.
+  std::string explain;
   bool quiet = false;
   bool verbose = false;
 };
@@ -52,6 +56,8 @@ struct CompileOption {
   /// Another key for it in a file.
   std::string_view alias;
   char letter = 0;
+  /// If the flag may come without a value, the one that it then has.
+  std::string_view implied_value;
 
   [[nodiscard]] std::vector<std::string> choices() const;
 };

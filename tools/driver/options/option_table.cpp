@@ -155,6 +155,12 @@ void apply_state(const Document& value, Job& job) {
   pairs.insert(pairs.end(), given.begin(), given.end());
 }
 
+/// In a file, true stands for the bare flag.
+void apply_explain(const Document& value, Job& job) {
+  const std::string& text = value.as_text();
+  job.explain = same_key(text, "true") ? all_passes : same_key(text, "false") ? "" : std::string_view(text);
+}
+
 /// The file that `value` names. A --config file or a manifest may hold its contents instead.
 Document contents_of(const Document& value, Job& job) {
   if (value.kind != Kind::scalar) return value;
@@ -252,6 +258,11 @@ constexpr std::array table = std::to_array<CompileOption>({
      [](const Document& value, Job& job) { job.depfile = value.as_path(); }},
     {"report", single, "FILE.json", "Write blocks, kernels, placement, memory and the time of each stage", 0,
      [](const Document& value, Job& job) { job.compile.report = value.as_path(); }},
+    {.key = "explain",
+     .value_name = "[PASS]",
+     .help = "Print what the passes did, and what they nearly did and why not",
+     .apply = apply_explain,
+     .implied_value = all_passes},
     {"dump-ir", single, "DIR", "Write the IR after each pass that changes it", 0,
      [](const Document& value, Job& job) { job.compile.dump_folder = value.as_path(); }},
     {.key = "jobs",
@@ -267,7 +278,7 @@ constexpr std::array table = std::to_array<CompileOption>({
      .letter = 'q'},
     {.key = "verbose",
      .form = flag,
-     .help = "Print each stage and its time, and where each node runs",
+     .help = "Print each stage and each pass with its time, and where each node runs",
      .apply = [](const Document& value, Job& job) { job.verbose = value.as_bool(); },
      .letter = 'v'},
 });
