@@ -1,5 +1,7 @@
 #include "passes/simplify/fold_batch_norm.h"
 
+#include <algorithm>
+
 #include "compiler/ir/build.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/analysis/weight_values.h"
@@ -21,6 +23,17 @@ struct Layer {
   /// Counted from the end.
   [[nodiscard]] int64_t channel_axis() const { return is_conv() ? 1 - contraction.rank() : -1; }
 };
+
+/// Whether the elements of fixed weights come from 8 bits or fewer. Scaled, they would no longer be seen as quantized,
+/// and would be expanded in every run. In the epilogue the scale costs nothing.
+bool is_quantized(Value weights) {
+  while (bit_width(weights.element()) > 8) {
+    const ir::Values& operands = weights.node().operands();
+    if (operands.empty()) return false;
+    weights = std::ranges::max(operands, {}, [](Value operand) { return operand.type().element_count().range().max; });
+  }
+  return weights.element() != ElementType::boolean;
+}
 
 class Folder {
  public:
@@ -61,7 +74,7 @@ class Folder {
   std::optional<Layer> find_bare_layer(Value x) {
     const bool contracts = x.as<ir::Conv>() != nullptr || x.as<ir::MatMul>() != nullptr;
     if (!contracts || x.uses() != 1 || !fixed_.contains(x.operand(1))) return std::nullopt;
-    return Layer{x, {}};
+    return is_quantized(x.operand(1)) ? std::nullopt : std::optional(Layer{x, {}});
   }
 
   std::optional<Layer> find_layer(Value x) {

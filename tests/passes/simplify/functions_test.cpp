@@ -251,6 +251,16 @@ TEST(FoldBatchNorm, LeavesWeightsThatAnyCallWouldMakeInfinite) {
   expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %s)\nreturn %r }" + caller({"1e38, 3", "2, 3"}));
 }
 
+TEST(FoldBatchNorm, LeavesQuantizedWeights) {
+  expect_unchanged(fold_batch_norm, R"(
+    func @main(%x: f32[n, 2]) {
+      %wide = cast(i8[2, 3]{1, 2, 3, 4, 5, 6}) target=f32
+      %w = mul(%wide, f32[3]{0.5, 0.25, 2})
+      %p = matmul(%x, %w)
+      %r = mul(%p, f32[3]{1, 2, 3})
+      return %r })");
+}
+
 TEST(FoldBatchNorm, LeavesOtherProducts) {
   const std::string head = convolution + "%c = conv(%x, %w)" + window;
   expect_unchanged(fold_batch_norm, head + "%r = mul(%c, %y)\nreturn %r }" + caller());
