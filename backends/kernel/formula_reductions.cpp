@@ -97,8 +97,8 @@ Value FormulaEmitter::reduce_across_lanes(const Expr& reduction, const Value& fi
   const Variable single(builder_, {base, register_lanes_}, neutral);
   const Variable scalar(builder_, {base}, neutral);
   std::map<int64_t, const Variable*> used;
-  for_each_vector(reduction.bound_index(), first, count, reduction.extent(),
-                  partial_sums * register_lanes_, [&](const Value& /*at*/) {
+  for_each_vector(reduction.bound_index(), first, count, reduction.extent(), partial_sums * register_lanes_,
+                  [&](const Value& /*at*/) {
                     const Variable& total = lanes() == 1 ? scalar : lanes() == register_lanes_ ? single : wide;
                     used[lanes()] = &total;
                     const Value before = total.get();

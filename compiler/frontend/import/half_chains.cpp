@@ -55,7 +55,8 @@ ValueSet find_links(const Module& module) {
       const Values& operands = node->operands();
       if (is_view(*node)) pass_on(operands[0], node->result());
       if (is_arithmetic(*node) || is_incidental_narrowing(*node)) computed.push_back(node->result());
-      if (is_arithmetic(*node) || is_widening(*node)) continued.insert(continued.end(), operands.begin(), operands.end());
+      if (is_arithmetic(*node) || is_widening(*node))
+        continued.insert(continued.end(), operands.begin(), operands.end());
       const auto* call = node->as<Call>();
       if (call == nullptr) continue;
       for (size_t k = 0; k < operands.size(); ++k) pass_on(operands[k], call->callee->parameters()[k]);
@@ -128,7 +129,8 @@ class Widener {
   std::optional<Values> widened(const Node& node, const ValueSet& links) {
     if (const auto* call = node.as<Call>()) return with_twins(node, twins_.at(call->callee));
     if (is_incidental_narrowing(node)) wide_[node.result()] = node.operand(0);
-    const bool reads_twin = std::ranges::any_of(node.operands(), [&](Value operand) { return wide_.contains(operand); });
+    const bool reads_twin =
+        std::ranges::any_of(node.operands(), [&](Value operand) { return wide_.contains(operand); });
     if (is_widening(node) && reads_twin) return Values{wide(node.operand(0))};
     if (!is_view(node) && !is_arithmetic(node)) return std::nullopt;
     if (!links.contains(node.result()) && !(is_arithmetic(node) && reads_twin)) return std::nullopt;

@@ -47,7 +47,8 @@ struct ReduceEntry {
 
 constexpr ReduceEntry reduce_entries[] = {
     {"ReduceSum", 13, sum},
-    {"ReduceMean", 18, [](Value x, const Ints& axes) { return is_float(x.element()) ? mean(x, axes) : integer_mean(x, axes); }},
+    {"ReduceMean", 18,
+     [](Value x, const Ints& axes) { return is_float(x.element()) ? mean(x, axes) : integer_mean(x, axes); }},
     {"ReduceProd", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::product, x, axes); }},
     {"ReduceMin", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::min, x, axes); }},
     {"ReduceMax", 18, [](Value x, const Ints& axes) { return reduce(ReduceKind::max, x, axes); }},

@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-
 #include "compiler/frontend/import/unsupported.h"
 #include "compiler/frontend/ops/reference.h"
 #include "compiler/frontend/read/read_model.h"
