@@ -13,7 +13,7 @@ Value sum_in_blocks(Builder& builder, Type type, const Value& steps, int64_t blo
     const Value after = before + term;
     const Value error = (after - before) - term;
     // The error of a sum that has overflowed must not turn it into NaN.
-    excess.set(select(equal(error - error, 0), error, 0));
+    excess.set(select(equal(error * 0, 0), error, 0));
     total.set(after);
   });
   return total.get();

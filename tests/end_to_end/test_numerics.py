@@ -89,6 +89,24 @@ def test_float16_chains_survive_views_and_the_ends_of_blocks(flags):
     np.testing.assert_allclose(compiled(graph, *flags, first=[0], **weights)(x0=x), expected, atol=8)
 
 
+def test_float16_attention_stays_fused():
+    graph = """m (float16[2, s, 8] q, float16[2, 8, s] k, float16[2, s, 8] v, float16[s, s] bias)
+            => (float16[2, s, 8] y) {
+        products = MatMul(q, k)
+        scaled = Mul(products, scale)
+        scores = Add(scaled, bias)
+        weights = Softmax(scores)
+        undefined = IsNaN(weights)
+        guarded = Where(undefined, zero, weights)
+        y = MatMul(guarded, v)
+    }"""
+    run = compiled(graph, scale=np.float16(0.5), zero=np.float16(0))
+    assert "fused_attention" in cli("model.onnx", "--emit", "ir", "-o", "-").stdout
+    random = np.random.default_rng(3)
+    q, k, v, bias = (np.float16(random.normal(size=shape)) for shape in [(2, 5, 8), (2, 8, 5), (2, 5, 8), (5, 5)])
+    np.testing.assert_allclose(run(q=q, k=k, v=v, bias=bias), softmax(np.float64(q) @ k / 2 + bias) @ v, atol=3e-3)
+
+
 def test_cast_to_float16_rounds_inside_a_chain():
     run = compiled("m (float[2] x) => (float16[2] y) { h = Cast<to = 10>(x)\ny = Sub(h, one) }", one=np.float16(1))
     np.testing.assert_array_equal(run(x=np.float32([1.0001, 1e5])), [0, np.inf])

@@ -132,6 +132,9 @@ class Widener {
     const bool reads_twin =
         std::ranges::any_of(node.operands(), [&](Value operand) { return wide_.contains(operand); });
     if (is_widening(node) && reads_twin) return Values{wide(node.operand(0))};
+    // Rounding keeps a NaN, and this keeps the guard after a softmax in one piece.
+    if (reads_twin && node.as<Map>() != nullptr && node.as<Map>()->op == ScalarOp::is_nan)
+      return Values{map(ScalarOp::is_nan, {wide(node.operand(0))})};
     if (!is_view(node) && !is_arithmetic(node)) return std::nullopt;
     if (!links.contains(node.result()) && !(is_arithmetic(node) && reads_twin)) return std::nullopt;
     Values operands = node.operands();
