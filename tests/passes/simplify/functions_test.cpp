@@ -165,6 +165,18 @@ TEST(HoistSharedWork, ComputesAMaskOnceAndLeavesItsViews) {
       return %b })");
 }
 
+TEST(HoistSharedWork, LeavesTheCastOfAZeroPoint) {
+  expect_unchanged(hoist_shared_work, R"(
+    func @f(%x: i32[n, 2], %zero: i8[2]) {
+      %wide = cast(%zero) target=i32
+      %r = sub(%x, %wide)
+      return %r }
+    func @main(%x: i32[n, 2], %zero: i8[2]) {
+      %a = call(%x, %zero) callee=@f
+      %b = call(%a, %zero) callee=@f
+      return %b })");
+}
+
 TEST(HoistSharedWork, LeavesWhatDiffersBetweenCalls) {
   expect_unchanged(hoist_shared_work, block + calling_twice("block", "f32[2, 2]"));
   expect_unchanged(hoist_shared_work, R"(
