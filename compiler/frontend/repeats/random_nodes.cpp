@@ -1,6 +1,7 @@
 #include "compiler/frontend/repeats/random_nodes.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_set>
 
 #include "compiler/frontend/function_index.h"

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "passes/simplify/fold_batch_norm.h"
 #include "passes/simplify/hoist_shared_work.h"
 #include "passes/simplify/inline_functions.h"
