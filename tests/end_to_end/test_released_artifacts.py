@@ -1,7 +1,7 @@
 """Artifacts that earlier releases wrote, for baseline x86-64. Never write them again: add a folder for a new format.
 
-Both end in a product with WEIGHT. `dense` has version 1 of the C interface. `summing` has version 2, a file of weights,
-and as its state all the rows that it was given, which it adds up.
+All have a product with WEIGHT. `dense` has version 1 of the C interface. `summing` has version 2, a file of weights,
+and as its state all the rows that it was given, which it adds up. `noisy` has version 3, and also draws numbers.
 """
 
 import platform
@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the arti
 FORMATS = ROOT / "tests/tools/formats"
 DENSE = FORMATS / "artifact-1/dense.so"
 SUMMING = FORMATS / "artifact-1-weights-1/summing.so"
+NOISY = FORMATS / "artifact-1-interface-3/noisy.so"
 WEIGHT = np.float32([[1, 2, 3], [4, 5, 6]])
 ROW = np.float32([[10, -1]])
 
@@ -33,7 +34,14 @@ def test_python_runs_them():
         np.testing.assert_array_equal(summing.run(None, {"x": ROW})[0], rows * ROW @ WEIGHT)
 
 
-@pytest.mark.parametrize("artifact", [DENSE, SUMMING], ids=lambda path: path.stem)
+def test_python_seeds_version_3():
+    first, second = (onnx_compile.InferenceSession(NOISY, seed=7) for _ in range(2))
+    noise = first.run(["noise"], {"x": ROW})[0]
+    np.testing.assert_array_equal(second.run(["noise"], {"x": ROW})[0], noise)
+    assert (first.run(["noise"], {"x": ROW})[0] != noise).all()
+
+
+@pytest.mark.parametrize("artifact", [DENSE, SUMMING, NOISY], ids=lambda path: path.stem)
 def test_the_commands_open_them(artifact):
     np.savez("inputs.npz", x=ROW)
     cli("run", artifact, "--inputs", "inputs.npz", "--outputs", "outputs.npz")
