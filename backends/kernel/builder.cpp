@@ -138,6 +138,12 @@ Value Builder::as(const Value& value, Type type) {
   return value.lanes() == type.lanes ? value : emit(Op::splat, type, {value});
 }
 
+Value Builder::shuffle(const Value& a, const Value& b, std::vector<int> picks) {
+  ONNXC_ASSERT(a.type() == b.type() && a.lanes() > 1 && picks.size() > 1);
+  const Value result = define({a.base(), std::ssize(picks)});
+  return add({.op = Op::shuffle, .picks = std::move(picks)}, result, {a, b});
+}
+
 Value Builder::load(Type type, const Value& pointer, const Value& mask) {
   return emit(Op::load, type, mask ? Values{pointer, mask} : Values{pointer});
 }

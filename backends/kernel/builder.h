@@ -69,6 +69,8 @@ class Builder {
   /// A number as a value of `type`, or a scalar spread over its lanes.
   Value as(const Value& value, Type type);
   Value iota(Type type) { return emit(Op::iota, type, {}); }
+  /// Lane k is lane `picks[k]` of `a` and `b`, which have one type, laid end to end. Only for CPUs.
+  Value shuffle(const Value& a, const Value& b, std::vector<int> picks);
 
   /// An empty mask stands for all lanes. Lanes that are masked off touch no memory, and load as zero.
   Value load(Type type, const Value& pointer, const Value& mask = {});

@@ -16,6 +16,7 @@ void append(std::string& bytes, const Block& block) {
     append(bytes, instruction.immediate);
     append(bytes, std::ssize(instruction.operands));
     for (const int32_t operand : instruction.operands) append(bytes, operand);
+    for (const int pick : instruction.picks) append(bytes, pick);
     bytes.append(instruction.name).push_back('\0');
     for (const Block& inner : instruction.blocks) append(bytes, inner);
   }

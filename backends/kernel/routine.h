@@ -38,6 +38,7 @@ enum class Op : uint8_t {
   extract,  // The lanes from `immediate` on.
   join,     // Scalars into a vector.
   interleave,  // The lanes of two vectors in turn, from lane `immediate` of each.
+  shuffle,  // Lane k is lane `picks[k]` of its two operands, laid end to end. Only for CPUs.
   permute,  // (f32 table, i32 places), with equal lanes: for each place, that lane of the table, modulo the lanes.
             // Only for targets that have an instruction for it.
   any,
@@ -69,6 +70,7 @@ struct Instruction {
   int64_t immediate = 0;
   std::string name;
   std::vector<Block> blocks;
+  std::vector<int> picks;
 };
 
 struct Routine {

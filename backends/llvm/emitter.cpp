@@ -198,6 +198,8 @@ class Emitter {
           picked.push_back(instruction.immediate + lane / 2 + lane % 2 * lanes);
         return builder_.CreateShuffleVector(operands[0], operands[1], picked);
       }
+      case Op::shuffle:
+        return builder_.CreateShuffleVector(operands[0], operands[1], instruction.picks);
       case Op::join: {
         llvm::Value* vector = llvm::PoisonValue::get(type);
         for (unsigned lane = 0; lane < lanes; ++lane)
