@@ -228,6 +228,18 @@ bool Function::rewrite(const Rule& rule) {
   return changed;
 }
 
+bool Function::rewrite_repeatedly(const Rule& rule) {
+  bool changed = false;
+  while (rewrite(rule)) changed = true;
+  return changed;
+}
+
+void Function::reorder(std::span<const size_t> order) {
+  ONNXC_ASSERT(order.size() == nodes_.size());
+  std::vector<std::unique_ptr<Node>> old_nodes = std::exchange(nodes_, {});
+  for (const size_t position : order) nodes_.push_back(std::move(old_nodes[position]));
+}
+
 void Function::sweep() {
   for (const auto* list : {&parameter_nodes_, &nodes_}) {
     for (const std::unique_ptr<Node>& node : *list) {

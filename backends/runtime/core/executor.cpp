@@ -100,6 +100,8 @@ onnxc_status Executor::take(const Step& step, onnxc_error* error) {
       engine_->seed().write_key(resolve(step.target).host);
       break;
     case jump_unless:
+    case fork:
+    case strand:
       break;
   }
   return ONNXC_OK;

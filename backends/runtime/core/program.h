@@ -85,6 +85,10 @@ struct Step {
     store_int,      ///< The i64 at the target takes the value of `slot`.
     store_run_key,  ///< Writes an ir::RunKey at the target.
     jump_unless,    ///< To step `index` of this function, if `slot` is zero.
+    /// Strands follow, up to step `index`. They are independent, and may run at once. What they leave in slots and
+    /// cells is not read afterwards. `slot` estimates the cycles of their largest launch.
+    fork,
+    strand,  ///< Its steps end before step `index`. `slot` estimates their cycles.
   };
   Kind kind;
   uint32_t index;
