@@ -13,10 +13,17 @@ inline bool is_control(const Operation& operation) { return is_any_of<Call, If, 
 
 inline bool is_contraction(const Operation& operation) { return is_any_of<PackedMatMul, PackedConv>(operation); }
 
+inline bool is_direct_contraction(const Operation& operation) { return is_any_of<DirectMatMul, PlanarConv>(operation); }
+
+/// The epilogue is then the first of its formulas.
+inline bool has_epilogue(const Operation& operation) {
+  return is_contraction(operation) || is_direct_contraction(operation);
+}
+
 /// How many of the first operands have their meaning from their place. Only formulas read the others.
 inline size_t fixed_operands(const Operation& operation) {
   const auto* product = std::get_if<PackedMatMul>(&operation);
-  return product != nullptr && product->paired ? 3 : is_contraction(operation) ? 2 : 0;
+  return product != nullptr && product->paired ? 3 : has_epilogue(operation) ? 2 : 0;
 }
 
 /// Calls `visitor` on each symbol that the attributes mention, perhaps several times.

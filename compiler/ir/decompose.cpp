@@ -224,6 +224,17 @@ class Decomposer {
     return with_epilogue(op.epilogue, {transpose(sums, inverse_permutation(channels_first))});
   }
 
+  std::optional<Value> operator()(const DirectMatMul& op) {
+    const Value right =
+        op.right.empty() ? operands_[1] : Formula(function_, op.right_shape, operands_).finish(op.right);
+    return with_epilogue(op.epilogue, {function_.make(MatMul{}, {left(op), right})});
+  }
+
+  std::optional<Value> operator()(const PlanarConv& op) {
+    const Conv conv{op.strides, op.dilations, op.pads_before, op.pads_after, op.groups};
+    return with_epilogue(op.epilogue, {function_.make(conv, {left(op), operands_[1]})});
+  }
+
   std::optional<Value> operator()(const FusedAttention& op) {
     Values inputs;
     for (const auto& [shape, element] : inputs_of(op))

@@ -163,15 +163,7 @@ class Inference {
   Type operator()(const Conv& op) const {
     expect_count(2);
     expect_same_element(0, 1);
-    const Shape &input = at(0).shape, &weights = at(1).shape;
-    expect(input.size() >= 3 && weights.size() == input.size(),
-           "the input and the weights need one rank, of 3 or more");
-    if (op.groups < 1 || input[1] != weights[1] * op.groups || mod(weights[0], op.groups) != 0) {
-      fail("the input {} and the weights {} do not fit {} groups", to_string(input), to_string(weights), op.groups);
-    }
-    Shape shape = window_counts(op, std::span(input).subspan(2), std::span(weights).subspan(2));
-    shape.insert(shape.begin(), {input[0], weights[0]});
-    return {at(0).element, shape};
+    return {at(0).element, conv_shape(op, at(0).shape, at(1).shape)};
   }
 
   Type operator()(const Compute& op) const {
@@ -334,6 +326,18 @@ class Inference {
     return with_epilogue(op.epilogue, shape, 1);
   }
 
+  Type operator()(const DirectMatMul& op) const {
+    const Shape& left = direct_shape(0, op.left_shape, op.left);
+    const Shape& right = direct_shape(1, op.right_shape, op.right);
+    expect(right.size() >= 2, "a matrix needs two axes");
+    const auto batch = std::span(right).first(right.size() - 2);
+    return with_epilogue(op.epilogue, product_shape(left, batch, right.end()[-2], right.back()), 1);
+  }
+
+  Type operator()(const PlanarConv& op) const {
+    return with_epilogue(op.epilogue, conv_shape(op, direct_shape(0, op.left_shape, op.left), at(1).shape), 1);
+  }
+
   Type operator()(const Bands& op) const {
     expect_arguments(*op.body, 0);
     expect(op.binds.size() == op.counts.size() && std::ranges::all_of(op.binds, is_symbol),
@@ -442,6 +446,17 @@ class Inference {
     return op.left_shape;
   }
 
+  /// Of operand `k` of a direct contraction.
+  [[nodiscard]] const Shape& direct_shape(size_t k, const Shape& shape, const Expr& formula) const {
+    expect_same_element(0, 1);
+    expect(is_float(at(k).element) && !is_half(at(k).element), "direct contractions take float32 or float64");
+    if (formula.empty()) return at(k).shape;
+    expect_formula(formula, shape);
+    expect(formula.type() == at(k).element && formula.reduction_depth() == 0,
+           "the formula of an operand has another type, or a reduction");
+    return shape;
+  }
+
   [[nodiscard]] Type with_epilogue(const Expr& epilogue, const Shape& shape, int64_t matrices) const {
     expect_formula(epilogue, shape);
     for_each_part(epilogue, [&](const Expr& part) {
@@ -482,6 +497,18 @@ class Inference {
           window_count(input[k] + op.pads_before[k] + op.pads_after[k], kernel[k], op.strides[k], op.dilations[k]));
     }
     return counts;
+  }
+
+  template <class Window>
+  static Shape conv_shape(const Window& op, const Shape& input, const Shape& weights) {
+    expect(input.size() >= 3 && weights.size() == input.size(),
+           "the input and the weights need one rank, of 3 or more");
+    if (op.groups < 1 || input[1] != weights[1] * op.groups || mod(weights[0], op.groups) != 0) {
+      fail("the input {} and the weights {} do not fit {} groups", to_string(input), to_string(weights), op.groups);
+    }
+    Shape shape = window_counts(op, std::span(input).subspan(2), std::span(weights).subspan(2));
+    shape.insert(shape.begin(), {input[0], weights[0]});
+    return shape;
   }
 
   std::span<const Type* const> operands_;

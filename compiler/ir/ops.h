@@ -334,6 +334,34 @@ struct PackedConv {
                   round_left, left_shape, left);
 };
 
+// The next two pack nothing beforehand, and read their operands where they lie. Both operands are f32 or both are f64,
+// and so is the accumulator. An operand whose formula is not empty is that formula over its shape, as with `left`
+// above, but any formula without a reduction will do.
+
+/// A MatMul with an epilogue.
+struct DirectMatMul {
+  Expr epilogue;
+  Shape left_shape;
+  Expr left;
+  Shape right_shape;
+  Expr right;
+  ONNXC_OPERATION(DirectMatMul, "direct_matmul", epilogue, left_shape, left, right_shape, right);
+};
+
+/// A Conv with an epilogue. The channels stay first, and vectors run along the last spatial axis.
+struct PlanarConv {
+  Ints strides;
+  Ints dilations;
+  std::vector<Dim> pads_before;
+  std::vector<Dim> pads_after;
+  int64_t groups = 1;
+  Expr epilogue;
+  Shape left_shape;
+  Expr left;
+  ONNXC_OPERATION(PlanarConv, "planar_conv", strides, dilations, pads_before, pads_after, groups, epilogue, left_shape,
+                  left);
+};
+
 /// An Attention that reads its inputs through formulas, over the indices of their shapes there. `bias` and `mask`
 /// may be empty. `shape` is [batch..., S, E], and the result is that transposed by `order`, which keeps E last.
 struct FusedAttention {
@@ -368,7 +396,7 @@ std::vector<Compute> inputs_of(const FusedAttention& attention);
 using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
                                Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, RunKey,
                                Softmax, Normalize, Attention, Narrow, SplitBytes, Dequantize, Quantize, Pack,
-                               PackBlocks, PackedMatMul, PackedConv, FusedAttention, Bands>;
+                               PackBlocks, PackedMatMul, PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.

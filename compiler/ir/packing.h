@@ -13,7 +13,9 @@ double largest_finite(ElementType type);
 /// For a right operand that went through Pack.
 bool can_contract(ElementType left, ElementType right);
 inline int64_t elements_in_word(ElementType left) { return 32 / bit_width(left); }
-inline ElementType sum_type(ElementType left) { return is_float(left) ? ElementType::f32 : ElementType::i32; }
+inline ElementType sum_type(ElementType left) {
+  return left == ElementType::f64 ? left : is_float(left) ? ElementType::f32 : ElementType::i32;
+}
 
 /// The entries of a codebook.
 inline constexpr int64_t level_count = 16;

@@ -101,7 +101,7 @@ Value finish(Function& function, Draft draft) {
 /// The contraction that makes `operand`, with `node` in its epilogue.
 std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute, Value operand) {
   const Value sums = without_reshapes(operand);
-  if (!is_contraction(sums.node().operation()) || !is_sole_use(operand) || compute.element.reduction_depth() > 0 ||
+  if (!has_epilogue(sums.node().operation()) || !is_sole_use(operand) || compute.element.reduction_depth() > 0 ||
       sums.type().element_count() != node.result().type().element_count()) {
     return std::nullopt;
   }
@@ -199,14 +199,14 @@ std::optional<Value> fuse_once(const Node& node) {
 
 /// Of the many fusions, those into an epilogue are the ones that a user looks for. This runs when all are done.
 void remark_on_epilogues(const Node& node) {
-  if (is_contraction(node.operation()) && formulas_of(node.operation()).front().kind() != Kind::accumulator) {
+  if (has_epilogue(node.operation()) && formulas_of(node.operation()).front().kind() != Kind::accumulator) {
     return remark_applied({node.result()}, "are one kernel, with the element-wise work in its epilogue");
   }
   const auto* compute = node.as<Compute>();
   if (compute == nullptr || compute->element.reduction_depth() > 0 || compute->element.kind() != Kind::apply) return;
   for (const Value operand : node.operands()) {
     const Value sums = without_reshapes(operand);
-    if (!is_contraction(sums.node().operation()) || !is_sole_use(operand) || sums.shape() != compute->shape) continue;
+    if (!has_epilogue(sums.node().operation()) || !is_sole_use(operand) || sums.shape() != compute->shape) continue;
     remark_missed({node.result()}, "is a kernel of its own, because it reads the result of " + name_in_model(sums) +
                                        " in another order, or would make too long an epilogue");
   }

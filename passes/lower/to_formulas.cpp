@@ -46,7 +46,7 @@ std::optional<Values> separate_reduction(const Node& node, const Compute& comput
 bool to_formulas(Function& function) {
   const Rule rule = [&](const Node& node) -> std::optional<Values> {
     if (const auto* compute = node.as<Compute>()) return separate_reduction(node, *compute);
-    if (is_any_of<Reshape, PackedMatMul, PackedConv, FusedAttention>(node.operation())) return std::nullopt;
+    if (has_epilogue(node.operation()) || is_any_of<Reshape, FusedAttention>(node.operation())) return std::nullopt;
     const std::optional<Value> value = decompose(function, node.operation(), node.operands());
     return value ? std::optional(Values{*value}) : std::nullopt;
   };

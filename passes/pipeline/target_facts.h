@@ -39,6 +39,8 @@ struct TargetFacts : PackingFacts {
   int64_t cache_bytes = 512 << 10;
   /// What it costs to write a byte to the next cache and read it again.
   double cycles_per_byte = 0.1;
+  /// The user would rather have a small artifact than the last of the speed.
+  bool prefer_size = false;
 };
 
 }  // namespace onnxc::passes

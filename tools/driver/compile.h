@@ -84,6 +84,8 @@ struct CompileOptions {
   int jobs = 0;
   /// Is told on the calling thread of each stage that starts.
   std::function<void(const Progress&)> on_progress;
+  /// Leaves out the optimizations that make weights larger.
+  bool prefer_size = false;
 };
 
 /// `options.output`, or its default.

@@ -18,6 +18,8 @@ struct CpuTarget {
   double cycles_per_byte = 0.1;
   /// The rows of the table that it can run, in the table's order.
   std::vector<Microkernel> microkernels;
+  /// As in TargetFacts.
+  bool prefer_size = false;
 
   /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
   [[nodiscard]] bool has(std::string_view feature) const;
