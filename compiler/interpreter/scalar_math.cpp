@@ -34,6 +34,9 @@ double apply_to_reals(ScalarOp op, double a, double b) {
     case ScalarOp::gelu: return a * std::erfc(-a / std::numbers::sqrt2) / 2;
     case ScalarOp::gelu_tanh:
       return a * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a))) / 2;
+    case ScalarOp::softplus: return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
+    case ScalarOp::expm1: return std::expm1(a);
+    case ScalarOp::log1p: return std::log1p(a);
     case ScalarOp::sin: return std::sin(a);
     case ScalarOp::cos: return std::cos(a);
     case ScalarOp::tan: return std::tan(a);

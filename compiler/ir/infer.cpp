@@ -219,6 +219,9 @@ class Inference {
   }
 
   Type operator()(const Softmax& op) const { return float_rows(op.axis); }
+  Type operator()(const Resample& op) const { fail("nothing makes {} yet", op.name); }
+  Type operator()(const SamplePoints& op) const { fail("nothing makes {} yet", op.name); }
+  Type operator()(const DecisionTrees& op) const { fail("nothing makes {} yet", op.name); }
   Type operator()(const Normalize& op) const { return float_rows(op.first_axis); }
 
   Type operator()(const Attention& /*op*/) const {

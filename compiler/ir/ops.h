@@ -261,6 +261,33 @@ struct Quantize {
   ONNXC_OPERATION(Quantize, "quantize", axis, block, element);
 };
 
+/// (float data, and for each of the `axes` i32 positions and weights, both [size, taps]): a separable filter. Along
+/// each axis, from the last to the first, element i becomes the weighted sum of the elements at row i of the positions,
+/// which must exist.
+struct Resample {
+  Ints axes;
+  ONNXC_OPERATION(Resample, "resample", axes);
+};
+
+/// (float images [N, C, spatial...], i64 [G] that says which image each group of points reads, and for each spatial
+/// axis i32 positions and weights, both [G, points..., taps]) to [G, C, points...]. Each point combines one term for
+/// every choice of a tap on each axis: the element there times their weights. A term with a negative position is left
+/// out. The tables' axes over points broadcast as in Map.
+struct SamplePoints {
+  ReduceKind combine = ReduceKind::sum;
+  bool channels_last = false;  ///< The images are [N, spatial..., C].
+  ONNXC_OPERATION(SamplePoints, "sample_points", combine, channels_last);
+};
+
+/// (float features [rows, F], nodes, trees [groups, count, 2], votes [leaves, width]) to [rows, groups, width]: for
+/// each group of trees, the combined votes of the leaves that a row reaches. tree_tables.h describes the tables.
+struct DecisionTrees {
+  ReduceKind combine = ReduceKind::sum;
+  int64_t depth = 0;        ///< The most steps from a root to a leaf.
+  int64_t usual_depth = 0;  ///< The mean of that over the leaves, for cost models.
+  ONNXC_OPERATION(DecisionTrees, "decision_trees", combine, depth, usual_depth);
+};
+
 // Lowered forms, which back ends take whole. An epilogue gives each element of the result from the accumulator, the
 // result's indices and loads from the operands after the matrices. The first two operands of a contraction are:
 //
@@ -393,10 +420,11 @@ struct Bands {
 /// The query, key, value and any bias and mask, each with the shape that its formula runs over.
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
-using Operation = std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather,
-                               Scatter, Reduce, Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, RunKey,
-                               Softmax, Normalize, Attention, Narrow, SplitBytes, Dequantize, Quantize, Pack,
-                               PackBlocks, PackedMatMul, PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
+using Operation =
+    std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
+                 Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, RunKey, Softmax, Resample,
+                 SamplePoints, DecisionTrees, Normalize, Attention, Narrow, SplitBytes, Dequantize, Quantize, Pack,
+                 PackBlocks, PackedMatMul, PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.

@@ -17,7 +17,8 @@ enum class ScalarOp : uint8_t {
   floor, ceil, round,  // Ties round to even.
   sqrt, exp, log, erf, tanh, sigmoid,
   gelu, gelu_tanh,
-  sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh,
+  softplus,  // log(1 + exp(x))
+  sin, cos, tan, expm1, log1p, asin, acos, atan, sinh, cosh, asinh, acosh, atanh,
   is_nan,
   bit_not,  // The bit operations are the logical ones on booleans.
   cast,     // As Scalar::cast, but a float outside an integer type's range gives any value.
