@@ -122,9 +122,16 @@ class Inference {
   }
 
   Type operator()(const Scatter& op) const {
-    expect_count(3);
-    expect(at(1) == Type{ElementType::i64, at(2).shape}, "positions must be int64 and shaped as the updates");
-    expect_same_element(0, 2);
+    if (op.position.empty()) {
+      expect_count(3);
+      expect(at(1) == Type{ElementType::i64, at(2).shape}, "positions must be int64 and shaped as the updates");
+      expect_same_element(0, 2);
+    } else {
+      expect_formula(op.position, op.shape);
+      expect_formula(op.update, op.shape);
+      expect(op.position.type() == ElementType::i64 && op.update.type() == at(0).element,
+             "positions must be int64, and updates of the type of the data");
+    }
     if (op.combine) expect_reducible(*op.combine);
     return at(0);
   }
@@ -150,6 +157,49 @@ class Inference {
     expect_axis(0);
     expect_reducible(ReduceKind::sum);
     return {ElementType::i64, only().shape};
+  }
+
+  Type operator()(const TopK& op) const {
+    Type result = (*this)(Sort{});
+    result.shape.back() = op.count;
+    return result;
+  }
+
+  Type operator()(const ArgReduce& op) const {
+    expect(op.kind == ReduceKind::min || op.kind == ReduceKind::max, "only a minimum or a maximum has an index");
+    return {ElementType::i64, (*this)(Reduce{op.kind, {op.axis}}).shape};
+  }
+
+  Type operator()(const TruePositions& op) const {
+    expect(only().element == ElementType::boolean && only().rank() == 1, "the mask must be a boolean vector");
+    return {ElementType::i64, {op.count}};
+  }
+
+  Type operator()(const SuppressBoxes& op) const {
+    const Shape& scores = at(1).shape;
+    const Type number{ElementType::f32, {}};
+    expect(scores.size() == 3 && at(1).element == ElementType::f32, "scores must be float32 of rank 3");
+    expect(at(0) == Type{ElementType::f32, {scores[0], scores[2], 4}}, "the boxes must fit the scores");
+    expect(at(2) == number && operands_.size() <= 4 && *operands_.back() == number,
+           "the thresholds must be float32 scalars");
+    return {ElementType::i64, {scores[0], scores[1], op.limit}};
+  }
+
+  Type operator()(const Fourier& op) const {
+    Type result = only();
+    expect(result.rank() == 4 && (result.element == ElementType::f32 || result.element == ElementType::f64),
+           "a signal must be float32 or float64 of rank 4");
+    result.shape[1] = op.onesided && !op.inverse ? floor_div(op.length, 2) + 1 : op.length;
+    result.shape[3] = op.onesided && op.inverse ? 1 : 2;
+    return result;
+  }
+
+  Type operator()(const Fft& op) const {
+    expect_formula(op.signal, op.shape);
+    const Type signal{op.signal.type(), op.shape};
+    expect(at(0).element == signal.element, "the roots must have the type of the signal");
+    const Type* const operand = &signal;
+    return Inference(std::span(&operand, 1))(Fourier{op.length, op.inverse, op.onesided});
   }
 
   Type operator()(const MatMul& /*op*/) const {

@@ -98,11 +98,16 @@ struct Gather {
 /// (data, positions, updates): a copy of data in which each update, in order, replaces or is combined with the
 /// element at its row-major position. Positions are i64, shaped as the updates, and in range or negative, which drops
 /// the update. Those of a `distinct` scatter are never negative.
+///
+/// After fusion, the positions and the updates may be formulas over `shape` instead, which read the operands.
 struct Scatter {
   std::optional<ReduceKind> combine;
   bool distinct = false;  ///< No two positions are equal, so the order of the updates does not matter.
   bool in_place = false;  ///< The result has the memory of data, which nothing reads later. No pass may follow this.
-  ONNXC_OPERATION(Scatter, "scatter", combine, distinct, in_place);
+  Shape shape;
+  Expr position;
+  Expr update;
+  ONNXC_OPERATION(Scatter, "scatter", combine, distinct, in_place, shape, position, update);
 };
 
 /// The axes, in ascending order, stay in the result with size 1.
@@ -112,17 +117,59 @@ struct Reduce {
   ONNXC_OPERATION(Reduce, "reduce", kind, axes);
 };
 
-/// The running reduction along an axis, each element included.
+/// The running reduction along an axis.
 struct Scan {
   ReduceKind kind = ReduceKind::sum;
   int64_t axis = 0;
-  ONNXC_OPERATION(Scan, "scan", kind, axis);
+  bool exclusive = false;  ///< Each result leaves out the element at its own place.
+  bool reverse = false;    ///< Runs from the end of the axis.
+  ONNXC_OPERATION(Scan, "scan", kind, axis, exclusive, reverse);
 };
 
 /// The i64 indices that put the last axis in order. Ties keep their order, and NaN is the greatest value.
 struct Sort {
   bool descending = false;
   ONNXC_OPERATION(Sort, "sort", descending);
+};
+
+/// The first `count` indices that Sort gives along the last axis, which must have as many.
+struct TopK {
+  Dim count;
+  bool descending = false;
+  ONNXC_OPERATION(TopK, "top_k", count, descending);
+};
+
+/// The i64 index of the first, or the `last`, minimum or maximum along an axis, which stays with size 1. A NaN wins.
+struct ArgReduce {
+  ReduceKind kind = ReduceKind::max;
+  int64_t axis = 0;
+  bool last = false;
+  ONNXC_OPERATION(ArgReduce, "arg_reduce", kind, axis, last);
+};
+
+/// The i64 positions at which a boolean vector holds, in order. There must be exactly `count`.
+struct TruePositions {
+  Dim count;
+  ONNXC_OPERATION(TruePositions, "true_positions", count);
+};
+
+/// (boxes [batches, n, 4], scores [batches, classes, n], greatest overlap, and optionally a score to exceed), all f32,
+/// to i64 [batches, classes, limit]. A box is its lower and then its upper corner. Each class goes through the boxes by
+/// descending score, ties in order and NaN left out, and takes those whose intersection over union with none taken
+/// before exceeds the greatest overlap. The indices of the taken boxes are followed by -1.
+struct SuppressBoxes {
+  Dim limit;
+  ONNXC_OPERATION(SuppressBoxes, "suppress_boxes", limit);
+};
+
+/// The discrete Fourier transform of f32 or f64 [outer, samples, inner, parts] along axis 1, which is cut or padded
+/// with zeros to `length`. The parts are a real one, or a real and an imaginary one; the result has both. A `onesided`
+/// transform gives `length / 2 + 1` bins. Its inverse takes those, and gives real parts only.
+struct Fourier {
+  Dim length;
+  bool inverse = false;  ///< Also divides by the length.
+  bool onesided = false;
+  ONNXC_OPERATION(Fourier, "fourier", length, inverse, onesided);
 };
 
 /// [batch..., M, K] times [K, N], or times [batch..., K, N] of equal rank, whose batch axes broadcast as in Map.
@@ -406,6 +453,17 @@ struct FusedAttention {
                   mask);
 };
 
+/// A Fourier of the formula `signal` over `shape`, by the fast algorithm. The first operand is the table of roots of
+/// unity that fourier.h describes, and the formula reads the others.
+struct Fft {
+  Dim length;
+  bool inverse = false;
+  bool onesided = false;
+  Shape shape;
+  Expr signal;
+  ONNXC_OPERATION(Fft, "fft", length, inverse, onesided, shape, signal);
+};
+
 /// Formulas and contractions that run as one kernel, band by band. `body` takes the operands, and gives one band of the
 /// result for each value of the symbols in `binds`, which run over `counts`. The bands follow each other in row-major
 /// order. Only the body knows those symbols, and none of its shapes depends on them.
@@ -422,9 +480,10 @@ std::vector<Compute> inputs_of(const FusedAttention& attention);
 
 using Operation =
     std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
-                 Scan, Sort, MatMul, Conv, Compute, Call, If, Loop, Bind, Check, RunKey, Softmax, Resample,
-                 SamplePoints, DecisionTrees, Normalize, Attention, Narrow, SplitBytes, Dequantize, Quantize, Pack,
-                 PackBlocks, PackedMatMul, PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
+                 Scan, Sort, TopK, ArgReduce, TruePositions, SuppressBoxes, Fourier, Fft, MatMul, Conv, Compute, Call,
+                 If, Loop, Bind, Check, RunKey, Softmax, Resample, SamplePoints, DecisionTrees, Normalize, Attention,
+                 Narrow, SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, DirectMatMul,
+                 PlanarConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.
