@@ -396,8 +396,10 @@ class Inference {
     expect(op.binds.size() == op.counts.size() && std::ranges::all_of(op.binds, is_symbol),
            "there must be a symbol for each count");
     const Values& results = op.body->results();
-    expect(results.size() == 1 && results[0].type().element_count() * product(op.counts) == product(op.shape),
-           "the bands do not fill the shape");
+    const Dim repeated = op.counts.empty() ? 0 : op.overlap * product(std::span(op.counts).first(op.counts.size() - 1));
+    expect(
+        results.size() == 1 && results[0].type().element_count() * product(op.counts) - repeated == product(op.shape),
+        "the bands do not fill the shape");
     return {results[0].element(), op.shape};
   }
 

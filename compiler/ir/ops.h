@@ -472,7 +472,9 @@ struct Bands {
   std::vector<Dim> binds;
   Shape counts;
   Shape shape;
-  ONNXC_OPERATION(Bands, "bands", body, binds, counts, shape);
+  /// Where bands do not divide an axis, the last one along it starts this many elements early, and repeats them.
+  Dim overlap;
+  ONNXC_OPERATION(Bands, "bands", body, binds, counts, shape, overlap);
 };
 
 /// The query, key, value and any bias and mask, each with the shape that its formula runs over.
