@@ -44,9 +44,9 @@ class Slicer {
     if (!source) return std::nullopt;
     Values operands = node.operands();
     for (Value& operand : operands) {
-      // The operands of a Map are aligned on the right, and may broadcast.
-      const int64_t axis = node.as<Map>() != nullptr ? source->axis - value.rank() + operand.rank() : source->axis;
-      if (node.as<Map>() != nullptr && (axis < 0 || operand.dim(axis) == 1)) continue;
+      const bool broadcasts = node.as<Map>() != nullptr || is_quantization(node.operation());
+      const int64_t axis = broadcasts ? source->axis - value.rank() + operand.rank() : source->axis;
+      if (broadcasts && (axis < 0 || operand.dim(axis) == 1)) continue;
       ++depth_;
       operand = take(operand, source->along(axis));
       --depth_;
@@ -79,11 +79,12 @@ class Slicer {
     const auto columns = [&](int64_t panel) {
       return Part{part.axis + 1, part.start * panel, std::min(part.end * panel, node.operand(0).dim(-1).value())};
     };
-    if (is_any_of<Map, Narrow, Concat>(node.operation())) return part;
+    if (is_any_of<Map, Narrow, Center, Concat>(node.operation())) return part;
     if (const auto* transpose = node.as<Transpose>()) return part.along(transpose->order[part.axis]);
     if (const auto* reduce = node.as<Reduce>()) return same_if(std::ranges::count(reduce->axes, part.axis) == 0);
-    if (const auto* quantize = node.as<Quantize>()) return same_if(quantize->axis != part.axis);
-    if (const auto* dequantize = node.as<Dequantize>()) return same_if(dequantize->axis != part.axis);
+    if (const auto* quantize = node.as<Quantize>()) return same_if(quantize->block == 1 || quantize->axis != part.axis);
+    if (const auto* dequantize = node.as<Dequantize>())
+      return same_if(dequantize->block == 1 || dequantize->axis != part.axis);
     if (node.as<SplitBytes>() != nullptr) return same_if(part.axis != value.rank() - 1);
     if (const auto* pack = node.as<Pack>()) {
       return part.axis == value.rank() - 3 ? columns(pack->panel) : same_if(part.axis < value.rank() - 3);

@@ -6,6 +6,7 @@
 #include "compiler/interpreter/primitives.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
+#include "compiler/ir/decompose.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::interpreter {
@@ -19,7 +20,14 @@ constexpr int64_t largest_widened = 64;
 bool widens_quantized_weight(const ir::Operation& operation, const Tensor& operand, const ir::Type& result) {
   const bool quantized = bit_width(operand.type()) <= 8 && operand.type() != ElementType::boolean &&
                          operand.shape().size() >= 2 && operand.size() > largest_widened;
-  return quantized && bit_width(result.element) > 8 && ir::is_any_of<ir::Map, ir::Compute>(operation);
+  return quantized && bit_width(result.element) > 8 &&
+         ir::is_any_of<ir::Map, ir::Compute, ir::Dequantize, ir::Center>(operation);
+}
+
+bool is_stored_form(const ir::Operation& operation) {
+  if (const auto* dequantize = std::get_if<ir::Dequantize>(&operation))
+    return dequantize->block > 1 || !dequantize->levels.empty();
+  return ir::is_any_of<ir::Parameter, ir::Constant, ir::Narrow, ir::SplitBytes, ir::Pack, ir::PackBlocks>(operation);
 }
 
 /// An upper bound on the elements that a formula visits for one result.
@@ -63,11 +71,8 @@ bool is_small(const ir::Type& type) {
 std::optional<ir::Value> fold(ir::Function& function, const ir::Operation& operation, const ir::Values& operands,
                               const ir::Type& result) {
   const auto is_known = [](ir::Value x) { return ir::is_any_of<ir::Constant, ir::Dims>(x.node().operation()); };
-  if (!std::ranges::all_of(operands, is_known) || is_control(operation) ||
-      ir::is_any_of<ir::Parameter, ir::Constant, ir::Narrow, ir::SplitBytes, ir::Dequantize, ir::Pack, ir::PackBlocks>(
-          operation)) {
+  if (!std::ranges::all_of(operands, is_known) || is_control(operation) || is_stored_form(operation))
     return std::nullopt;
-  }
   try {
     if (!is_small(result)) return std::nullopt;
     if (std::optional<Tensor> tensor = constant_result(operation, operands, result)) {
@@ -75,6 +80,10 @@ std::optional<ir::Value> fold(ir::Function& function, const ir::Operation& opera
     }
     const bool is_symbolic = !is_static(operation) || std::ranges::any_of(operands, &ir::Value::as<ir::Dims>);
     if (!is_symbolic || !(is_integer(result.element) || result.element == ElementType::boolean)) return std::nullopt;
+    if (ir::is_any_of<ir::Pad>(operation)) {
+      const std::optional<ir::Value> padded = decompose(function, operation, operands);
+      return padded && is_known(*padded) ? padded : std::nullopt;
+    }
     if (auto elements = symbolic_elements(operation, operands, result)) {
       return dims(function, std::move(*elements), *static_sizes(result.shape), result.element);
     }

@@ -71,6 +71,13 @@ Tensor as_floats(const View& view, const BufferPool& pool) {
   return result;
 }
 
+/// The scales or the zero points in place `k`, with an entry for each block.
+Tensor for_each_block(const auto& op, std::span<const View> operands, size_t k, const BufferPool& pool) {
+  Sizes blocks = operands[0].shape;
+  blocks[op.axis] = (blocks[op.axis] + op.block - 1) / op.block;
+  return k < operands.size() ? as_floats(operands[k].broadcast(blocks), pool) : Tensor::zeros(ElementType::f32, blocks);
+}
+
 /// Scales and zero points advance by `Step` with each element.
 template <int64_t Step>
 void quantize_run(const std::byte* __restrict from, const float* __restrict scales, const float* __restrict zero_points,
@@ -78,9 +85,11 @@ void quantize_run(const std::byte* __restrict from, const float* __restrict scal
   // The sum has no fraction, and the rounded integer in its low bits.
   constexpr float rounder = 3 << 22;
   for (int64_t i = 0; i < count; ++i) {
-    const float value = read<float>(from, i) / scales[i * Step] + zero_points[i * Step];
-    const float raised = low < value ? value : low;
-    to[i] = std::bit_cast<int32_t>((raised < high ? raised : high) + rounder);
+    const float zero_point = zero_points[i * Step];
+    const float steps = read<float>(from, i) / scales[i * Step];
+    const float raised = low - zero_point < steps ? steps : low - zero_point;
+    const float clipped = raised < high - zero_point ? raised : high - zero_point;
+    to[i] = std::bit_cast<int32_t>(clipped + rounder + zero_point);
   }
 }
 
@@ -169,12 +178,12 @@ bool sum_integers(const ir::Reduce& op, const View& x, Tensor& result, const Buf
   return true;
 }
 
-Tensor quantize(const ir::Quantize& op, std::span<const Tensor> operands, const BufferPool& pool) {
-  const Tensor scales = as_floats(operands[1], pool);
-  const Tensor zero_points =
-      operands.size() == 3 ? as_floats(operands[2], pool) : Tensor::zeros(ElementType::f32, scales.shape());
+Tensor quantize(const ir::Quantize& op, std::span<const View> operands, const BufferPool& pool) {
+  const Tensor x = to_tensor(operands[0], pool);
+  const Tensor scales = for_each_block(op, operands, 1, pool);
+  const Tensor zero_points = for_each_block(op, operands, 2, pool);
   const bool whole_bytes = bit_width(op.element) == 8;
-  Tensor bytes = pool.uninitialized(whole_bytes ? op.element : ElementType::u8, operands[0].shape());
+  Tensor bytes = pool.uninitialized(whole_bytes ? op.element : ElementType::u8, x.shape());
   const Around sizes(bytes.shape(), op.axis);
   const auto low = static_cast<float>(Scalar::lowest(op.element).as_double());
   const auto high = static_cast<float>(Scalar::highest(op.element).as_double());
@@ -184,7 +193,7 @@ Tensor quantize(const ir::Quantize& op, std::span<const Tensor> operands, const 
     for (int64_t k = 0; k < sizes.extent; k += step) {
       const int64_t first = (outer * sizes.extent + k) * sizes.inner;
       const int64_t block = (outer * scales.shape()[op.axis] + k / op.block) * sizes.inner;
-      run(operands[0].bytes().data() + first * int64_t{sizeof(float)}, elements_of<float>(scales) + block,
+      run(x.bytes().data() + first * int64_t{sizeof(float)}, elements_of<float>(scales) + block,
           elements_of<float>(zero_points) + block, place_in<uint8_t>(bytes) + first,
           std::min(step, sizes.extent - k) * sizes.inner, low, high);
     }
@@ -194,9 +203,8 @@ Tensor quantize(const ir::Quantize& op, std::span<const Tensor> operands, const 
 
 Tensor dequantize(const ir::Dequantize& op, std::span<const View> operands, const BufferPool& pool) {
   Tensor result = as_floats(operands[0], pool);
-  const Tensor scales = as_floats(operands[1], pool);
-  const Tensor zero_points =
-      operands.size() == 3 ? as_floats(operands[2], pool) : Tensor::zeros(ElementType::f32, scales.shape());
+  const Tensor scales = for_each_block(op, operands, 1, pool);
+  const Tensor zero_points = for_each_block(op, operands, 2, pool);
   const Around sizes(result.shape(), op.axis);
   float* value = place_in<float>(result);
   if (!op.levels.empty()) {
@@ -213,6 +221,18 @@ Tensor dequantize(const ir::Dequantize& op, std::span<const View> operands, cons
     }
   }
   return result;
+}
+
+void center(std::span<const View> operands, Tensor& result, const BufferPool& pool) {
+  const ir::Map widen{ir::ScalarOp::cast, result.type()};
+  if (operands.size() == 1) return evaluate_map(widen, operands, result);
+  std::vector<View> wide;
+  for (const View& operand : operands) {
+    Tensor widened = pool.uninitialized(result.type(), operand.shape);
+    evaluate_map(widen, std::span(&operand, 1), widened);
+    wide.emplace_back(widened);
+  }
+  evaluate_map({ir::ScalarOp::sub}, wide, result);
 }
 
 void pack_blocks(const ir::BlockFormat& format, std::span<const View> operands, Tensor& result,

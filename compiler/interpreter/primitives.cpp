@@ -10,6 +10,7 @@
 #include "compiler/interpreter/elementwise.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/interpreter/low_precision.h"
+#include "compiler/interpreter/normalize.h"
 #include "compiler/interpreter/scalar_math.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/support/error.h"
@@ -57,9 +58,26 @@ struct Evaluator {
     return result;
   }
 
-  View operator()(const ir::Quantize& op) const { return quantize(op, dense_operands(), pool); }
+  View operator()(const ir::Quantize& op) const {
+    return shape.empty() ? decomposed(op) : quantize(op, operands, pool);
+  }
 
-  View operator()(const ir::Dequantize& op) const { return dequantize(op, operands, pool); }
+  View operator()(const ir::Dequantize& op) const {
+    return shape.empty() ? decomposed(op) : dequantize(op, operands, pool);
+  }
+
+  View operator()(const ir::Center& /*op*/) const {
+    Tensor result = new_result();
+    center(operands, result, pool);
+    return result;
+  }
+
+  View operator()(const ir::Normalize& op) const {
+    if (bit_width(element) < 32) return decomposed(op);
+    Tensor result = new_result();
+    evaluate_normalize(op, dense(0), result);
+    return result;
+  }
 
   View operator()(const ir::PackBlocks& op) const {
     Tensor result = new_result();

@@ -245,23 +245,28 @@ Value gather(Value data, Value indices, int64_t axis) {
   return data.function().make(Gather{normalized_axis(axis, data.rank())}, {data, indices});
 }
 
-Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Scalar fill) {
+Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Value fill) {
   if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank()) fail("the pads must cover {} axes", x.rank());
   const auto is_zero = [](const Dim& dim) { return dim == 0; };
   if (std::ranges::all_of(before, is_zero) && std::ranges::all_of(after, is_zero)) return x;
-  Shape shape;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    shape.push_back(x.dim(axis) + before[axis] + after[axis]);
-    require_at_most(x.function(), 0, shape.back(), "the pads crop more than there is");
+  for (int64_t axis = 0; axis < x.rank(); ++axis)
+    require_at_most(x.function(), 0, x.dim(axis) + before[axis] + after[axis], "the pads crop more than there is");
+  return x.function().make(Pad{{before.begin(), before.end()}, {after.begin(), after.end()}}, {x, fill});
+}
+
+Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Scalar fill) {
+  return pad(x, before, after, scalar(x.function(), fill));
+}
+
+Value quantization(Operation operation, Value x, const Values& parameters) {
+  Values operands{x};
+  for (const Value parameter : parameters) {
+    if (!parameter) continue;
+    Shape shape = parameter.shape();
+    if (parameter.rank() < x.rank()) shape.insert(shape.begin(), x.rank() - parameter.rank(), 1);
+    operands.push_back(reshape(parameter, shape));
   }
-  Formula formula(x.function(), shape);
-  std::vector<Dim> source;
-  Expr inside = Expr::constant(ElementType::boolean, 1);
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    source.push_back(formula.index(axis) - before[axis]);
-    inside = inside && in_bounds(source.back(), x.dim(axis));
-  }
-  return formula.finish(select(inside, formula.read(x, source), Expr::constant(fill)));
+  return x.function().make(std::move(operation), std::move(operands));
 }
 
 namespace {

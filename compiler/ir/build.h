@@ -42,8 +42,11 @@ Shape broadcast_shapes(Function& function, const Shape& a, const Shape& b);
 Value broadcast_to(Value x, const Shape& shape);
 Value concat(Values parts, int64_t axis);
 Value gather(Value data, Value indices, int64_t axis);
-/// Pads with a constant. Negative amounts crop.
+/// Pads with a scalar. Negative amounts crop.
+Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Value fill);
 Value pad(Value x, std::span<const Dim> before, std::span<const Dim> after, Scalar fill);
+/// A Dequantize, Quantize or Center of `x`. The `parameters` are aligned on the right, and empty ones are left out.
+Value quantization(Operation operation, Value x, const Values& parameters);
 
 Value map(ScalarOp op, Values operands);
 Value cast(Value x, ElementType type);

@@ -11,6 +11,11 @@ bool is_any_of(const Operation& operation) {
 
 inline bool is_control(const Operation& operation) { return is_any_of<Call, If, Loop, Bind, Check, RunKey>(operation); }
 
+inline bool is_view(const Operation& operation) { return is_any_of<Reshape, Transpose, Slice, Broadcast>(operation); }
+
+/// Whether the operands after the first are scales and zero points.
+inline bool is_quantization(const Operation& operation) { return is_any_of<Dequantize, Quantize, Center>(operation); }
+
 inline bool is_contraction(const Operation& operation) { return is_any_of<PackedMatMul, PackedConv>(operation); }
 
 inline bool is_direct_contraction(const Operation& operation) { return is_any_of<DirectMatMul, PlanarConv>(operation); }

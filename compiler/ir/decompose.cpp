@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/convolution.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/infer.h"
 #include "compiler/ir/packing.h"
@@ -92,6 +93,17 @@ class Decomposer {
     }));
   }
 
+  std::optional<Value> operator()(const Pad& op) {
+    Index source = index();
+    Expr inside = Expr::constant(ElementType::boolean, 1);
+    for (size_t axis = 0; axis < source.size(); ++axis) {
+      source[axis] = source[axis] - op.before[axis];
+      inside = inside && in_bounds(source[axis], x().shape()[axis]);
+    }
+    const Expr element = formula_.read(x(), source);
+    return finish(select(inside, element, formula_.read_broadcast(operands_[1])));
+  }
+
   std::optional<Value> operator()(const Gather& op) {
     const auto first = index().begin() + op.axis;
     const auto last = first + operands_[1].rank();
@@ -116,7 +128,12 @@ class Decomposer {
     }));
   }
 
-  std::optional<Value> operator()(const Conv& op) { return finish(convolve(op, {})); }
+  std::optional<Value> operator()(const Conv& op) {
+    const auto operand = [&](Value tensor) {
+      return ConvOperand{tensor.shape(), [this, tensor](const Index& at) { return formula_.read(tensor, at); }};
+    };
+    return finish(convolution_sum(op, operand(x()), operand(operands_[1]), index()));
+  }
 
   std::optional<Value> operator()(const Softmax& op) {
     const Ints axes{op.axis};
@@ -175,15 +192,23 @@ class Decomposer {
   std::optional<Value> operator()(const Dequantize& op) {
     const Expr stored = formula_.read(x(), index());
     const Expr value = op.levels.empty() ? cast(stored, ElementType::f32) : level_at(op.levels, stored);
-    return finish((operands_.size() == 3 ? value - of_block(2, op) : value) * of_block(1, op));
+    const Expr steps = operands_.size() == 3 ? value - of_block(2, op) : value;
+    return finish(steps * of_block(1, op));
   }
 
   std::optional<Value> operator()(const Quantize& op) {
-    const Expr scaled = formula_.read(x(), index()) / of_block(1, op);
-    const Expr value = apply(ScalarOp::round, operands_.size() == 3 ? scaled + of_block(2, op) : scaled);
+    const Expr real = formula_.read(x(), index());
+    const Expr steps = apply(ScalarOp::round, real / of_block(1, op));
+    const Expr value = operands_.size() == 3 ? steps + of_block(2, op) : steps;
     const Expr low = Expr::constant(Scalar::lowest(op.element).cast(ElementType::f32));
     const Expr high = Expr::constant(Scalar::highest(op.element).cast(ElementType::f32));
-    return finish(select(less(low, value), minimum(value, high), low));
+    const Expr raised = select(less(low, value), value, low);
+    return finish(select(less(raised, high), raised, high));
+  }
+
+  std::optional<Value> operator()(const Center& /*op*/) {
+    const Expr value = cast(formula_.read(x(), index()), type_.element);
+    return finish(operands_.size() == 2 ? value - cast(formula_.read_broadcast(operands_[1]), type_.element) : value);
   }
 
   std::optional<Value> operator()(const PackBlocks& op) { return finish(block_word(formula_, op.format, operands_)); }
@@ -255,36 +280,11 @@ class Decomposer {
     return [this](const Index& at) { return widened(formula_.read(x(), at)); };
   }
 
-  /// The sum over the kernel's axes after the `taps` already chosen, and over the input channels.
-  Expr convolve(const Conv& op, const Index& taps) {
-    const Value weights = operands_[1];
-    if (taps.size() < op.strides.size()) {
-      return Expr::reduce(ReduceKind::sum, weights.dim(2 + std::ssize(taps)), [&](const Dim& tap) {
-        Index more = taps;
-        more.push_back(tap);
-        return convolve(op, more);
-      });
-    }
-    return Expr::reduce(ReduceKind::sum, weights.dim(1), [&](const Dim& channel) {
-      const Dim group = floor_div(index()[1], floor_div(weights.dim(0), op.groups));
-      Index source{index()[0], group * weights.dim(1) + channel};
-      Index tap{index()[1], channel};
-      Expr inside = Expr::constant(ElementType::boolean, 1);
-      for (size_t k = 0; k < taps.size(); ++k) {
-        source.push_back(index()[2 + k] * op.strides[k] + taps[k] * op.dilations[k] - op.pads_before[k]);
-        inside = inside && in_bounds(source.back(), x().shape()[2 + k]);
-        tap.push_back(taps[k]);
-      }
-      const Expr input = widened(select(inside, formula_.read(x(), source), Expr::constant(x().element(), 0)));
-      return input * widened(formula_.read(weights, tap));
-    });
-  }
-
   /// The scale or the zero point at the result's index.
   Expr of_block(size_t operand, const auto& op) {
     Index source = index();
-    source[op.axis] = floor_div(source[op.axis], op.block);
-    return cast(formula_.read(operands_[operand], source), ElementType::f32);
+    if (op.block > 1) source[op.axis] = floor_div(source[op.axis], op.block);
+    return cast(formula_.read_broadcast(operands_[operand], source), ElementType::f32);
   }
 
   [[nodiscard]] Value left(const auto& op) const {

@@ -100,6 +100,17 @@ class Inference {
     return {only().element, op.shape};
   }
 
+  Type operator()(const Pad& op) const {
+    expect(operands_.size() == 2, "expected data and a fill");
+    expect_scalar(at(1), at(0).element);
+    Type result = at(0);
+    expect(std::ssize(op.before) == result.rank() && std::ssize(op.after) == result.rank(),
+           "the pads must cover {} axes", result.rank());
+    for (int64_t axis = 0; axis < result.rank(); ++axis)
+      result.shape[axis] = result.shape[axis] + op.before[axis] + op.after[axis];
+    return result;
+  }
+
   Type operator()(const Concat& op) const {
     Type result = at(0);
     expect_axis(op.axis);
@@ -320,8 +331,17 @@ class Inference {
 
   Type operator()(const Quantize& op) const {
     expect_blocks(op.axis, op.block, op.element);
-    expect(at(0).element == ElementType::f32, "only float32 is quantized");
+    expect(at(0).element == ElementType::f32 && is_integer(op.element), "only float32 is quantized, to integers");
+    expect(operands_.size() == 2 || at(2).element == op.element, "the zero points must have the type of the result");
     return {op.element, at(0).shape};
+  }
+
+  Type operator()(const Center& /*op*/) const {
+    expect(operands_.size() <= 2 && is_integer(at(0).element) && bit_width(at(0).element) == 8 &&
+               operands_.back()->element == at(0).element,
+           "expected bytes, and perhaps zero points of their type");
+    expect_parameters(at(0).shape);
+    return {ElementType::i32, at(0).shape};
   }
 
   Type operator()(const PackBlocks& op) const {
@@ -329,7 +349,9 @@ class Inference {
     expect_format(format);
     expect_blocks(0, format.block, at(0).element);
     const auto zero_point = operands_.size() == 3 ? std::optional(at(2).element) : std::nullopt;
-    expect(at(0).rank() == 2 && bit_width(at(0).element) == format.bits && at(1).element == format.scale &&
+    expect(at(0).rank() == 2 && is_integer(at(0).element) && operands_.back()->shape == at(1).shape &&
+               at(1).shape == Shape{ceil_div(at(0).shape[0], format.block), at(0).shape[1]} &&
+               bit_width(at(0).element) == format.bits && at(1).element == format.scale &&
                zero_point == format.zero_point && (!zero_point || is_unsigned_integer(at(0).element)),
            "the operands do not fit the format");
     return blocks_type(format, at(0).shape[0], at(0).shape[1]);
@@ -483,13 +505,22 @@ class Inference {
 
   void expect_blocks(int64_t axis, int64_t block, ElementType quantized) const {
     expect(operands_.size() == 2 || operands_.size() == 3, "expected values, scales and perhaps zero points");
-    expect_axis(axis);
-    expect(block > 0 && is_integer(quantized) && bit_width(quantized) <= 8 && is_float(at(1).element),
-           "blocks hold integers of at most 8 bits, and have float scales");
+    expect(block > 0 && (is_integer(quantized) || is_float(quantized)) && bit_width(quantized) <= 8 &&
+               is_float(at(1).element),
+           "blocks hold numbers of at most 8 bits, and have float scales");
     Shape blocks = at(0).shape;
-    blocks[axis] = ceil_div(blocks[axis], block);
-    expect(at(1).shape == blocks && operands_.back()->shape == blocks,
-           "there must be a scale and a zero point for each block");
+    if (axis != 0 || block > 1) {
+      expect_axis(axis);
+      blocks[axis] = ceil_div(blocks[axis], block);
+    }
+    expect_parameters(blocks);
+  }
+
+  void expect_parameters(const Shape& blocks) const {
+    for (const Type* parameter : operands_.subspan(1)) {
+      expect(parameter->shape.size() == blocks.size() && broadcasts_statically(parameter->shape, blocks),
+             "there must be a scale and a zero point for each block");
+    }
   }
 
   static void expect_format(const BlockFormat& format) { expect(is_valid(format), "the format is not valid"); }

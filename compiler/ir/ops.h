@@ -89,6 +89,13 @@ struct Concat {
   ONNXC_OPERATION(Concat, "concat", axis);
 };
 
+/// (data, scalar fill), with an amount for each axis. Negative amounts crop, by no more than there is.
+struct Pad {
+  std::vector<Dim> before;
+  std::vector<Dim> after;
+  ONNXC_OPERATION(Pad, "pad", before, after);
+};
+
 /// (data, indices), as ONNX's Gather. Negative indices count from the end; one out of range fails the run.
 struct Gather {
   int64_t axis = 0;
@@ -286,9 +293,11 @@ struct SplitBytes {
   ONNXC_OPERATION(SplitBytes, "split_bytes", element);
 };
 
-/// (integers of at most 8 bits, float scales, and optionally zero points of any type) to f32:
-/// `(value - zero point) * scale`. The last two have the shape of the first, but one entry for each `block` along
-/// `axis`.
+// Quantization at every granularity. Scales and zero points have the rank of the values. Each of their dimensions is 1,
+// which broadcasts, or that of the values, except that along `axis` one entry serves a `block` of values.
+
+/// (numbers of at most 8 bits, float scales, and optionally zero points of any type) to f32:
+/// `(value - zero point) * scale`.
 struct Dequantize {
   int64_t axis = 0;
   int64_t block = 1;
@@ -299,8 +308,8 @@ struct Dequantize {
   ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left, levels);
 };
 
-/// The reverse, from f32: `round(x / scale + zero point)`, clipped to the range of `element`. NaN gives its lowest
-/// value.
+/// The reverse, from f32: `round(x / scale) + zero point`, clipped to the range of the integer `element`, which is also
+/// the type of the zero points. NaN gives its lowest value.
 struct Quantize {
   int64_t axis = 0;
   int64_t block = 1;
@@ -333,6 +342,11 @@ struct DecisionTrees {
   int64_t depth = 0;        ///< The most steps from a root to a leaf.
   int64_t usual_depth = 0;  ///< The mean of that over the leaves, for cost models.
   ONNXC_OPERATION(DecisionTrees, "decision_trees", combine, depth, usual_depth);
+};
+
+/// (u8 or i8, and optionally zero points of that type) to the i32 `value - zero point`, as integer products take it.
+struct Center {
+  ONNXC_OPERATION(Center, "center");
 };
 
 // Lowered forms, which back ends take whole. An epilogue gives each element of the result from the accumulator, the
@@ -481,11 +495,11 @@ struct Bands {
 std::vector<Compute> inputs_of(const FusedAttention& attention);
 
 using Operation =
-    std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Gather, Scatter, Reduce,
-                 Scan, Sort, TopK, ArgReduce, TruePositions, SuppressBoxes, Fourier, Fft, MatMul, Conv, Compute, Call,
-                 If, Loop, Bind, Check, RunKey, Softmax, Resample, SamplePoints, DecisionTrees, Normalize, Attention,
-                 Narrow, SplitBytes, Dequantize, Quantize, Pack, PackBlocks, PackedMatMul, PackedConv, DirectMatMul,
-                 PlanarConv, FusedAttention, Bands>;
+    std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather, Scatter,
+                 Reduce, Scan, Sort, TopK, ArgReduce, TruePositions, SuppressBoxes, Fourier, Fft, MatMul, Conv, Compute,
+                 Call, If, Loop, Bind, Check, RunKey, Softmax, Resample, SamplePoints, DecisionTrees, Normalize,
+                 Attention, Narrow, SplitBytes, Dequantize, Quantize, Center, Pack, PackBlocks, PackedMatMul,
+                 PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);
 /// The places where an operation names functions, and where it holds formulas; empty formulas are left out.

@@ -1,10 +1,11 @@
 #include "passes/lower/exact_float_sums.h"
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
+#include "passes/pipeline/matcher.h"
 
 namespace onnxc::passes {
 namespace {
@@ -17,38 +18,25 @@ constexpr int64_t shortest_piece = 128;
 /// Each piece of a convolution is a node of its own.
 constexpr int64_t most_conv_pieces = 32;
 
-struct Bounds {
-  double low;
-  double high;
-};
-
-Bounds bounds_of(Value x, int depth = 6) {
-  const Bounds whole{Scalar::lowest(x.element()).as_double(), Scalar::highest(x.element()).as_double()};
-  if (const auto* source = x.as<Constant>();
-      source != nullptr && source->tensor.size() > 0 && bit_width(x.element()) > 8) {
+/// The largest magnitude of the elements of an operand.
+double magnitude_of(Value x) {
+  if (const auto* source = x.as<Constant>(); source != nullptr && source->tensor.size() > 0) {
     const auto [low, high] = std::ranges::minmax(source->tensor.to_doubles());
-    return {low, high};
+    return std::max(-low, high);
   }
-  if (depth == 0) return whole;
-  if (is_any_of<Reshape, Transpose, Slice, Broadcast>(x.node().operation())) return bounds_of(x.operand(0), depth - 1);
-  const auto* op = x.as<Map>();
-  if (op == nullptr || !is_integer(x.operand(0).element())) return whole;
-  const Bounds a = bounds_of(x.operand(0), depth - 1);
-  Bounds result = op->op == ScalarOp::cast ? a : whole;
-  if (op->op == ScalarOp::add || op->op == ScalarOp::sub) {
-    const Bounds b = bounds_of(x.operand(1), depth - 1);
-    result = op->op == ScalarOp::add ? Bounds{a.low + b.low, a.high + b.high} : Bounds{a.low - b.high, a.high - b.low};
-  }
-  return result.low >= whole.low && result.high <= whole.high ? result : whole;
+  const bool centered = x.as<Center>() != nullptr;
+  const bool widened = centered || (is_map(x, ScalarOp::cast) && is_integer(x.operand(0).element()));
+  const ElementType type = widened ? x.operand(0).element() : x.element();
+  const double low = Scalar::lowest(type).as_double();
+  const double high = Scalar::highest(type).as_double();
+  const std::optional<double> middle = centered && x.node().operands().size() == 2 ? uniform_number(x.operand(1)) : 0.0;
+  return middle ? std::max(*middle - low, high - *middle) : high - low;
 }
 
 /// How many products of the two operands can be summed exactly.
 int64_t exact_terms(const Node& node) {
   double largest = 1;
-  for (const Value operand : node.operands()) {
-    const Bounds bounds = bounds_of(operand);
-    largest *= std::max({std::abs(bounds.low), std::abs(bounds.high), 1.0});
-  }
+  for (const Value operand : node.operands()) largest *= std::max(magnitude_of(operand), 1.0);
   return static_cast<int64_t>(exact_limit / largest);
 }
 

@@ -37,7 +37,8 @@ Value channels_last(Value x) {
 
 /// Whether `node` should be computed channels-last because `operand` is.
 bool follows(const Node& node, Value operand) {
-  if (!is_any_of<Map, Compute, Concat, Slice, Reduce, Normalize>(node.operation())) return false;
+  if (is_quantization(node.operation())) return operand == node.operand(0);
+  if (!is_any_of<Map, Compute, Concat, Pad, Slice, Reduce, Normalize>(node.operation())) return false;
   if (operand.rank() != node.result().rank()) return false;
   // A small operand that is broadcast does not decide.
   return node.as<Map>() == nullptr || operand.shape() == node.result().shape();

@@ -12,8 +12,10 @@
 #include "passes/lower/packing_remarks.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
+#include "passes/precision/half_values.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::passes {
 namespace {
@@ -104,13 +106,13 @@ Value pack_blocks(const Blocks& matrix, const PackingFacts& target) {
   return pack_blocks(matrix, choose_panel(matrix.operands[0].dim(1), target.panels), target);
 }
 
-/// The same for a stack [count, K, N] that is stored as one quantized matrix [count * N, K]. Each matrix starts a
+/// The same for a stack [count, K, N], as one quantized matrix [count * N, K]. Each matrix starts a
 /// panel.
 Value pack_stacked_blocks(Value stack, const PackingFacts& target, bool& round_left) {
-  const auto* transposed = stack.as<Transpose>();
-  if (transposed == nullptr || transposed->order != Ints{0, 2, 1}) return {};
   const Dim &count = stack.dim(0), &columns = stack.dim(2);
-  std::optional<Blocks> blocks = as_blocks(flipped(reshape(stack.operand(0), {count * columns, stack.dim(1)})));
+  const Value rows = with_dequantize_last(swap_axes(with_dequantize_last(stack), 1, 2));
+  std::optional<Blocks> blocks =
+      as_blocks(flipped(with_dequantize_last(reshape(rows, {count * columns, stack.dim(1)}))));
   if (!blocks || blocks->op.axis != 0) return {};
   const int64_t panel = choose_panel(columns, target.panels);
   const Dim padded = ceil_div(columns, panel) * panel;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/convolution.h"
 #include "compiler/ir/packing.h"
+#include "passes/lower/layouts.h"
 #include "passes/precision/quantized_values.h"
 
 namespace onnxc::passes {
@@ -27,6 +29,13 @@ Value pack_words(Value matrix, int64_t together, const PackingFacts& target) {
   const Value neighbours = swap_axes(reshape(matrix, with_batch({words, together, matrix.dim(-1)})), -2, -1);
   return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.integer_panels) * together},
                                 {reshape(neighbours, with_batch({words, matrix.dim(-1) * together}))});
+}
+
+Ints to_taps_first(int64_t rank) {
+  Ints order = identity_permutation(rank);
+  std::rotate(order.begin(), order.begin() + 2, order.end());
+  std::swap(order.end()[-2], order.back());
+  return order;
 }
 
 /// Pads the channels of each group to a multiple of `together`.
@@ -64,12 +73,7 @@ Value packed_matmul(Value a, Value b, const PackingFacts& target, bool round_lef
       {padded_to_multiple(a, -1, together), pack_words(padded_to_multiple(b, -2, together), together, target)});
 }
 
-Value taps_first(Value weights) {
-  Ints order = identity_permutation(weights.rank());
-  std::rotate(order.begin(), order.begin() + 2, order.end());
-  std::swap(order.end()[-2], order.back());
-  return transpose(weights, order);
-}
+Value taps_first(Value weights) { return transpose(weights, to_taps_first(weights.rank())); }
 
 bool is_packable(const Conv& op, Value weights) {
   return static_sizes(weights.shape()) && worth_packing(weights.dim(-2), floor_div(weights.dim(-1), op.groups));
@@ -107,29 +111,15 @@ Value packed_conv(Conv op, Value input, Value weights, const PackingFacts& targe
 
 Value direct_conv(const Conv& op, Value input, Value weights, const Shape& shape) {
   Formula formula(input.function(), shape);
-  const Dim& group_channels = weights.dim(-2);
-  const Dim first_channel = floor_div(formula.index(-1), floor_div(shape.back(), op.groups)) * group_channels;
-  const std::function<Expr(std::vector<Dim>)> sum_from = [&](std::vector<Dim> tap) {
-    const auto axis = std::ssize(tap);
-    if (axis < weights.rank() - 1) {
-      return Expr::reduce(ReduceKind::sum, weights.dim(axis), [&](const Dim& index) {
-        std::vector<Dim> longer = tap;
-        longer.push_back(index);
-        return sum_from(longer);
-      });
-    }
-    std::vector<Dim> source{formula.index(0)};
-    Expr inside = Expr::constant(ElementType::boolean, 1);
-    for (int64_t k = 0; k < std::ssize(op.strides); ++k) {
-      source.push_back(formula.index(1 + k) * op.strides[k] + tap[k] * op.dilations[k] - op.pads_before[k]);
-      inside = inside && in_bounds(source.back(), input.dim(1 + k));
-    }
-    source.push_back(first_channel + tap.back());
-    tap.push_back(formula.index(-1));
-    const Expr element = select(inside, formula.read(input, source), Expr::constant(input.element(), 0));
-    return element * formula.read(weights, tap);
+  const Ints channels_first = inverse_permutation(to_channels_last(input.rank()));
+  const auto operand = [&](Value tensor, const Ints& order) {
+    return ConvOperand{permuted(tensor.shape(), order), [&formula, tensor, order](const std::vector<Dim>& at) {
+                         return formula.read(tensor, permuted(at, inverse_permutation(order)));
+                       }};
   };
-  return formula.finish(sum_from({}));
+  return formula.finish(convolution_sum(op, operand(input, channels_first),
+                                        operand(weights, inverse_permutation(to_taps_first(weights.rank()))),
+                                        permuted(formula.index(), channels_first)));
 }
 
 }  // namespace onnxc::passes

@@ -37,6 +37,9 @@ Value last_change_to_quantized(Value weights) {
 std::string why_expanded(Value contraction, Value change) {
   if (contraction.as<Conv>() != nullptr) return "a convolution of floats cannot read them quantized";
   if (const auto* blocks = change.as<Dequantize>()) {
+    if (!is_integer(change.operand(0).element()))
+      return fmt::format("the kernels cannot read {}", long_name(change.operand(0).element()));
+    if (blocks->block == 1) return name_in_model(change) + " has a scale for each term of a sum";
     return fmt::format("{} has them in blocks of {}, which the kernels cannot read in this layout",
                        name_in_model(change), blocks->block);
   }

@@ -60,12 +60,14 @@ bool can_run_at_compile_time(const Node& node) {
   if (const auto* compute = node.as<Compute>()) {
     if (compute->element.reduction_depth() > 0 || type.element_count().value() > largest_interpreted_formula)
       return false;
+  } else if (node.as<Pad>() != nullptr) {
+    if (type.element_count().value() > largest_interpreted_formula) return false;
   } else if (is_any_of<MatMul, PackedMatMul>(node.operation())) {
     const int64_t depth = std::max<int64_t>(node.operand(0).dim(-1).value(), 1);
     if (type.element_count().value() > largest_interpreted_product / depth) return false;
   } else if (node.as<Normalize>() != nullptr) {
     if (bit_width(type.element) < 32) return false;
-  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce, Dequantize>(
+  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce, Dequantize, Center>(
                  node.operation())) {
     return false;
   }
@@ -102,16 +104,6 @@ ValueSet only_summed(const Function& function) {
   return casts;
 }
 
-/// A norm is spelled out, since the interpreter would repeat the reductions of its formula for each element.
-Value copy_for_interpreter(Function& initializer, const Node& node, const Values& operands) {
-  const auto* norm = node.as<Normalize>();
-  if (norm == nullptr) return copy_node(initializer, node, operands).front();
-  Ints axes = identity_permutation(operands[0].rank());
-  axes.erase(axes.begin(), axes.begin() + norm->first_axis);
-  const Value deviation = norm->centered ? operands[0] - mean(operands[0], axes) : operands[0];
-  return deviation / map(ScalarOp::sqrt, {mean(deviation * deviation, axes) + norm->epsilon});
-}
-
 /// Copies the weight work of `function` into `initializer`, and returns the values that the rest of the function needs
 /// from it, each with its copy.
 std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Function& initializer) {
@@ -135,7 +127,7 @@ std::vector<std::pair<Value, Value>> copy_weight_work(Function& function, Functi
         (summed.contains(node->result()) || can_run_at_compile_time(*node)) &&
         (&function == function.module().entry || !fails(*node))) {
       for (Value& operand : operands) operand = copies.at(operand);
-      copies[node->result()] = copy_for_interpreter(initializer, *node, operands);
+      copies[node->result()] = copy_node(initializer, *node, operands).front();
     } else {
       std::ranges::for_each(operands, need);
     }

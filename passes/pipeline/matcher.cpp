@@ -20,9 +20,7 @@ bool rewrite_values(ir::Function& function, const ValueRule& rule) {
 
 bool is_map(Value value, ScalarOp op) { return value.as<ir::Map>() != nullptr && value.as<ir::Map>()->op == op; }
 
-bool is_view(Value value) {
-  return ir::is_any_of<ir::Reshape, ir::Transpose, ir::Slice, ir::Broadcast>(value.node().operation());
-}
+bool is_view(Value value) { return ir::is_view(value.node().operation()); }
 
 bool is_literal(Value value) { return ir::is_any_of<ir::Constant, ir::Dims>(value.node().operation()); }
 

@@ -2,6 +2,7 @@
 
 #include "passes/pipeline/stages.h"
 #include "passes/raise/attention.h"
+#include "passes/raise/dequantize.h"
 #include "passes/raise/gelu.h"
 #include "passes/raise/normalize.h"
 #include "passes/raise/padding.h"
@@ -33,6 +34,7 @@ Pipeline portable_passes() {
        }},
       {raise_stage,
        {
+           {"raise-dequantize", on_each_function(raise_dequantize)},
            {"raise-gelu", on_each_function(raise_gelu)},
            {"raise-normalize", on_each_function(raise_normalize)},
            {"raise-softmax", on_each_function(raise_softmax)},

@@ -16,6 +16,7 @@
 #include "passes/pipeline/stages.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/precision/tie_weights.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::passes {
 namespace {
@@ -79,12 +80,6 @@ Value narrowed(Value weights, ElementType type) {
   return cast(function.make(Narrow{type}, {weights}), ElementType::f32);
 }
 
-bool is_quantized_already(Value weights, int depth = 6) {
-  if (bit_width(weights.element()) <= 8) return true;
-  return depth > 0 && weights.as<Gather>() == nullptr &&
-         std::ranges::any_of(weights.node().operands(), [&](Value x) { return is_quantized_already(x, depth - 1); });
-}
-
 class WeightLowering {
  public:
   explicit WeightLowering(const PrecisionOptions& options) : options_(options), matched_(options.keep_fp32.size()) {
@@ -115,7 +110,8 @@ class WeightLowering {
           fixed.contains(operands[1 - place])) {
         return std::nullopt;
       }
-      if (const bool exempt = is_exempt(node); exempt || is_quantized_already(weights)) {
+      if (const bool exempt = is_exempt(node);
+          exempt || bit_width(weights.element()) <= 8 || dequantized_source(with_dequantize_last(weights))) {
         remark_missed({node.result()}, fmt::format("its weights stay as they are, because {}",
                                                    exempt ? "--keep-fp32 names it" : "they are quantized already"));
         return std::nullopt;
@@ -209,6 +205,7 @@ Pipeline precision_passes(const PrecisionOptions& options, const Warn& warn) {
     passes.push_back({"lower-precision",
                       [lowering, warn](Module& module) { return WeightLowering(lowering).run(module, warn); }, true});
   }
+  passes.push_back({"delay-dequantize", on_each_function(delay_dequantize)});
   return in_stages({{precision_stage, passes}});
 }
 

@@ -4,7 +4,8 @@
 
 #include "compiler/ir/function.h"
 
-// Finds the stored form behind a value. These may add nodes, which the next sweep removes if they stay unused.
+// The parts of a Dequantize or a Center, as the lowering of products wants them. These may add nodes, which the next
+// sweep removes if they stay unused.
 
 namespace onnxc::passes {
 
@@ -21,21 +22,18 @@ struct Quantized {
   [[nodiscard]] ir::Value centered(ElementType type) const;
 };
 
-/// For an f32 or i32 value.
+/// For a Center, or a Dequantize of bytes without blocks.
 std::optional<Quantized> as_quantized(ir::Value value);
 /// The same numbers, with values of the 8-bit `type`.
 Quantized with_type(const Quantized& x, ElementType type);
 
-/// A Dequantize of a matrix, with its operands.
+/// A Dequantize of a matrix of integers, with a scale and any zero point for each block.
 struct Blocks {
   ir::Dequantize op;
   ir::Values operands;
 };
 /// Also for a matrix that has one scale for each column, whose blocks are then along axis 0.
 std::optional<Blocks> as_blocks(ir::Value matrix);
-
-/// The f16 or bf16 tensor that has the same elements as `value`, or null.
-ir::Value as_half(ir::Value value);
 
 /// Swaps the axes of a matrix, undoing a Transpose rather than adding another.
 ir::Value flipped(ir::Value matrix);

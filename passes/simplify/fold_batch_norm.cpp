@@ -7,6 +7,7 @@
 #include "passes/analysis/weight_values.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::passes {
 namespace {
@@ -23,17 +24,6 @@ struct Layer {
   /// Counted from the end.
   [[nodiscard]] int64_t channel_axis() const { return is_conv() ? 1 - contraction.rank() : -1; }
 };
-
-/// Whether the elements of fixed weights come from 8 bits or fewer. Scaled, they would no longer be seen as quantized,
-/// and would be expanded in every run. In the epilogue the scale costs nothing.
-bool is_quantized(Value weights) {
-  while (bit_width(weights.element()) > 8) {
-    const ir::Values& operands = weights.node().operands();
-    if (operands.empty()) return false;
-    weights = std::ranges::max(operands, {}, [](Value operand) { return operand.type().element_count().range().max; });
-  }
-  return weights.element() != ElementType::boolean;
-}
 
 class Folder {
  public:
@@ -74,7 +64,8 @@ class Folder {
   std::optional<Layer> find_bare_layer(Value x) {
     const bool contracts = x.as<ir::Conv>() != nullptr || x.as<ir::MatMul>() != nullptr;
     if (!contracts || x.uses() != 1 || !fixed_.contains(x.operand(1))) return std::nullopt;
-    return is_quantized(x.operand(1)) ? std::nullopt : std::optional(Layer{x, {}});
+    // Quantized weights that were scaled would be expanded in every run. In the epilogue the scale costs nothing.
+    return dequantized_source(x.operand(1)) ? std::nullopt : std::optional(Layer{x, {}});
   }
 
   std::optional<Layer> find_layer(Value x) {

@@ -6,17 +6,13 @@
 #include "compiler/ir/classify.h"
 #include "passes/analysis/call_sites.h"
 #include "passes/pipeline/matcher.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::passes {
 namespace {
 
 using ir::Value;
 using ValueSet = std::unordered_set<Value, ir::ValueHash>;
-
-bool widens_bytes(Value value) {
-  return is_map(value, ir::ScalarOp::cast) && is_integer(value.operand(0).element()) &&
-         bit_width(value.operand(0).element()) == 8;
-}
 
 /// The part of a function that gives the same values at every call, copied into a function of its own.
 class SharedWork {
@@ -75,11 +71,15 @@ class SharedWork {
     }
   }
 
-  /// Views stay behind: they cost nothing where they are used, but a copy if they are passed. So do casts of 8-bit
-  /// integers, by which a product knows a zero point.
+  /// Views stay behind: they cost nothing where they are used, but a copy if they are passed. So does dequantization,
+  /// by which a product knows that its operand is quantized.
   void hand_over(const ir::Values& values) {
     for (Value value : values) {
-      while (is_view(value) || widens_bytes(value)) value = value.operand(0);
+      while (is_view(value)) value = value.operand(0);
+      if (const Value source = dequantized_source(value); source && from_arguments_.contains(value)) {
+        hand_over(source.node().operands());
+        continue;
+      }
       const bool is_work = from_arguments_.contains(value) && value.as<ir::Parameter>() == nullptr;
       if (is_work && std::ranges::count(handed_over_, value) == 0) handed_over_.push_back(value);
     }

@@ -24,12 +24,12 @@ std::string recipe_of(Value weights, int steps = most_weight_steps) {
   const Operation& operation = weights.node().operation();
   const std::string element(long_name(weights.element()));
   if (is_any_of<Parameter, Constant>(operation)) return element;
-  const bool decodes = is_any_of<Dequantize, SplitBytes>(operation) || is_map(weights, ScalarOp::cast) ||
+  const bool decodes = is_any_of<Dequantize, Center, SplitBytes>(operation) || is_map(weights, ScalarOp::cast) ||
                        is_map(weights, ScalarOp::sub) || is_map(weights, ScalarOp::mul);
   if (steps == 0 || !(decodes || is_view(weights))) return {};
   std::string recipe = decodes ? element : "";
   if (const auto* op = weights.as<Dequantize>()) {
-    recipe += std::to_string(op->block) + (op->round_left ? "r" : "");
+    recipe += std::to_string(op->block) + "/" + std::to_string(op->axis) + (op->round_left ? "r" : "");
     for (const double level : op->levels) recipe += " " + std::to_string(level);
   }
   for (const Value operand : weights.node().operands()) {

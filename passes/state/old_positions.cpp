@@ -4,6 +4,8 @@
 
 #include "compiler/interpreter/primitives.h"
 #include "compiler/ir/build.h"
+#include "compiler/ir/classify.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/state/sites.h"
 
 // The proof follows one element of the next value backwards. Its index starts as loop indices over the old state's
@@ -109,7 +111,7 @@ Index reshaped(const Index& index, std::span<const Dim> shape, std::span<const D
 /// do again to the same effect. `maps` are in reverse order.
 bool changes_nothing(std::span<const Node* const> maps, ElementType element) {
   const auto converts_floats = [](const Node* node) {
-    return node->as<Map>()->op == ScalarOp::cast && is_float(node->result().element());
+    return is_map(node->result(), ScalarOp::cast) && is_float(node->result().element());
   };
   if (maps.empty() || (is_float(element) && std::ranges::all_of(maps, converts_floats))) return true;
   if (!is_integer(element) || bit_width(element) != 8) return false;
@@ -124,9 +126,13 @@ bool changes_nothing(std::span<const Node* const> maps, ElementType element) {
     std::vector<Tensor> operands;
     for (const Value operand : (*node)->operands()) {
       const std::optional<Scalar> uniform = uniform_value(operand);
-      operands.push_back(uniform ? Tensor::filled(*uniform) : after);
+      operands.push_back(uniform ? Tensor::filled(*uniform).reshaped({1}) : after);
     }
-    after = evaluate((*node)->operation(), operands, (*node)->result().element());
+    Operation operation = (*node)->operation();
+    // With one scale for all, blocks mean nothing.
+    if (auto* op = std::get_if<Quantize>(&operation)) op->axis = 0;
+    if (auto* op = std::get_if<Dequantize>(&operation)) op->axis = 0;
+    after = evaluate(operation, operands, (*node)->result().element());
   }
   return after == before;
 }
@@ -164,7 +170,7 @@ class Prover {
     if (value.as<Parameter>() != nullptr) return leave_function(trail);
     if (value.as<Call>() != nullptr || value.as<If>() != nullptr) return enter_callees(trail);
     if (const auto* concat = value.as<Concat>()) return enter_part(trail, concat->axis);
-    if (value.as<Map>() != nullptr) return pass_map(trail);
+    if (value.as<Map>() != nullptr || is_quantization(value.node().operation())) return pass_map(trail);
     if (const auto* transpose = value.as<Transpose>()) {
       index = permuted(index, inverse_permutation(transpose->order));
     } else if (const auto* slice = value.as<Slice>()) {
@@ -197,6 +203,7 @@ class Prover {
     Values varying = trail.value.node().operands();
     std::erase_if(varying, [](Value operand) { return uniform_value(operand).has_value(); });
     if (varying.size() != 1 || varying.front().shape() != trail.value.shape()) return false;
+    if (trail.value.as<Map>() == nullptr && varying.front() != trail.value.operand(0)) return false;
     trail.maps.push_back(&trail.value.node());
     return go_on(trail, varying.front(), trail.index);
   }

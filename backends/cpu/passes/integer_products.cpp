@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backends/cpu/passes/winograd_scheme.h"
 #include "compiler/ir/build.h"
@@ -69,20 +70,13 @@ Value window_sums(const Conv& op, Value input, Shape kernel, const Shape& shape)
 
 /// Moves the padding of `op` into its input, where it is the zero point rather than zero.
 void pad_with_zero_point(Conv& op, Quantized& input) {
-  const auto is_zero = [](const Dim& dim) { return dim == 0; };
-  if (std::ranges::all_of(op.pads_before, is_zero) && std::ranges::all_of(op.pads_after, is_zero)) return;
-  Shape shape = input.values.shape();
-  for (size_t k = 0; k < op.strides.size(); ++k) shape[1 + k] = shape[1 + k] + op.pads_before[k] + op.pads_after[k];
-  Formula formula(input.values.function(), shape);
-  std::vector<Dim> source = formula.index();
-  Expr inside = Expr::constant(boolean, 1);
-  for (size_t k = 0; k < op.strides.size(); ++k) {
-    source[1 + k] = source[1 + k] - op.pads_before[k];
-    inside = inside && in_bounds(source[1 + k], input.values.shape()[1 + k]);
-    op.pads_before[k] = op.pads_after[k] = 0;
-  }
-  const Expr element = formula.read(input.values, source);
-  input.values = formula.finish(select(inside, element, formula.read_flat(input.zero_point, Dim(0))));
+  const auto moved_out = [](std::vector<Dim>& pads) {
+    Shape amounts = std::exchange(pads, Shape(pads.size(), 0));
+    amounts.insert(amounts.begin(), 0);
+    amounts.emplace_back(0);
+    return amounts;
+  };
+  input.values = pad(input.values, moved_out(op.pads_before), moved_out(op.pads_after), reshaped(input.zero_point, {}));
 }
 
 /// Tiles of 2 by 2, with the halves of the usual weight transform doubled, so that the sums come out this many times

@@ -7,6 +7,7 @@
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/precision/quantized_values.h"
+#include "passes/simplify/delay_dequantize.h"
 #include "passes/simplify/mark_weights.h"
 
 namespace onnxc::passes {
@@ -20,7 +21,7 @@ std::optional<Quantized> as_dequantized(Value value) {
   return x && x->scale ? x : std::nullopt;
 }
 
-Value dequantized(const Quantized& x) { return x.centered(ElementType::f32) * x.scale; }
+Value dequantized(const Quantized& x) { return quantization(Dequantize{}, x.values, {x.scale, x.zero_point}); }
 
 /// The sites of `function`, if it has some and all are calls.
 CallSites calls_of(const Function& function) {
@@ -110,6 +111,7 @@ bool take_quantized(Function& function) {
   }
   variant.set_results(inline_body(variant, function, inner));
   variant.sweep();
+  delay_dequantize(variant);
   replace_calls(function, sites, [&](const Node& call) {
     Values arguments;
     for (size_t k = 0; k < zero_points.size(); ++k) {
@@ -125,20 +127,21 @@ bool take_quantized(Function& function) {
   return true;
 }
 
-bool has_bytes(const Function* function) {
-  return std::ranges::any_of(function->nodes(), [](const auto& node) {
-    return !node->types().empty() && is_map(node->result(), ScalarOp::cast) && is_integer(node->operand(0).element()) &&
-           bit_width(node->operand(0).element()) == 8;
-  });
+bool dequantizes(const Function* function) {
+  return std::ranges::any_of(function->nodes(),
+                             [](const auto& node) { return node->template as<Dequantize>() != nullptr; });
 }
 
 }  // namespace
 
 bool sink_dequantize(Module& module) {
   std::vector<Function*> functions = module.functions();
-  if (std::ranges::none_of(functions, has_bytes)) return false;
+  if (std::ranges::none_of(functions, dequantizes)) return false;
   bool changed = false;
-  for (Function* function : functions) changed |= return_quantized(*function);
+  for (Function* function : functions) {
+    if (changed) delay_dequantize(*function);
+    changed |= return_quantized(*function);
+  }
   functions = module.functions();
   std::ranges::reverse(functions);
   for (Function* function : functions) changed |= take_quantized(*function);

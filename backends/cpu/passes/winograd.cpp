@@ -10,6 +10,7 @@
 #include "passes/lower/layouts.h"
 #include "passes/lower/packed_forms.h"
 #include "passes/pipeline/remarks.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::passes {
 namespace {
@@ -59,13 +60,6 @@ WinogradScheme make_scheme(const TargetFacts& target) {
           .output_cycles = 300};
 }
 
-/// Such weights stay quantized in the artifact, so they would be transformed in every run.
-bool is_dequantized(Value weights, int depth = 5) {
-  return !is_float(weights.element()) || (depth > 0 && std::ranges::any_of(weights.node().operands(), [&](Value x) {
-                                            return is_dequantized(x, depth - 1);
-                                          }));
-}
-
 }  // namespace
 
 bool use_winograd(Function& function, const TargetFacts& target) {
@@ -76,9 +70,10 @@ bool use_winograd(Function& function, const TargetFacts& target) {
     const Value weights = node.operand(1);
     const Conv& op = *node.as<Conv>();
     if (op.groups != 1 || weights.rank() != 4 || weights.dim(2) != taps || weights.dim(3) != taps) return std::nullopt;
+    // Quantized weights stay so in the artifact, and would be transformed in every run.
     const char* obstacle = op.strides != Ints{1, 1} || op.dilations != Ints{1, 1} ? "it has a stride or a dilation"
-                           : !fixed.contains(weights) ? "its weights are known only at run time"
-                           : is_dequantized(weights)  ? "its weights are quantized"
+                           : !fixed.contains(weights)    ? "its weights are known only at run time"
+                           : dequantized_source(weights) ? "its weights are quantized"
                            : !winograd_pays(scheme, node, target)
                                ? "at its size the transforms would cost more than they save"
                                : nullptr;

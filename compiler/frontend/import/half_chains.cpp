@@ -22,7 +22,6 @@ using namespace ir;
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
 bool is_narrow(Value value) { return is_half(value.element()); }
-bool is_view(const Node& node) { return is_any_of<Reshape, Transpose, Slice, Broadcast>(node.operation()); }
 
 bool is_cast(const Node& node) { return node.as<Map>() != nullptr && node.as<Map>()->op == ScalarOp::cast; }
 bool is_widening(const Node& node) {
@@ -53,7 +52,7 @@ ValueSet find_links(const Module& module) {
   for (const Function* function : module.functions()) {
     for (const auto& node : function->nodes()) {
       const Values& operands = node->operands();
-      if (is_view(*node)) pass_on(operands[0], node->result());
+      if (is_view(node->operation())) pass_on(operands[0], node->result());
       if (is_arithmetic(*node) || is_incidental_narrowing(*node)) computed.push_back(node->result());
       if (is_arithmetic(*node) || is_widening(*node))
         continued.insert(continued.end(), operands.begin(), operands.end());
@@ -135,12 +134,12 @@ class Widener {
     // Rounding keeps a NaN, and this keeps the guard after a softmax in one piece.
     if (reads_twin && node.as<Map>() != nullptr && node.as<Map>()->op == ScalarOp::is_nan)
       return Values{map(ScalarOp::is_nan, {wide(node.operand(0))})};
-    if (!is_view(node) && !is_arithmetic(node)) return std::nullopt;
+    if (!is_view(node.operation()) && !is_arithmetic(node)) return std::nullopt;
     if (!links.contains(node.result()) && !(is_arithmetic(node) && reads_twin)) return std::nullopt;
     Values operands = node.operands();
     for (Value& operand : operands) operand = wide(operand);
     const Value twin = node.function().make(node.operation(), operands);
-    if (is_view(node)) {
+    if (is_view(node.operation())) {
       wide_[node.result()] = twin;
       return std::nullopt;
     }

@@ -15,7 +15,7 @@ Value real_input(Op& op, size_t first) {
 /// Quantizes by the scale in input `first` and the zero point after it.
 Value quantized_output(Op& op, size_t first, Value y, ElementType type) {
   const Value zero_point = op.optional_input(first + 1);
-  return round_to(type, y / as_scalar(op.input(first)), zero_point ? as_scalar(zero_point) : Value());
+  return quantize(y, as_scalar(op.input(first)), zero_point ? as_scalar(zero_point) : Value(), type);
 }
 
 Builder qlinear_unary(Value (*apply)(const Op&, Value)) {

@@ -26,13 +26,6 @@ Value extend(Value x, int64_t axis, const Dim& before, const Dim& after, std::st
   return formula.finish(formula.read(x, replacing(formula.index(), axis, source)));
 }
 
-Value pad_with(Value x, const Index& before, const Index& after, Value fill) {
-  if (const std::optional<Scalar> known = uniform_value(fill)) return pad(x, before, after, *known);
-  const Value inside =
-      pad(broadcast_to(bool_scalar(x.function(), true), x.shape()), before, after, truth(false).value());
-  return select(inside, pad(x, before, after, Scalar::from_int(x.element(), 0)), fill);
-}
-
 Value pad_axes(Op& op) {
   Value x = op.input(0);
   const Index amounts = sizes_in(op.required_list(op.opset() < 2 ? "paddings" : "pads", 1, 11), "pads", any_offset);
@@ -44,8 +37,8 @@ Value pad_axes(Op& op) {
   const std::string_view mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
     const bool has_fill = given && product(given.shape()) != 0;
-    return pad_with(x, before, after,
-                    has_fill ? cast(as_scalar(given), x.element()) : scalar_like(x, op.attribute("value", 0.0F)));
+    return pad(x, before, after,
+               has_fill ? cast(as_scalar(given), x.element()) : scalar_like(x, op.attribute("value", 0.0F)));
   }
   for (int64_t axis = 0; axis < x.rank(); ++axis) x = extend(x, axis, before[axis], after[axis], mode);
   return x;

@@ -39,6 +39,31 @@ Value centered(Value x, Value zero_point, ElementType type) {
   return zero_point ? cast(x, type) - fitting(cast(zero_point, type), x.shape()) : cast(x, type);
 }
 
+/// Whether the IR's quantization takes values of `type`. Wider ones gain nothing from being kept as they are.
+bool is_code(ElementType type) { return (is_integer(type) || is_float(type)) && bit_width(type) <= 8; }
+
+Value fitted(Value parameter, Value x) { return parameter ? fitting(parameter, x.shape()) : Value(); }
+
+Value integer_operand(Value x, Value zero_point) {
+  const bool bytes = bit_width(x.element()) == 8 && (!zero_point || zero_point.element() == x.element());
+  if (!bytes || !is_integer(x.element())) return centered(x, zero_point, ElementType::i32);
+  return quantization(ir::Center{}, x, {fitted(zero_point, x)});
+}
+
+/// For the inputs of QuantizeLinear, where the division is in f32.
+Value quantize_by_attributes(Op& op, Value x, ElementType type) {
+  const Value scale = op.input(1);
+  const Value zero_point = op.optional_input(2);
+  const int64_t block = op.attribute("block_size", 0);
+  if (block <= 0 || is_single(scale) || (zero_point && is_single(zero_point)))
+    return quantize(x, cast(spread(op, scale, x), x.element()), spread(op, zero_point, x), type);
+  const int64_t axis = op.axis(x.rank(), 1);
+  const auto blocks = [&](Value parameter) {
+    return parameter ? one_for_each_block(parameter, x, axis, block) : Value();
+  };
+  return quantization(ir::Quantize{axis, block, type}, x, {cast(blocks(scale), x.element()), blocks(zero_point)});
+}
+
 Value quantize_linear(Op& op) {
   const Value x = op.input(0);
   const Value zero_point = spread(op, op.optional_input(2), x);
@@ -47,6 +72,8 @@ Value quantize_linear(Op& op) {
   const Value scale = spread(op, op.input(1), x);
   const bool divides = is_float(scale.element()) && bit_width(scale.element()) >= 16;
   const ElementType precision = op.element_type("precision", divides ? scale.element() : ElementType::f32);
+  if (precision == ElementType::f32 && is_integer(type) && is_code(type))
+    return quantize_by_attributes(op, cast(x, precision), type);
   const auto rounded = [&](Value value) { return widened(rounded_to(widened(value), precision)); };
   const Value scaled = rounded(rounded(x) / rounded(scale));
   if (!is_float(type)) return round_to(type, scaled, zero_point);
@@ -68,9 +95,8 @@ Value dequantize_linear(Op& op) {
 }
 
 Value integer_conv(const Op& op, const Quantized& x, const Quantized& weights) {
-  const Value input = centered(x.values, x.zero_point ? as_scalar(x.zero_point) : Value(), ElementType::i32);
-  return convolve(op, input,
-                  centered(weights.values, per_axis(weights.zero_point, weights.values, 0), ElementType::i32));
+  const Value input = integer_operand(x.values, x.zero_point ? as_scalar(x.zero_point) : Value());
+  return convolve(op, input, integer_operand(weights.values, per_axis(weights.zero_point, weights.values, 0)));
 }
 
 Value qlinear_conv(Op& op) {
@@ -98,7 +124,16 @@ Value single_as_scalar(Value parameter) {
 Value dequantize(Value x, Value scale, Value zero_point) {
   const Value factor = widened(scale);
   require_float(factor);
-  return centered(x, zero_point, factor.element()) * factor;
+  if (!is_code(x.element()) || factor.element() != ElementType::f32)
+    return centered(x, zero_point, factor.element()) * factor;
+  return quantization(ir::Dequantize{}, x, {fitted(factor, x), fitted(zero_point, x)});
+}
+
+Value quantize(Value x, Value scale, Value zero_point, ElementType type) {
+  const bool plain = x.element() == ElementType::f32 && scale.element() == x.element() && is_integer(type) &&
+                     is_code(type) && (!zero_point || zero_point.element() == type);
+  if (!plain) return round_to(type, x / scale, zero_point);
+  return quantization(ir::Quantize{.element = type}, x, {fitted(scale, x), fitted(zero_point, x)});
 }
 
 Value round_to(ElementType type, Value scaled, Value zero_point) {
@@ -111,7 +146,7 @@ Value round_to(ElementType type, Value scaled, Value zero_point) {
 Value dequantize_blocks(const Quantized& x, int64_t axis, int64_t block, bool round_left) {
   if (block < 1) fail("attribute \"block_size\" must be positive");
   require_float(x.scale);
-  if (!is_integer(x.values.element()) || bit_width(x.values.element()) > 8 || bit_width(x.scale.element()) > 32) {
+  if (!is_code(x.values.element()) || bit_width(x.scale.element()) > 32) {
     const auto repeated = [&](Value parameter) {
       return parameter ? for_blocks(parameter, x.values, axis, block) : Value();
     };
@@ -158,15 +193,15 @@ Quantized quantize_dynamically(Value x) {
   const Value low = minimum(as_scalar(reduce(ReduceKind::min, x, axes)), 0);
   const Value high = maximum(as_scalar(reduce(ReduceKind::max, x, axes)), 0);
   const Value scale = select(is_below(low, high), (high - low) / Scalar::highest(ElementType::u8).as_double(), 1);
-  const Value zero_point = round_to(ElementType::u8, -low / scale, {});
-  return {round_to(ElementType::u8, x / scale, zero_point), scale, zero_point};
+  const Value zero_point = quantize(-low, scale, {}, ElementType::u8);
+  return {quantize(x, scale, zero_point, ElementType::u8), scale, zero_point};
 }
 
 Value integer_matmul(const Quantized& a, const Quantized& b) {
   require_integer(a.values, "a quantized input");
   require_integer(b.values, "a quantized input");
-  const Value left = centered(a.values, per_row(single_as_scalar(a.zero_point)), ElementType::i32);
-  return matmul(left, centered(b.values, single_as_scalar(b.zero_point), ElementType::i32));
+  const Value left = integer_operand(a.values, per_row(single_as_scalar(a.zero_point)));
+  return matmul(left, integer_operand(b.values, single_as_scalar(b.zero_point)));
 }
 
 Value matmul_scale(const Quantized& a, const Quantized& b) {

@@ -8,6 +8,7 @@ namespace onnxc::frontend::ops {
 
 /// In f32, or in f64 for such a scale.
 Value dequantize(Value x, Value scale, Value zero_point);
+Value quantize(Value x, Value scale, Value zero_point, ElementType type);
 /// Rounds, shifts and saturates a value that has been divided by its scale.
 Value round_to(ElementType type, Value scaled, Value zero_point);
 
