@@ -317,16 +317,16 @@ struct Quantize {
   ONNXC_OPERATION(Quantize, "quantize", axis, block, element);
 };
 
-/// (float data, and for each of the `axes` i32 positions and weights, both [size, taps]): a separable filter. Along
-/// each axis, from the last to the first, element i becomes the weighted sum of the elements at row i of the positions,
-/// which must exist.
+/// (data, and for each of the ascending `axes` i32 positions and float weights, both [taps, size]): a separable filter.
+/// Along each axis, element i becomes the weighted sum of the elements at column i of the positions, which must exist.
+/// The data is cast to the type of the weights.
 struct Resample {
   Ints axes;
   ONNXC_OPERATION(Resample, "resample", axes);
 };
 
 /// (float images [N, C, spatial...], i64 [G] that says which image each group of points reads, and for each spatial
-/// axis i32 positions and weights, both [G, points..., taps]) to [G, C, points...]. Each point combines one term for
+/// axis i32 positions and weights, both [taps, G, points...]) to [G, C, points...]. Each point combines one term for
 /// every choice of a tap on each axis: the element there times their weights. A term with a negative position is left
 /// out. The tables' axes over points broadcast as in Map.
 struct SamplePoints {
@@ -335,8 +335,8 @@ struct SamplePoints {
   ONNXC_OPERATION(SamplePoints, "sample_points", combine, channels_last);
 };
 
-/// (float features [rows, F], nodes, trees [groups, count, 2], votes [leaves, width]) to [rows, groups, width]: for
-/// each group of trees, the combined votes of the leaves that a row reaches. tree_tables.h describes the tables.
+/// (unsigned keys [rows, columns], nodes, trees [groups, count, 2], float votes [leaves, width]) to [rows, groups,
+/// width]: for each group of trees, the combined votes of the leaves that a row reaches. See decision_trees.h.
 struct DecisionTrees {
   ReduceKind combine = ReduceKind::sum;
   int64_t depth = 0;        ///< The most steps from a root to a leaf.
