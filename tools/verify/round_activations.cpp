@@ -12,6 +12,7 @@
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/pass.h"
 #include "passes/precision/quantized_values.h"
+#include "passes/simplify/delay_dequantize.h"
 
 namespace onnxc::driver {
 namespace {
@@ -58,6 +59,7 @@ Value with_nudged_rounding(Value value, double nudge) {
 bool round_activations(Module& module, int sample) {
   uint64_t seed = sample;
   return passes::on_each_function([&](Function& function) {
+    passes::delay_dequantize(function);
     const bool rounded =
         passes::rewrite_values(function, [&](Value value) { return with_rounded_left(value, sample); });
     passes::FixedValues fixed(function);

@@ -67,11 +67,18 @@ TEST(LowPrecision, ExtremesAndSums) {
 TEST(LowPrecision, Quantize) {
   Tensor x = random_tensor(f32, {21, 35});
   x.set(3, Scalar::from_double(f32, NAN));
-  expect_as_defined(Quantize{0, 8, u4}, {x, random_tensor(bf16, {3, 35}), random_tensor(bf16, {3, 35}, 1)});
+  expect_as_defined(Quantize{0, 8, u4}, {x, random_tensor(bf16, {3, 35}), noise(u4, {3, 35})});
+  expect_as_defined(Quantize{.element = i8}, {x, random_tensor(f32, {1, 1}), noise(i8, {21, 1})});
   expect_as_defined(Quantize{1, 16, i8}, {x, random_tensor(f32, {21, 3})});
 }
 
+TEST(LowPrecision, Center) {
+  expect_as_defined(Center{}, {noise(u8, {21, 35}), noise(u8, {1, 35})});
+  expect_as_defined(Center{}, {noise(i8, {21, 35})});
+}
+
 TEST(LowPrecision, Dequantize) {
+  expect_as_defined(Dequantize{}, {noise(u8, {21, 35}), random_tensor(f32, {1, 35}), noise(u8, {1, 1})});
   expect_as_defined(Dequantize{0, 8}, {noise(u4, {21, 35}), random_tensor(bf16, {3, 35}), noise(u4, {3, 35})});
   expect_as_defined(Dequantize{1, 16}, {noise(i8, {21, 35}), random_tensor(f32, {21, 3})});
   expect_as_defined(Dequantize{1, 4}, {noise(i2, {2, 7}), random_tensor(f16, {2, 2}), random_tensor(f32, {2, 2})});

@@ -54,8 +54,7 @@ TEST(PackContractions, KeepsNarrowAndQuantizedWeightsCompact) {
   EXPECT_EQ(packed("weight %h: f16[64, 16]", "%w = cast(%h) target=f32"), "pack f16");
   EXPECT_EQ(packed("weight %q: u4[64, 16], weight %s: f32[2, 16]", "%w = dequantize(%q, %s) block=32"),
             "pack_blocks u32");
-  EXPECT_EQ(packed("weight %q: i8[64, 16], weight %s: f32[16]", "%c = cast(%q) target=f32; %w = mul(%c, %s)"),
-            "pack_blocks u32");
+  EXPECT_EQ(packed("weight %q: i8[64, 16], weight %s: f32[1, 16]", "%w = dequantize(%q, %s)"), "pack_blocks u32");
   // The kernels take blocks of a multiple of 16.
   EXPECT_EQ(packed("weight %q: u4[64, 16], weight %s: f32[8, 16]", "%w = dequantize(%q, %s) block=8"), "pack f32");
 }
@@ -78,12 +77,11 @@ TEST(PackContractions, TakesEachKindOfConvolutionItsOwnWay) {
 // The operands are near 255, and the sums far above 2^24.
 std::string integer_product(const std::string& type, const std::string& left, const std::string& right,
                             const std::string& product) {
-  return fmt::format(R"(func @main(%a: {0}{1}, %b: {0}{2}) {{
+  return fmt::format(R"(func @main(%a: {0}{1}, %b: u8{2}) {{
     %high = bit_not(%a)
     %higher = bit_not(%b)
     %x = cast(%high) target=i32
-    %wide = cast(%higher) target=i32
-    %w = sub(%wide, i32{{1}})
+    %w = center(%higher)
     %y = {3}
     return %y }})",
                      type, left, right, product);

@@ -8,12 +8,11 @@ namespace {
 
 using namespace test;
 
-std::string padded_conv(const std::string& fill, const std::string& position = "n*$1 + $2 - 1") {
+std::string padded_conv(const std::string& fill, const std::string& before = "[0, 0, 1]") {
   return function_text("%x: f32[1, 2, n], %w: f32[3, 2, 2]",
-                       "%p = compute(%x) shape=[1, 2, n + 3] element={$1 < 2, $2 < n + 3 | select(bit_and("
-                       "less_equal([0], [$2 - 1]), less([$2 - 1], [n])), load.f32(0, [" +
-                           position + "]), f32{" + fill +
-                           "})}; %r = conv(%p, %w) strides=[2] dilations=[1] pads_before=[1] pads_after=[0] groups=1");
+                       "%p = pad(%x, f32{" + fill + "}) before=" + before +
+                           " after=[0, 0, 2]; "
+                           "%r = conv(%p, %w) strides=[2] dilations=[1] pads_before=[1] pads_after=[0] groups=1");
 }
 
 TEST(RaisePadding, AddsZerosToThoseOfTheConvolution) {
@@ -22,9 +21,10 @@ TEST(RaisePadding, AddsZerosToThoseOfTheConvolution) {
                                 "%r = conv(%x, %w) strides=[2] dilations=[1] pads_before=[2] pads_after=[2] groups=1"));
 }
 
-TEST(RaisePadding, LeavesOtherFillsAndOtherReads) {
+TEST(RaisePadding, LeavesOtherFillsAndAxesAndCrops) {
   expect_unchanged(raise_padding, padded_conv("1"));
-  expect_unchanged(raise_padding, padded_conv("0", "$2 - 1"));
+  expect_unchanged(raise_padding, padded_conv("0", "[1, 0, 1]"));
+  expect_unchanged(raise_padding, padded_conv("0", "[0, 0, -1]"));
 }
 
 }  // namespace

@@ -268,8 +268,7 @@ TEST(FoldBatchNorm, LeavesWeightsThatAnyCallWouldMakeInfinite) {
 TEST(FoldBatchNorm, LeavesQuantizedWeights) {
   expect_unchanged(fold_batch_norm, R"(
     func @main(%x: f32[n, 2]) {
-      %wide = cast(i8[2, 3]{1, 2, 3, 4, 5, 6}) target=f32
-      %w = mul(%wide, f32[3]{0.5, 0.25, 2})
+      %w = dequantize(i8[2, 3]{1, 2, 3, 4, 5, 6}, f32[1, 3]{0.5, 0.25, 2})
       %p = matmul(%x, %w)
       %r = mul(%p, f32[3]{1, 2, 3})
       return %r })");

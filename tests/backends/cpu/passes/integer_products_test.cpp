@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -24,21 +26,25 @@ struct Operand {
   std::string shape;
   std::string zero_point_shape = "[1]";
   std::string scale;
+  std::string scale_shape = "[1]";
 };
+
+/// `shape` with ones before it, up to the rank of `like`.
+std::string in_rank_of(const std::string& like, std::string shape) {
+  while (std::ranges::count(shape, ',') < std::ranges::count(like, ',')) shape.insert(1, "1, ");
+  return shape;
+}
 
 /// `product` of the operands %x and %w. Scales are powers of two in these tests, so that floats are exact too.
 std::string product_of(const Operand& x, const Operand& w, const std::string& product, bool fixed_weights = true) {
   const auto parameters = [](const std::string& kind, const std::string& name, const Operand& operand) {
     return fmt::format("{0} %{1}_stored: {2}{3}, {0} %{1}_zero: {2}{4}", kind, name, operand.type, operand.shape,
-                       operand.zero_point_shape);
+                       in_rank_of(operand.shape, operand.zero_point_shape));
   };
   const auto widened = [](const std::string& name, const Operand& operand) {
-    const std::string casts =
-        fmt::format("%{0}_wide = cast(%{0}_stored) target={1}; %{0}_middle = cast(%{0}_zero) target={1}; ", name,
-                    operand.scale.empty() ? "i32" : "f32");
-    if (operand.scale.empty()) return casts + fmt::format("%{0} = sub(%{0}_wide, %{0}_middle); ", name);
-    return casts +
-           fmt::format("%{0}_steps = sub(%{0}_wide, %{0}_middle); %{0} = mul(%{0}_steps, {1}); ", name, operand.scale);
+    if (operand.scale.empty()) return fmt::format("%{0} = center(%{0}_stored, %{0}_zero); ", name);
+    return fmt::format("%{0} = dequantize(%{0}_stored, f32{1}{2}, %{0}_zero); ", name,
+                       in_rank_of(operand.shape, operand.scale_shape), operand.scale);
   };
   return function_text(parameters("", "x", x) + ", " + parameters(fixed_weights ? "weight" : "", "w", w),
                        widened("x", x) + widened("w", w) + "%r = " + product);
@@ -54,7 +60,7 @@ std::string conv(int stride = 1, int groups = 1) {
 TEST(IntegerProducts, PacksFourRowsOfWeightsIntoAWord) {
   const std::string parameters = "%a: u8[3, 8], weight %b: i8[8, 8]";
   expect_rewrites(on_cpu(use_integer_products, u8),
-                  function_text(parameters, "%x = cast(%a) target=i32; %w = cast(%b) target=i32; %r = " + matmul),
+                  function_text(parameters, "%x = center(%a); %w = center(%b); %r = " + matmul),
                   function_text(parameters,
                                 "%fours = reshape(%b) shape=[2, 4, 8]; %words = transpose(%fours) order=[0, 2, 1]; "
                                 "%rows = reshape(%words) shape=[2, 32]; %p = pack(%rows) panel=32; "
@@ -86,15 +92,15 @@ TEST_P(IntegerProductsOn, MatricesOfEitherSignWithZeroPoints) {
 
 TEST_P(IntegerProductsOn, ScalesOfRowsAndColumns) {
   expect_exact(
-      product_of({"u8", "[2, 9]", "[1]", "f32[2, 1]{0.5, 4}"}, {"i8", "[9, 3]", "[3]", "f32[3]{2, 0.25, 1}"}, matmul),
+      product_of({"u8", "[2, 9]", "[1]", "{0.5, 4}", "[2, 1]"}, {"i8", "[9, 3]", "[3]", "{2, 0.25, 1}", "[3]"}, matmul),
       "packed_matmul");
 }
 
 // Padding stands for zero, which is the zero point and not the byte 0.
 TEST_P(IntegerProductsOn, PaddedConvolutions) {
-  const Operand image{"u8", "[2, 6, 5, 4]", "[1]", "f32{0.5}"};
+  const Operand image{"u8", "[2, 6, 5, 4]", "[1]", "{0.5}"};
   const auto weights = [](const std::string& shape) {
-    return Operand{"i8", shape, "[6, 1, 1, 1]", "f32[6, 1, 1, 1]{1, 2, 4, 0.5, 0.25, 8}"};
+    return Operand{"i8", shape, "[6, 1, 1, 1]", "{1, 2, 4, 0.5, 0.25, 8}", "[6, 1, 1, 1]"};
   };
   expect_exact(product_of(image, weights("[6, 6, 3, 2]"), conv(2)), "packed_conv");
   expect_exact(product_of(image, weights("[6, 3, 3, 3]"), conv(1, 2)), "packed_conv");
@@ -103,22 +109,22 @@ TEST_P(IntegerProductsOn, PaddedConvolutions) {
 
 TEST_P(IntegerProductsOn, LeavesParametersThatVaryWithinASum) {
   const AnyPass pass = on_cpu(use_integer_products, GetParam());
-  const Operand x{"u8", "[2, 3]", "[1]", "f32{2}"};
-  const Operand w{"i8", "[3, 3]", "[1]", "f32{2}"};
-  expect_unchanged(pass, product_of({"u8", "[2, 3]", "[1]", "f32[3]{1, 2, 4}"}, w, matmul));
-  expect_unchanged(pass, product_of({"u8", "[2, 3]", "[3]", "f32{2}"}, w, matmul));
-  expect_unchanged(pass, product_of(x, {"i8", "[3, 3]", "[1]", "f32[3, 1]{1, 2, 4}"}, matmul));
+  const Operand x{"u8", "[2, 3]", "[1]", "{2}"};
+  const Operand w{"i8", "[3, 3]", "[1]", "{2}"};
+  expect_unchanged(pass, product_of({"u8", "[2, 3]", "[1]", "{1, 2, 4}", "[3]"}, w, matmul));
+  expect_unchanged(pass, product_of({"u8", "[2, 3]", "[3]", "{2}"}, w, matmul));
+  expect_unchanged(pass, product_of(x, {"i8", "[3, 3]", "[1]", "{1, 2, 4}", "[3, 1]"}, matmul));
   expect_unchanged(pass, product_of({"u8", "[1, 4, 5, 5]", "[4, 1, 1]"}, {"i8", "[4, 4, 3, 3]"}, conv()));
   expect_unchanged(pass, product_of({"u8", "[1, 4, 5, 5]"}, {"i8", "[4, 4, 3, 3]", "[4, 1, 1]"}, conv()));
 }
 
 TEST(IntegerProducts, LeavesWhatIsNotTwoTensorsOfBytes) {
   const AnyPass pass = on_cpu(use_integer_products, u8);
-  expect_unchanged(pass, product_of({"u16", "[2, 8]"}, {"i8", "[8, 8]"}, matmul));
-  for (const std::string left : {"%x = neg(%f)", "%c = cast(%a) target=f32; %x = sub(%c, f32{0.5})",
-                                 "%c = cast(%a) target=f32; %x = sub(%c, f32{256})"}) {
+  expect_unchanged(pass, product_of({"u4", "[2, 8]", "[1]", "{2}"}, {"i8", "[8, 8]", "[1]", "{2}"}, matmul));
+  for (const std::string left : {"%x = neg(%f)", "%x = dequantize(%a, f32[1, 1]{1}, f32[1, 1]{0.5})",
+                                 "%x = dequantize(%a, f32[2, 2]{1, 2, 3, 4}) axis=1 block=4"}) {
     expect_unchanged(pass, function_text("%f: f32[2, 8], %a: u8[2, 8], weight %b: i8[8, 8]",
-                                         left + "; %w = cast(%b) target=f32; %r = " + matmul));
+                                         left + "; %w = dequantize(%b, f32[1, 1]{1}); %r = " + matmul));
   }
   expect_unchanged(on_cpu(use_integer_products, std::nullopt), product_of({"u8", "[2, 8]"}, {"i8", "[8, 8]"}, matmul));
 }
@@ -126,7 +132,7 @@ TEST(IntegerProducts, LeavesWhatIsNotTwoTensorsOfBytes) {
 // 33,026 products of 255 and 255 pass 2^31.
 TEST(IntegerProducts, LeavesFloatSumsThatCouldOverflow) {
   expect_unchanged(on_cpu(use_integer_products, u8),
-                   product_of({"u8", "[2, 33026]", "[1]", "f32{2}"}, {"i8", "[33026, 8]", "[1]", "f32{2}"}, matmul));
+                   product_of({"u8", "[2, 33026]", "[1]", "{2}"}, {"i8", "[33026, 8]", "[1]", "{2}"}, matmul));
 }
 
 TEST(IntegerWinograd, IsExactOnSizesThatEndInsideATile) {

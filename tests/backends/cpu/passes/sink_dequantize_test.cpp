@@ -23,8 +23,7 @@ std::string signature_after(const std::string& text) {
 std::string producer(const std::string& kind) {
   return "func @block(%q: u8[3], " + kind + R"( %scale: f32[1]) {
     %n = bit_not(%q)
-    %wide = cast(%n) target=f32
-    %y = mul(%wide, %scale)
+    %y = dequantize(%n, %scale)
     return %y }
   )";
 }
@@ -41,11 +40,9 @@ TEST(SinkDequantize, MovesItOutOfAFunctionWithTheScaleOfEachCall) {
       return %n }
     func @main(%q: u8[3]) {
       %first = call(%q, f32[1]{0.5}) callee=@block
-      %first_wide = cast(%first) target=f32
-      %a = mul(%first_wide, f32[1]{0.5})
+      %a = dequantize(%first, f32[1]{0.5})
       %second = call(%q, f32[1]{3}) callee=@block
-      %second_wide = cast(%second) target=f32
-      %b = mul(%second_wide, f32[1]{3})
+      %b = dequantize(%second, f32[1]{3})
       return %a, %b })",
                   exactly);
 }
@@ -65,27 +62,22 @@ std::string consumer(const std::string& steps) {
   return R"(func @block(%x: f32[2, 3]) {
     %y = neg(%x)
     return %y }
-  func @main(%p: u8[2, 3], %q: u8[2, 3], %signed: i8[2, 3], %zero: u8, %scales: f32[3]) {
-    %wide = cast(%p) target=f32
-    %first = mul(%wide, f32{0.5})
+  func @main(%p: u8[2, 3], %q: u8[2, 3], %signed: i8[2, 3], %zero: u8[1, 1], %scales: f32[1, 3]) {
+    %first = dequantize(%p, f32[1, 1]{0.5})
     %a = call(%first) callee=@block
     )" + steps +
          "\n%b = call(%second) callee=@block\nreturn %a, %b }";
 }
 
-const std::string widened = "%w = cast(%q) target=f32\n";
-
 TEST(SinkDequantize, MovesItIntoAFunctionWithAZeroPointIfAnyCallHasOne) {
-  EXPECT_EQ(signature_after(consumer(widened + "%second = mul(%w, f32{3})")), "u8 f32 -> f32");
-  EXPECT_EQ(
-      signature_after(consumer(widened + "%z = cast(%zero) target=f32\n%c = sub(%w, %z)\n%second = mul(%c, f32{3})")),
-      "u8 u8 f32 -> f32");
+  EXPECT_EQ(signature_after(consumer("%second = dequantize(%q, f32[1, 1]{3})")), "u8 f32 -> f32");
+  EXPECT_EQ(signature_after(consumer("%second = dequantize(%q, f32[1, 1]{3}, %zero)")), "u8 u8 f32 -> f32");
 }
 
 TEST(SinkDequantize, LeavesArgumentsWhoseFormsDiffer) {
   expect_unchanged(sink_dequantize, consumer("%second = sin(%first)"));
-  expect_unchanged(sink_dequantize, consumer(widened + "%second = mul(%w, %scales)"));
-  expect_unchanged(sink_dequantize, consumer("%w = cast(%signed) target=f32\n%second = mul(%w, f32{3})"));
+  expect_unchanged(sink_dequantize, consumer("%second = dequantize(%q, %scales)"));
+  expect_unchanged(sink_dequantize, consumer("%second = dequantize(%signed, f32[1, 1]{3})"));
 }
 
 }  // namespace
