@@ -93,11 +93,19 @@ class CpuBackend final : public Backend {
     } else if (node.as<ir::Compute>() != nullptr) {
       generate_compute(frame, target_);
     } else if (node.as<ir::Scatter>() != nullptr) {
-      generate_scatter(frame);
+      generate_scatter(frame, target_);
     } else if (node.as<ir::Scan>() != nullptr) {
-      generate_scan(frame);
-    } else if (node.as<ir::Sort>() != nullptr) {
-      generate_sort(frame);
+      generate_scan(frame, target_);
+    } else if (node.as<ir::Sort>() != nullptr || node.as<ir::TopK>() != nullptr) {
+      generate_top_k(frame, target_);
+    } else if (node.as<ir::ArgReduce>() != nullptr) {
+      generate_arg_reduce(frame, target_);
+    } else if (node.as<ir::TruePositions>() != nullptr) {
+      generate_true_positions(frame);
+    } else if (node.as<ir::SuppressBoxes>() != nullptr) {
+      generate_suppression(frame, target_);
+    } else if (node.as<ir::Fourier>() != nullptr || node.as<ir::Fft>() != nullptr) {
+      generate_fourier(frame, target_);
     } else {
       bug("there is no CPU kernel for {}", name_of(node.operation()));
     }

@@ -6,19 +6,23 @@
 
 namespace onnxc::kernel {
 
-/// Single elements of a buffer.
+/// The elements of a buffer, singly or as vectors of neighbours.
 class Elements {
  public:
   Elements(Value pointer, ElementType type) : pointer_(pointer), type_(type), base_(storage_base(type)) {
     if (bit_width(type) < 8) fail("this operation is not supported on {}", long_name(type));
   }
 
-  [[nodiscard]] Value get(const Value& position) const {
-    return decode(type_, pointer_.builder()->load({base_}, offset(pointer_, position, base_)));
+  [[nodiscard]] Value get(const Value& position, int64_t lanes = 1) const {
+    return decode(type_, pointer_.builder()->load({base_, lanes}, offset(pointer_, position, base_)));
   }
   void set(const Value& position, const Value& value) const {
     pointer_.builder()->store(offset(pointer_, position, base_), encode(type_, value));
   }
+  /// Those from `position` on.
+  [[nodiscard]] Elements from(const Value& position) const { return {offset(pointer_, position, base_), type_}; }
+  [[nodiscard]] const Value& pointer() const { return pointer_; }
+  [[nodiscard]] ElementType type() const { return type_; }
 
  private:
   Value pointer_;

@@ -42,7 +42,9 @@ std::vector<Dim> bytes_touched(const ir::Node& node) {
   for (const ir::Value operand : node.operands()) bytes.push_back(operand.type().bytes());
   for (const ir::Value result : node.results()) bytes.push_back(result.type().bytes());
   if (const auto* scatter = node.as<ir::Scatter>(); scatter != nullptr && scatter->in_place) {
-    return {0, bytes[1], bytes[2], bytes[2]};
+    bytes.front() = 0;
+    bytes.back() = scatter->position.empty() ? bytes[2] : ir::Type{node.result().element(), scatter->shape}.bytes();
+    return bytes;
   }
   std::vector<ir::Compute> formulas;
   if (const auto* compute = node.as<ir::Compute>()) formulas = {*compute};

@@ -1,9 +1,9 @@
 #include "compiler/interpreter/primitives.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
+#include <array>
 
+#include "compiler/interpreter/algorithms.h"
 #include "compiler/interpreter/compute.h"
 #include "compiler/interpreter/contraction.h"
 #include "compiler/interpreter/copy.h"
@@ -17,11 +17,6 @@
 
 namespace onnxc::interpreter {
 namespace {
-
-bool sorts_before(Scalar a, Scalar b) {
-  if (std::isnan(b.as_double())) return !std::isnan(a.as_double());
-  return apply_op(ir::ScalarOp::less, std::array{a, b}).bits() != 0;
-}
 
 int64_t size_after(const Sizes& shape, int64_t axis) { return element_count(std::span(shape).subspan(axis + 1)); }
 
@@ -38,6 +33,18 @@ struct Evaluator {
     std::vector<Tensor> tensors;
     for (const View& operand : operands) tensors.push_back(to_tensor(operand, pool));
     return tensors;
+  }
+
+  [[nodiscard]] Tensor computed(const ir::Expr& formula, const Shape& over) const {
+    Tensor result = pool.uninitialized(formula.type(), symbols.values_of(over));
+    evaluate_formula(formula, dense_operands(), symbols, result);
+    return result;
+  }
+  template <class Fill>
+  [[nodiscard]] Tensor filled_by(const Fill& fill) const {
+    Tensor result = new_result();
+    fill(result);
+    return result;
   }
 
   View operator()(const ir::Dims& op) const { return Tensor::from_ints(element, shape, symbols.values_of(op.values)); }
@@ -126,9 +133,9 @@ struct Evaluator {
   View operator()(const ir::Scatter& op) const {
     Tensor result = new_result();
     std::ranges::copy(dense(0).bytes(), result.mutable_bytes().begin());
-    const Tensor updates = dense(2);
+    const Tensor updates = op.update.empty() ? dense(2) : computed(op.update, op.shape);
     int64_t k = 0;
-    for (const int64_t position : dense(1).to_ints()) {
+    for (const int64_t position : (op.position.empty() ? dense(1) : computed(op.position, op.shape)).to_ints()) {
       const Scalar update = updates.at(k++);
       if (position < 0) continue;
       const std::array pair{result.at(position), update};
@@ -155,26 +162,40 @@ struct Evaluator {
     for (int64_t start = 0; start < result.size(); start += shape[op.axis] * inner) {
       std::vector totals(inner, Accumulator(op.kind, element));
       for (int64_t i = 0; i < shape[op.axis] * inner; ++i) {
-        totals[i % inner].add(data.at(start + i));
-        result.set(start + i, totals[i % inner].total());
+        const int64_t position = start + (op.reverse ? shape[op.axis] * inner - 1 - i : i);
+        Accumulator& total = totals[i % inner];
+        if (op.exclusive) result.set(position, total.total());
+        total.add(data.at(position));
+        if (!op.exclusive) result.set(position, total.total());
       }
     }
     return result;
   }
 
-  View operator()(const ir::Sort& op) const {
-    const Tensor data = dense(0);
-    Sizes indices(data.size());
-    for (int64_t start = 0; start < data.size(); start += shape.back()) {
-      const std::span row = std::span(indices).subspan(start, shape.back());
-      std::iota(row.begin(), row.end(), 0);
-      std::ranges::sort(row, [&](int64_t i, int64_t j) {
-        const Scalar a = data.at(start + (op.descending ? j : i));
-        const Scalar b = data.at(start + (op.descending ? i : j));
-        return sorts_before(a, b) || (!sorts_before(b, a) && i < j);
-      });
-    }
-    return Tensor::from_ints(element, shape, indices);
+  View operator()(const ir::Sort& op) const { return (*this)(ir::TopK{shape.back(), op.descending}); }
+
+  View operator()(const ir::TopK& op) const {
+    return filled_by([&](Tensor& result) { evaluate_sort(dense(0), op.descending, result); });
+  }
+
+  View operator()(const ir::ArgReduce& op) const {
+    return filled_by([&](Tensor& result) { evaluate_arg_reduce(op, dense(0), result); });
+  }
+
+  View operator()(const ir::TruePositions& /*op*/) const {
+    return filled_by([&](Tensor& result) { evaluate_true_positions(dense(0), result); });
+  }
+
+  View operator()(const ir::SuppressBoxes& /*op*/) const {
+    return filled_by([&](Tensor& result) { evaluate_suppression(dense_operands(), result); });
+  }
+
+  View operator()(const ir::Fourier& op) const { return transformed(op, dense(0)); }
+  View operator()(const ir::Fft& op) const { return transformed(op, computed(op.signal, op.shape)); }
+
+  [[nodiscard]] Tensor transformed(const auto& op, const Tensor& signal) const {
+    const int64_t length = symbols.value_of(op.length);
+    return filled_by([&](Tensor& result) { evaluate_fourier(length, op.inverse, op.onesided, signal, result); });
   }
 
   View operator()(const ir::MatMul& /*op*/) const {

@@ -198,17 +198,16 @@ class Inference {
 
   Type operator()(const Fourier& op) const {
     Type result = only();
-    expect(result.rank() == 4 && (result.element == ElementType::f32 || result.element == ElementType::f64),
-           "a signal must be float32 or float64 of rank 4");
+    expect(result.rank() == 3 && (result.element == ElementType::f32 || result.element == ElementType::f64),
+           "a signal must be float32 or float64 of rank 3");
     result.shape[1] = op.onesided && !op.inverse ? floor_div(op.length, 2) + 1 : op.length;
-    result.shape[3] = op.onesided && op.inverse ? 1 : 2;
+    result.shape[2] = op.onesided && op.inverse ? 1 : 2;
     return result;
   }
 
   Type operator()(const Fft& op) const {
     expect_formula(op.signal, op.shape);
     const Type signal{op.signal.type(), op.shape};
-    expect(at(0).element == signal.element, "the roots must have the type of the signal");
     const Type* const operand = &signal;
     return Inference(std::span(&operand, 1))(Fourier{op.length, op.inverse, op.onesided});
   }

@@ -18,13 +18,15 @@ bool is_in_place(const Operation& operation) {
 bool is_unfused(const Operation& operation) { return !is_any_of<Bands>(operation) && !is_in_place(operation); }
 
 bool is_portable(const Operation& operation) {
-  return is_unfused(operation) && !has_epilogue(operation) && !is_any_of<Pack, PackBlocks, FusedAttention>(operation);
+  return is_unfused(operation) && !has_epilogue(operation) &&
+         !is_any_of<Pack, PackBlocks, FusedAttention, Fft>(operation);
 }
 
 /// A Reshape is only another name for its operand.
 bool is_schedulable(const Operation& operation) {
-  return is_control(operation) || is_any_of<Constant, Reshape, RunKey, Compute, Scatter, Scan, Sort, PackedMatMul,
-                                            PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>(operation);
+  return is_control(operation) || is_any_of<Constant, Reshape, RunKey, Compute, Scatter, Scan, Sort, TopK, ArgReduce,
+                                            TruePositions, SuppressBoxes, Fourier, Fft, PackedMatMul, PackedConv,
+                                            DirectMatMul, PlanarConv, FusedAttention, Bands>(operation);
 }
 
 bool run_without_folding(const std::function<bool(Module&)>& run, Module& module) {

@@ -63,7 +63,9 @@ class Updater {
     return function.rewrite([&](const Node& node) -> std::optional<Values> {
       const auto* scatter = node.as<Scatter>();
       if (scatter == nullptr || !given_up_.contains({&node, 0})) return std::nullopt;
-      return Values{function.make(Scatter{scatter->combine, scatter->distinct, true}, node.operands())};
+      Scatter marked = *scatter;
+      marked.in_place = true;
+      return Values{function.make(marked, node.operands())};
     });
   }
 

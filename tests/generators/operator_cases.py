@@ -174,6 +174,7 @@ def reductions():
         yield Case("NonMaxSuppression", x("n", "w", 4), x("n", 3, "w"), ints(limit), floats(0.1), floats(-0.5))
     yield Case("Det", x("n", 4, 4))
     yield Case("DFT", x("n", 100, 1), onesided=1, tolerance=2e-4)
+    yield Case("DFT", x("n", 134, 3, 2), inverse=1, tolerance=2e-4)
     yield Case("STFT", x("n", 200, 1), np.int64(30), weights(64), tolerance=2e-4)
     for equation, shapes in {
         "bhw,bwk->bkh": [("n", "h", "w"), ("n", "w", 3)],

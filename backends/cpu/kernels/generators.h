@@ -17,9 +17,15 @@ void generate_attention(kernel::Frame& frame, const CpuTarget& target, Microkern
 using PartMaker = std::function<std::pair<KernelLaunch, std::string>(const ir::Node&)>;
 void generate_bands(kernel::Frame& frame, const PartMaker& make_part);
 
-void generate_scatter(kernel::Frame& frame);
-void generate_scan(kernel::Frame& frame);
-void generate_sort(kernel::Frame& frame);
+void generate_scatter(kernel::Frame& frame, const CpuTarget& target);
+void generate_scan(kernel::Frame& frame, const CpuTarget& target);
+/// For TopK and Sort.
+void generate_top_k(kernel::Frame& frame, const CpuTarget& target);
+void generate_arg_reduce(kernel::Frame& frame, const CpuTarget& target);
+void generate_true_positions(kernel::Frame& frame);
+void generate_suppression(kernel::Frame& frame, const CpuTarget& target);
+/// For Fourier and Fft.
+void generate_fourier(kernel::Frame& frame, const CpuTarget& target);
 
 /// So many tasks for each thread that uneven speeds leave little waiting at the end.
 inline Dim wanted_tasks() { return 16 * thread_count(); }

@@ -1,6 +1,8 @@
 #include "backends/cpu/passes/pipeline.h"
 
+#include "backends/cpu/passes/absorb_formulas.h"
 #include "backends/cpu/passes/absorb_views.h"
+#include "backends/cpu/passes/choose_algorithms.h"
 #include "backends/cpu/passes/fuse_bands.h"
 #include "backends/cpu/passes/integer_products.h"
 #include "backends/cpu/passes/merge_groups.h"
@@ -28,6 +30,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   return in_stages({
       {lower_stage,
        {
+           {"choose-algorithms", on_each_function(choose_algorithms)},
            {"lower-attention", on_each_function(lower_attention)},
            {"sink-dequantize", sink_dequantize},
            {"integer-winograd", on_each_function(with_facts(use_integer_winograd))},
@@ -47,6 +50,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"fuse", on_run_time_functions(fuse)},
            {"pair-products", on_run_time_functions(pair_products)},
            {"absorb-views", on_run_time_functions(absorb_views)},
+           {"absorb-formulas", on_run_time_functions(absorb_formulas)},
            {"fuse-bands", on_run_time_functions(with_facts(fuse_bands))},
        }},
   });

@@ -17,5 +17,6 @@ void generate_attention(ThreadBlock& block);
 void generate_scatter(ThreadBlock& block);
 void generate_scan(ThreadBlock& block);
 void generate_sort(ThreadBlock& block);
+void generate_suppression(ThreadBlock& block);
 
 }  // namespace onnxc::backends::gpu

@@ -23,6 +23,7 @@ std::optional<Generator> generator_for(const ir::Node& node) {
   if (node.as<ir::Scatter>() != nullptr) return Generator{"scatter", generate_scatter};
   if (node.as<ir::Scan>() != nullptr) return Generator{"scan", generate_scan};
   if (node.as<ir::Sort>() != nullptr) return Generator{"sort", generate_sort};
+  if (node.as<ir::SuppressBoxes>() != nullptr) return Generator{"suppress_boxes", generate_suppression};
   return std::nullopt;
 }
 

@@ -139,9 +139,11 @@ void generate_scan(ThreadBlock& block) {
   const auto go_over_stretch = [&](bool writes) {
     builder.when(line < block.size(lines), [&] {
       builder.loop(begin, lesser(begin + stretch, block.size(length)), 1, [&](const Value& k) {
-        const Value position = start + k * block.size(inner);
+        const Value place = op.reverse ? block.size(length - 1) - k : k;
+        const Value position = start + place * block.size(inner);
+        if (writes && op.exclusive) result_elements(block).set(position, total.get());
         include(operand_elements(block.frame(), 0).get(position));
-        if (writes) result_elements(block).set(position, total.get());
+        if (writes && !op.exclusive) result_elements(block).set(position, total.get());
       });
     });
   };

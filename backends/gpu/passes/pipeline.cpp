@@ -7,6 +7,7 @@
 #include "backends/gpu/kernels/reductions.h"
 #include "passes/fuse/fuse.h"
 #include "passes/lower/exact_float_sums.h"
+#include "passes/lower/expand_algorithms.h"
 #include "passes/lower/layouts.h"
 #include "passes/lower/lower_attention.h"
 #include "passes/lower/pack_contractions.h"
@@ -50,6 +51,7 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
   return in_stages({
       {lower_stage,
        {
+           {"expand-algorithms", on_each_function(expand_algorithms), true},
            {"lower-attention", on_each_function(lower_attention)},
            {"exact-float-sums", on_each_function(use_exact_float_sums)},
            {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},

@@ -110,14 +110,7 @@ Builder row_operator(Value (*apply)(Value, int64_t)) {
 }
 
 Value accumulate_along(const Op& op, ReduceKind kind, Value x, int64_t axis) {
-  const bool backward = op.flag("reverse");
-  Value y = running(kind, backward ? reversed(x, axis) : x, axis);
-  if (op.flag("exclusive")) {
-    const Index none(x.rank(), 0);
-    const Value shifted = pad(y, replacing(none, axis, 1), none, identity_of(kind, x.element()));
-    y = slice(shifted, axis, 0, x.dim(axis));
-  }
-  return backward ? reversed(y, axis) : y;
+  return x.function().make(Scan{kind, axis, op.flag("exclusive"), op.flag("reverse")}, {x});
 }
 
 Value accumulate(Op& op, ReduceKind kind) {
@@ -130,13 +123,8 @@ Value accumulate(Op& op, ReduceKind kind) {
 
 }  // namespace
 
-Value arg_extreme(ReduceKind kind, Value input, int64_t axis, bool last) {
-  const Value x = widened(input);
-  Value hit = is_same(x, reduce(kind, x, {axis}));
-  if (is_float(x.element())) hit = map(ScalarOp::bit_or, {hit, unary(ScalarOp::is_nan, x)});
-  const Value positions = along_axis(iota(x.function(), x.dim(axis)), x, axis);
-  const Value miss = int_scalar(x.function(), last ? Dim(0) : x.dim(axis));
-  return reduce(last ? ReduceKind::max : ReduceKind::min, select(hit, positions, miss), {axis});
+Value arg_extreme(ReduceKind kind, Value x, int64_t axis, bool last) {
+  return x.function().make(ArgReduce{kind, axis, last}, {bit_width(x.element()) < 8 ? as_f32(x) : widened(x)});
 }
 
 Value log_softmax(Value input, int64_t axis) {

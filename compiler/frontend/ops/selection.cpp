@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "compiler/frontend/ops/families.h"
@@ -15,22 +16,23 @@ Value sorting_order(Value x, bool descending = false) { return x.function().make
 
 /// Where a boolean vector holds, in order.
 Value true_positions(Value mask) {
-  ir::Function& function = mask.function();
-  const Value ones = cast(mask, ElementType::i64);
-  const Dim count =
-      size_in(reduce(ReduceKind::sum, ones, {0}), "count", {0, std::min(mask.dim(0).range().max, largest_dimension)});
-  // The others all go to one place past the end.
-  const Value places = select(mask, running(ReduceKind::sum, ones, 0) - 1, int_scalar(function, count));
-  return slice(scatter(zeros(function, ElementType::i64, {count + 1}), places, iota(function, mask.dim(0))), 0, 0,
-               count);
+  const int64_t most = std::min(mask.dim(0).range().max, largest_dimension);
+  const Value ones = cast(mask, most <= std::numeric_limits<int32_t>::max() ? ElementType::i32 : ElementType::i64);
+  return mask.function().make(TruePositions{size_in(reduce(ReduceKind::sum, ones, {0}), "count", {0, most})}, {mask});
 }
 
 /// The indices in `shape` of row-major positions, as one row for each axis.
 Value coordinates_of(Value positions, const Shape& shape) {
-  Shape strides;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) strides.push_back(product(axes_of(shape, axis + 1)));
-  const auto column = [&](const Shape& values) { return unsqueeze(int_list(positions.function(), values), 1); };
-  return map(ScalarOp::mod, {positions / column(strides), column(shape)});
+  if (shape.empty()) return zeros(positions.function(), ElementType::i64, {0, positions.dim(0)});
+  Values rows(shape.size());
+  Value rest = unsqueeze(positions, 0);
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    const Value size = size_as(rest, shape[axis]);
+    rows[axis] = rest - rest / size * size;
+    rest = rest / size;
+  }
+  rows[0] = rest;
+  return concat(rows, 0);
 }
 
 Values top_k(Op& op) {
@@ -38,8 +40,8 @@ Values top_k(Op& op) {
   const int64_t axis = op.axis(x.rank(), -1);
   const Dim k = size_in(op.opset() >= 10 ? op.input(1) : int_scalar(op.function(), op.required<int64_t>("k")), "k");
   require_at_most(op.function(), k, x.dim(axis), "k must not exceed the size of the axis");
-  const Value order = sorting_order(move_axis(x, axis, -1), op.flag("largest", true));
-  const Value indices = move_axis(slice(order, -1, 0, k), -1, axis);
+  const Value best = op.function().make(TopK{k, op.flag("largest", true)}, {widened(move_axis(x, axis, -1))});
+  const Value indices = move_axis(best, -1, axis);
   return {gather_elements(x, indices, axis), indices};
 }
 
@@ -98,67 +100,27 @@ Values unique(Op& op) {
   return {gather(x, first, axis), first, group, sizes};
 }
 
-/// [batches, 1, boxes, 2] each.
-struct Corners {
-  Value low;
-  Value high;
-};
-
-Corners corners_of(const Op& op, Value boxes) {
-  const Values halves = split_into(unsqueeze(boxes, 1), 3, {2, 2});
-  if (op.flag("center_point_box")) return {halves[0] - halves[1] / 2, halves[0] + halves[1] / 2};
-  return {minimum(halves[0], halves[1]), maximum(halves[0], halves[1])};
+/// Each box as its lower and its upper corner.
+Value corners_of(const Op& op, Value boxes) {
+  const Values halves = split_into(boxes, 2, {2, 2});
+  if (op.flag("center_point_box")) return concat({halves[0] - halves[1] / 2, halves[0] + halves[1] / 2}, 2);
+  return concat({minimum(halves[0], halves[1]), maximum(halves[0], halves[1])}, 2);
 }
 
-Value area(Value low, Value high) {
-  const Value sides = maximum(high - low, 0);
-  return pick(sides, 3, 0) * pick(sides, 3, 1);
-}
-
-/// The intersection over union of every box with the one chosen for its batch and class.
-Value overlap_with(const Corners& all, Value chosen) {
-  const auto of_chosen = [&](Value corner) {
-    Formula formula(corner.function(), joined(chosen.shape(), {2}));
-    const Expr box = formula.read(chosen, axes_of(formula.index(), 0, 3));
-    return formula.finish(read_or_zero(formula, corner, {formula.index(0), Dim(0), box, formula.index(3)}));
-  };
-  const Corners one = {of_chosen(all.low), of_chosen(all.high)};
-  const Value shared = area(maximum(all.low, one.low), minimum(all.high, one.high));
-  return shared / (area(all.low, all.high) + area(one.low, one.high) - shared);
-}
-
-/// Each trip takes the best box that is left in every batch and class, and drops those that it overlaps.
 Value non_max_suppression(Op& op) {
-  ir::Function& function = op.function();
-  const Value scores = op.input(1, 3);
-  const Corners corners =
-      corners_of(op, with_shape(op.input(0), {scores.dim(0), scores.dim(2), 4}, "the boxes must fit the scores"));
-  const auto setting = [&](size_t k, Value fallback) {
+  const Value scores = as_f32(op.input(1, 3));
+  const Value boxes = with_shape(op.input(0), {scores.dim(0), scores.dim(2), 4}, "the boxes must fit the scores");
+  const auto setting = [&](size_t k) {
     const Value given = op.optional_input(k);
-    return given && product(given.shape()) != 0 ? as_scalar(given) : fallback;
+    return given && product(given.shape()) != 0 ? as_scalar(given) : Value();
   };
-  constexpr double never = -std::numeric_limits<double>::infinity();
-  const Value threshold = setting(3, scalar_like(scores, 0));
-  const Value least = setting(4, {});
-  const Value candidates = least ? is_below(least, scores) : is_same(scores, scores);
-  const auto any_left = [](Value mask) { return any_along(mask, {0, 1, 2}); };
-  const Value picks =
-      make_loop(setting(2, int_scalar(function, 0)), any_left(candidates), {candidates}, [&](const LoopBody& loop) {
-        const Value left = loop.carried.front();
-        const Value own_scores = loop.capture(scores);
-        const Value numbers = iota(loop.function, scores.dim(2));
-        const Value is_best =
-            both(left, is_same(own_scores, reduce(ReduceKind::max, select(left, own_scores, never), {2})));
-        const Value chosen = reduce(ReduceKind::min, select(is_best, numbers, size_as(numbers, scores.dim(2))), {2});
-        const Value overlap = overlap_with({loop.capture(corners.low), loop.capture(corners.high)}, chosen);
-        const Value dropped = either(is_below(loop.capture(threshold), overlap), is_same(numbers, chosen));
-        const Value kept = both(left, unary(ScalarOp::bit_not, dropped));
-        return LoopStep{{kept}, {squeeze(chosen, 2)}, any_left(kept)};
-      }).back();
-  const Value by_class = move_axis(picks, 0, 2);
-  const Value taken = true_positions(is_below(flattened(by_class), size_as(picks, scores.dim(2))));
-  const Value owners = slice(coordinates_of(taken, by_class.shape()), 0, 0, 2);
-  return swap_axes(concat({owners, unsqueeze(gather(flattened(by_class), taken, 0), 0)}, 0), 0, 1);
+  const Dim wanted = setting(2) ? offsets_in(setting(2), "max_output_boxes_per_class").front() : 0;
+  Values operands{corners_of(op, as_f32(boxes)), scores, setting(3) ? as_f32(setting(3)) : scalar_like(scores, 0)};
+  if (setting(4)) operands.push_back(as_f32(setting(4)));
+  const Value picks = op.function().make(SuppressBoxes{min(max(wanted, 0), scores.dim(2))}, operands);
+  const Value taken = true_positions(is_above(flattened(picks), -1));
+  const Value owners = slice(coordinates_of(taken, picks.shape()), 0, 0, 2);
+  return swap_axes(concat({owners, unsqueeze(gather(flattened(picks), taken, 0), 0)}, 0), 0, 1);
 }
 
 }  // namespace

@@ -7,53 +7,16 @@ namespace onnxc::frontend::ops {
 namespace {
 
 constexpr double full_turn = 2 * std::numbers::pi;
-/// Between these lengths a transform is a matrix product. Shorter ones are cheap enough to sum in f64, and the matrix
-/// of a longer one would take too much memory.
-constexpr Range matrix_lengths = {64, 4096};
 
 Value real(Value x) { return cast(x, ElementType::f64); }
 
-struct Transform {
-  Dim length;
-  bool inverse = false;
-  bool onesided = false;
-};
-
-/// [samples, parts in, bins, parts out]: what each real or imaginary part of the input adds to each of the output.
-Value fourier_factors(ir::Function& function, const Transform& transform, const Shape& shape) {
-  const Dim& n = transform.length;
-  const Value steps = real(iota(function, n));
-  const Value angles = unsqueeze(steps * full_turn / size_as(steps, n), 0);
-  const Value sines = unary(ScalarOp::sin, transform.inverse ? angles : -angles);
-  // Row r is the cosine turned by r - 1 quarters, which is the part out less the part in.
-  const Value circle = concat({-sines, unary(ScalarOp::cos, angles), sines}, 0);
-  Formula formula(function, shape);
-  const Dim& sample = formula.index(0);
-  Expr factor =
-      formula.read(circle, {formula.index(3) - formula.index(1) + 1, mod(sample * formula.index(2), max(n, 1))});
-  if (!transform.inverse) return formula.finish(factor);
-  // Half a spectrum also stands for its mirror image.
-  if (transform.onesided) factor = select(equal(sample, Dim(0)) || equal(2 * sample, n), factor, factor * 2);
-  return formula.finish(factor / cast(Expr(n), ElementType::f64));
-}
-
 /// Transforms [..., samples, parts] to [..., bins, parts].
-Value fourier(Value x, const Transform& transform) {
+Value fourier(Value x, const Fourier& transform) {
   require_float(x);
-  ir::Function& function = x.function();
-  require_at_most(function, x.dim(-1), 2, "the last axis must hold a real part, or a real and an imaginary one");
-  const Dim& n = transform.length;
-  const Dim half = floor_div(n, 2) + 1;
-  const bool to_real = transform.onesided && transform.inverse;
-  const Shape in = {min(x.dim(-2), to_real ? half : n), x.dim(-1)};
-  const Shape out = {transform.onesided && !transform.inverse ? half : n, to_real ? 1 : 2};
+  require_at_most(x.function(), x.dim(-1), 2, "the last axis must hold a real part, or a real and an imaginary one");
   const Shape batch = axes_of(x.shape(), 0, x.rank() - 2);
-  const Value rows = regroup(slice(x, -2, 0, in[0]), {product(batch), product(in)});
-  const Value factors = regroup(fourier_factors(function, transform, joined(in, out)), {product(in), product(out)});
-  const bool as_matrix = provably_at_most(matrix_lengths.min, n) && provably_at_most(n, matrix_lengths.max);
-  const Value y = as_matrix ? matmul(widened(rows), cast(factors, widened(rows).element()))
-                            : reduce(ReduceKind::sum, unsqueeze(real(rows), 2) * factors, {1});
-  return cast(regroup(y, joined(batch, out)), x.element());
+  const Value y = x.function().make(transform, {widened(regroup(x, {product(batch), x.dim(-2), x.dim(-1)}))});
+  return cast(regroup(y, joined(batch, axes_of(y.shape(), 1))), x.element());
 }
 
 Value dft(Op& op) {
@@ -64,7 +27,7 @@ Value dft(Op& op) {
   require_equal(op.function(), axes.has(x.rank() - 1), 0, "the axis must not be the last");
   const Shape signal = axes_of(x.shape(), 0, x.rank() - 1);
   const Value grouped = regroup(x, joined(axes.around(signal), {x.dim(-1)}));
-  Transform transform = {grouped.dim(1), op.flag("inverse"), op.flag("onesided")};
+  Fourier transform = {grouped.dim(1), op.flag("inverse"), op.flag("onesided")};
   if (transform.inverse && transform.onesided) transform.length = max(2 * (transform.length - 1), 0);
   if (const Value length = op.optional_input(1)) transform.length = size_in(length, "dft_length");
   const Value y = swap_axes(fourier(swap_axes(grouped, 1, 2), transform), 1, 2);
@@ -82,10 +45,14 @@ Value stft(Op& op) {
     if (!window) length = size;
   }
   require_at_most(op.function(), length, x.dim(1), "a frame must fit in the signal");
-  Formula formula(op.function(), {x.dim(0), floor_div(x.dim(1) - length, step) + 1, length, x.dim(2)});
+  const Dim count = floor_div(x.dim(1) - length, step) + 1;
+  Formula formula(op.function(), {x.dim(0) * count, length, x.dim(2)});
+  const Index frame = unflatten_index(formula.index(0), Shape{x.dim(0), count});
   const Value frames =
-      formula.finish(formula.read(x, {formula.index(0), formula.index(1) * step + formula.index(2), formula.index(3)}));
-  return fourier(times_optional(frames, along_axis(window, frames, 2)), {length, false, op.flag("onesided", true)});
+      formula.finish(formula.read(x, {frame[0], frame[1] * step + formula.index(1), formula.index(2)}));
+  const Value y =
+      fourier(times_optional(frames, along_axis(window, frames, 1)), {length, false, op.flag("onesided", true)});
+  return regroup(y, {x.dim(0), count, y.dim(1), y.dim(2)});
 }
 
 /// `a - b * cos(t) + c * cos(2 * t)` over one turn.

@@ -81,7 +81,12 @@ Value one_hot(Op& op) {
   const Value spread = unsqueeze(indices, axis);
   Formula formula(op.function(), replacing(spread.shape(), axis, depth));
   const Expr index = formula.read_broadcast(spread);
-  const Expr hot = equal(index, formula.index(axis)) || equal(index, formula.index(axis) - depth);
+  // One comparison for each element, in lanes of 32 bits where those hold the depth.
+  const Expr wrapped = select(less(index, Dim(0)), index + Expr(depth), index);
+  const Expr place = minimum(maximum(wrapped, Dim(-1)), depth);
+  const bool narrow = depth.range().max <= std::numeric_limits<int32_t>::max();
+  const ElementType type = narrow ? ElementType::i32 : ElementType::i64;
+  const Expr hot = equal(cast(place, type), cast(formula.index(axis), type));
   return formula.finish(select(hot, formula.read(values, {1}), formula.read(values, {0})));
 }
 
