@@ -257,16 +257,24 @@ Value extract(const Value& vector, int64_t first, int64_t lanes) {
                                  : vector.builder()->emit(Op::extract, {vector.base(), lanes}, {vector}, first);
 }
 
-// Each round rotates the bits of an element's place, row and lane together, by one.
+// Each round swaps one bit of an element's row with that bit of its lane. The first rounds stay within 128 bits, where
+// shuffles are cheapest.
 Values transposed(Values square) {
-  const int64_t half = std::ssize(square) / 2;
-  for (int64_t done = 1; done < std::ssize(square); done *= 2) {
-    Values next;
-    for (int64_t k = 0; k < 2 * half; ++k) {
-      const Value& low = square[k / 2];
-      next.push_back(low.builder()->emit(Op::interleave, low.type(), {low, square[k / 2 + half]}, k % 2 * half));
+  const auto side = static_cast<int>(square.size());
+  for (int bit = 1; bit < side; bit *= 2) {
+    std::vector<int> upper;
+    std::vector<int> lower;
+    for (int lane = 0; lane < side; ++lane) {
+      upper.push_back((lane & bit) == 0 ? lane : side + lane - bit);
+      lower.push_back(upper.back() + bit);
     }
-    square = std::move(next);
+    for (int row = 0; row < side; ++row) {
+      if ((row & bit) != 0) continue;
+      const Value a = square[row];
+      const Value b = square[row + bit];
+      square[row] = a.builder()->shuffle(a, b, upper);
+      square[row + bit] = a.builder()->shuffle(a, b, lower);
+    }
   }
   return square;
 }

@@ -158,18 +158,16 @@ Value FormulaEmitter::emit_new(const Expr& expr) {
   }
   if (expr.is(ScalarOp::select) && !(is_harmless(expr.argument(1)) && is_harmless(expr.argument(2))))
     return emit_select(expr);
+  if (register_lanes_ > 1 && varies(expr.index_mask())) {
+    if (const Value value = emit_index_comparison(expr)) return value;
+    if (const Value value = emit_index_cast(expr)) return value;
+  }
   Values arguments;
   for (const Expr& argument : expr.arguments()) arguments.push_back(emit(argument));
   if (register_lanes_ > 1 && expr.type() == ElementType::f32) {
     if (const Value value = vector_function(expr.op(), arguments)) return value;
   }
   return apply(expr.op(), expr.arguments().back().type(), arguments, expr.type());
-}
-
-void FormulaEmitter::store(const Value& pointer, const Value& position, const Expr& expr) {
-  const Value stored = encode(expr.type(), emit(expr));
-  const Value address = offset(pointer, position, stored.base());
-  builder_.store(address, builder_.as(stored, {stored.base(), state_.lanes}), state_.mask);
 }
 
 Value FormulaEmitter::emit_dim(const Dim& dim, bool first_lane) {
@@ -204,52 +202,28 @@ Value FormulaEmitter::emit_atom(const Atom& atom, bool first_lane) {
   return divide(atom, builder_.as(left, left.type()), right);
 }
 
-Value FormulaEmitter::emit_load(const Expr& load) {
-  const bool extra = load.operand() == std::ssize(frame_.node().operands());
-  const Value pointer = extra ? extra_operand_ : frame_.operand(load.operand());
-  const Expr& position = load.argument(0);
-  const int width = bit_width(load.type());
-  if (width >= 8) return decode(load.type(), load_stored(storage_base(load.type()), pointer, position));
-  const Expr per_byte = Dim(8 / width);
-  const Value byte = load_stored(Base::i8, pointer, position / per_byte);
-  const Value place = convert(emit(position), Base::i8) & (8 / width - 1);
-  return decode(load.type(), byte >> (place * width));
+// Lanes differ by little, so the first can be clamped without changing the answer in any.
+Value FormulaEmitter::emit_index_comparison(const Expr& comparison) {
+  constexpr int64_t limit = 1 << 30;
+  const std::optional<Dim> slack = slack_of(comparison);
+  if (!slack) return {};
+  const std::optional<int64_t> stride = ir::constant_stride(*slack, state_.vector_index);
+  if (!stride || *stride < -limit / state_.lanes || *stride > limit / state_.lanes) return {};
+  Value first = emit_dim(*slack, true);
+  if (slack->range().min < -limit) first = greater(first, -limit);
+  if (slack->range().max > limit) first = lesser(first, limit);
+  return builder_.iota({Base::i32, state_.lanes}) * -*stride <= (first.known() ? first : convert(first, Base::i32));
 }
 
-Value FormulaEmitter::load_stored(Base base, const Value& pointer, const Expr& position) {
-  if (!varies(position.index_mask())) return builder_.load({base}, offset(pointer, emit(position), base));
-  const Type type{base, state_.lanes};
-  const std::optional<ir::LinearPosition> linear = as_linear(position, state_.vector_index);
-  if (!linear || (state_.mask && linear->stride != 1)) {
-    const Value positions = builder_.as(emit(position), {Base::i64, state_.lanes});
-    if (!state_.mask || register_lanes_ == 1) return builder_.gather(base, pointer, positions, state_.mask);
-    // Most CPUs would branch for each lane. Some lane is active, so the others can read the first element.
-    return builder_.gather(base, pointer, select(state_.mask, positions, 0));
-  }
-  const Value start = linear->uniform.empty() ? pointer : offset(pointer, emit(linear->uniform), base);
-  Value address = offset(start, emit_dim(linear->symbolic, true), base);
-  if (linear->stride == 1) return load_run(type, address);
-  // Single loads are faster than a gather instruction on most CPUs.
-  const Value stride = emit_dim(linear->stride);
-  Values elements;
-  for (int64_t lane = 0; lane < state_.lanes; ++lane) {
-    elements.push_back(builder_.load({base}, address));
-    address = offset(address, stride, base);
-  }
-  return builder_.emit(Op::join, type, elements);
+// Before AVX-512, vectors of 64-bit integers become floats lane by lane.
+Value FormulaEmitter::emit_index_cast(const Expr& cast) {
+  if (!cast.is(ScalarOp::cast) || !is_float(cast.type()) || cast.argument(0).kind() != Kind::dim) return {};
+  const Range range = cast.argument(0).dim().range();
+  if (!std::in_range<int32_t>(range.min) || !std::in_range<int32_t>(range.max)) return {};
+  return apply(ScalarOp::cast, ElementType::i32, {convert(emit(cast.argument(0)), Base::i32)}, cast.type());
 }
 
-Value FormulaEmitter::load_run(Type type, const Value& address) {
-  if (!state_.mask || type.base != Base::i8 || register_lanes_ == 1) return builder_.load(type, address, state_.mask);
-  // Most CPUs have no masked load of bytes, and branch for each lane. Away from the edges, all lanes are active.
-  const Variable bytes(builder_, type);
-  builder_.when(
-      any(inverted(state_.mask)), [&] { bytes.set(builder_.load(type, address, state_.mask)); },
-      [&] { bytes.set(builder_.load(type, address)); });
-  return bytes.get();
-}
-
-// A side runs only if some lane takes it, so its scalar loads and checks need no mask.
+// Unless it needs no branch, a side runs only if some lane takes it, so its scalar loads and checks need no mask.
 Value FormulaEmitter::emit_select(const Expr& choice) {
   const Value condition = emit(choice.argument(0));
   const Type type{register_base(choice.type()), varies(choice.index_mask()) ? state_.lanes : 1};
@@ -258,7 +232,8 @@ Value FormulaEmitter::emit_select(const Expr& choice) {
     State state = state_;
     if (taken.lanes() > 1) state.mask = taken = state.mask ? taken & state.mask : taken;
     const Variable value(builder_, type, 0);
-    builder_.when(any(taken), [&] { scoped(state, [&] { value.set(emit(expr)); }); });
+    const auto evaluate = [&] { scoped(state, [&] { value.set(emit(expr)); }); };
+    builder_.when(taken.lanes() > 1 && needs_no_branch(expr) ? Value(1) : any(taken), evaluate);
     return value.get();
   };
   const Value if_true = side(choice.argument(1), condition);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -7,6 +8,10 @@
 #include "backends/kernel/frame.h"
 
 namespace onnxc::kernel {
+
+/// Elements that lie up to this far apart are loaded as whole vectors and shuffled. That takes a shuffle for each step
+/// of the stride, so beyond it single loads are as fast.
+inline int64_t longest_shuffled_stride(int64_t lanes) { return std::max<int64_t>(4, lanes / 2); }
 
 /// Turns formulas into code. The caller makes the loops and binds the indices. At most one index runs over the lanes of
 /// a vector; what does not depend on it stays scalar. No part is computed twice while its indices stay bound.
@@ -41,6 +46,14 @@ class FormulaEmitter {
   /// Stores the current lanes of `expr` from `position` on. Elements must be whole bytes.
   void store(const Value& pointer, const Value& position, const ir::Expr& expr);
 
+  /// Stores the lanes of `elements` in turn: the first lane of each, then the second. All lanes must be active.
+  void store_interleaved(const Value& pointer, const Value& position, const std::vector<ir::Expr>& elements);
+  /// Emits `reduction`, and stores each of its terms at `position`, which depends on its index. The position must be
+  /// contiguous along the current vector, if there is one.
+  void emit_keeping_terms(const ir::Expr& reduction, const Value& pointer, const Dim& position);
+  /// The value in the first lane, as a scalar.
+  Value first_lane(const Dim& dim) { return emit_dim(dim, true); }
+
   /// The width of the current stretch, and its mask, which is empty if all lanes are active.
   [[nodiscard]] int64_t lanes() const { return state_.lanes; }
   [[nodiscard]] const Value& mask() const { return state_.mask; }
@@ -51,6 +64,12 @@ class FormulaEmitter {
     int64_t vector_index = -1;
     int64_t lanes = 1;
     Value mask;
+  };
+
+  struct KeptTerms {
+    ir::Expr reduction;
+    Value pointer;
+    Dim position;
   };
 
   void scoped(State state, const Body& body);
@@ -64,10 +83,17 @@ class FormulaEmitter {
   /// With `first_lane`, only the value in the first lane, as a scalar.
   Value emit_dim(const Dim& dim, bool first_lane = false);
   Value emit_atom(const Atom& atom, bool first_lane);
+  /// These two work in 32 bits, and give nothing where that does not apply.
+  Value emit_index_comparison(const ir::Expr& comparison);
+  Value emit_index_cast(const ir::Expr& cast);
   Value emit_load(const ir::Expr& load);
   Value load_stored(Base base, const Value& pointer, const ir::Expr& position);
-  /// Consecutive elements, for the active lanes.
-  Value load_run(Type type, const Value& address);
+  /// Consecutive elements, for the lanes of `mask`.
+  Value load_run(Type type, const Value& address, const Value& mask);
+  Value load_by_shuffles(Type type, const Value& address, int64_t stride);
+  [[nodiscard]] bool has_masked_loads(Base base) const;
+  /// Whether a side of a select is best evaluated under a mask that may be empty, with no branch around it.
+  bool needs_no_branch(const ir::Expr& side);
   Value emit_select(const ir::Expr& choice);
   Value emit_checked(const ir::Expr& checked);
   Value emit_reduction(const ir::Expr& reduction);
@@ -80,6 +106,7 @@ class FormulaEmitter {
   Builder& builder_;
   int64_t register_lanes_;
   Value extra_operand_;
+  KeptTerms kept_;
   State state_;
   std::vector<std::unordered_map<ir::Expr, Value, ir::ExprHash>> computed_{1};
   std::unordered_map<ir::Expr, bool, ir::ExprHash> harmless_;

@@ -3,6 +3,7 @@
 #include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
 #include "backends/kernel/long_sum.h"
+#include "compiler/ir/positions.h"
 
 namespace onnxc::kernel {
 namespace {
@@ -13,6 +14,8 @@ using ir::Expr;
 constexpr int64_t largest_unrolled = 25;
 /// Independent sums that keep two adders with a latency of four cycles busy, without swelling the code.
 constexpr int64_t partial_sums = 4;
+/// Fewer steps take no longer one by one than it takes to fold the lanes of a vector.
+constexpr int64_t fewest_steps_in_vector = 5;
 
 /// The steps of a reduction and of those directly inside it, if that is a small constant.
 std::optional<int64_t> unrolled_steps(const Expr& expr) {
@@ -31,6 +34,13 @@ bool has_reduction_along(const Expr& body, int64_t index) {
   return found;
 }
 
+bool suits_lanes(const Expr& reduction, int64_t lanes) {
+  const int64_t steps = reduction.extent().range().max;
+  if (lanes == 1 || has_reduction_along(reduction.argument(0), reduction.bound_index())) return false;
+  return steps >= lanes ||
+         (steps >= fewest_steps_in_vector && scattered_loads(reduction, reduction.bound_index()) == 0);
+}
+
 ElementType total_type(const Expr& reduction) { return summed_as(reduction.type()); }
 
 Value combine(const Expr& reduction, const Value& a, const Value& b) {
@@ -45,8 +55,9 @@ Value identity(Builder& builder, const Expr& reduction) {
 
 Value FormulaEmitter::emit_reduction(const Expr& reduction) {
   const bool vector = varies(reduction.index_mask());
-  const bool across_lanes = !vector && register_lanes_ > 1 && reduction.extent().range().max >= register_lanes_ &&
-                            !has_reduction_along(reduction.argument(0), reduction.bound_index());
+  const bool scatters_terms =
+      reduction == kept_.reduction && !ir::is_contiguous(kept_.position, reduction.bound_index());
+  const bool across_lanes = !vector && !scatters_terms && suits_lanes(reduction, register_lanes_);
   const auto reduce = [&](const Value& first, const Value& count) {
     return across_lanes ? reduce_across_lanes(reduction, first, count) : reduce_in_order(reduction, first, count);
   };
@@ -66,8 +77,15 @@ Value FormulaEmitter::emit_reduction(const Expr& reduction) {
   return apply(ir::ScalarOp::cast, total_type(reduction), {total.get()}, reduction.type());
 }
 
+void FormulaEmitter::emit_keeping_terms(const Expr& reduction, const Value& pointer, const Dim& position) {
+  kept_ = {reduction, pointer, position};
+  define(reduction, emit_reduction(reduction));
+  kept_ = {};
+}
+
 Value FormulaEmitter::accumulate(const Expr& reduction, const Value& total) {
   const Expr& body = reduction.argument(0);
+  if (reduction == kept_.reduction) store(kept_.pointer, first_lane(kept_.position), body);
   const bool sum = reduction.reduce_kind() == ir::ReduceKind::sum && total_type(reduction) == body.type();
   if (sum && is_float(body.type()) && body.kind() == Expr::Kind::apply && body.op() == ir::ScalarOp::mul) {
     const Value left = emit(body.argument(0));

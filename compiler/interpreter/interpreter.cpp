@@ -177,16 +177,20 @@ class Machine {
 
   View bands(const ir::Bands& op, const Views& operands, const ir::Type& type) {
     const Shape counts = to_shape(symbols_.values_of(op.counts));
+    const Dim size = op.body->results().front().type().element_count();
+    const auto make = [&](const ir::Operation& operation, const Views& parts, const Shape& shape) {
+      return evaluate_operation(operation, parts, {type.element, shape}, symbols_, pool_);
+    };
     Views items;
     for (int64_t band = 0; band < product(counts).value(); ++band) {
       const std::vector<Dim> index = unflatten_index(band, counts);
       for (size_t k = 0; k < index.size(); ++k) symbols_.bind(op.binds[k], index[k].value());
-      items.push_back(call(*op.body, operands).front());
+      const View whole = make(ir::Reshape{{size}}, {call(*op.body, operands).front()}, {size});
+      const Dim repeated = !index.empty() && index.back() + 1 == counts.back() ? op.overlap : 0;
+      items.push_back(make(ir::Slice{{repeated}, {1}, {size - repeated}}, {whole}, {size - repeated}));
     }
-    Shape stacked = op.body->results().front().shape();
-    stacked.insert(stacked.begin(), product(counts));
-    const View all = stack(std::move(items), {type.element, stacked});
-    return evaluate_operation(ir::Reshape{op.shape}, Views{all}, type, symbols_, pool_);
+    if (items.empty()) return Tensor::zeros(type.element, symbols_.values_of(type.shape));
+    return make(ir::Reshape{op.shape}, {make(ir::Concat{0}, items, {type.element_count()})}, op.shape);
   }
 
   [[nodiscard]] View stack(Views items, const ir::Type& type) const {

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "compiler/ir/positions.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
 
@@ -98,12 +99,6 @@ std::optional<Expr> fold(ScalarOp op, const std::vector<Expr>& arguments, Elemen
     if (op == ScalarOp::bit_not) return boolean(!*truth);
   }
   return std::nullopt;
-}
-
-Substitution index_to(int64_t number, const Dim& value) {
-  return [number, value](const Atom& atom) {
-    return atom.kind == Atom::Kind::index && atom.number == number ? std::optional(value) : std::nullopt;
-  };
 }
 
 /// Rebuilds a formula with a substitution, and then a replacement, applied to each part.

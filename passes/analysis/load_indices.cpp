@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/ir/positions.h"
+
 namespace onnxc::passes {
 namespace {
 
@@ -19,16 +21,7 @@ void add_facts(const Expr& condition, bool truth, Facts& facts) {
     for (const Expr& argument : condition.arguments()) add_facts(argument, truth, facts);
     return;
   }
-  const bool strict = condition.is(ScalarOp::less);
-  if (!strict && !condition.is(ScalarOp::less_equal)) return;
-  // Only sizes and indices can be subtracted without overflow.
-  const auto is_size = [](const Expr& side) {
-    return side.kind() == Kind::dim && (!side.dim().is_constant() || (side.dim().value() >= -largest_dimension &&
-                                                                      side.dim().value() <= largest_dimension));
-  };
-  if (!std::ranges::all_of(condition.arguments(), is_size)) return;
-  const Dim slack = condition.argument(1).dim() - condition.argument(0).dim() - (strict ? 1 : 0);
-  facts.push_back(truth ? slack : -slack - 1);
+  if (const std::optional<Dim> slack = slack_of(condition)) facts.push_back(truth ? *slack : -*slack - 1);
 }
 
 bool is_nonnegative(const Dim& dim, const Facts& facts) {
@@ -156,10 +149,7 @@ class Rewriter {
 
   Expr rewritten_reduction(const Expr& reduction) {
     return Expr::reduce(reduction.reduce_kind(), reduction.extent(), [&](const Dim& index) {
-      const Expr body = substitute(reduction.argument(0), [&](const Atom& atom) {
-        const bool bound = atom.kind == Atom::Kind::index && atom.number == reduction.bound_index();
-        return bound ? std::optional(index) : std::nullopt;
-      });
+      const Expr body = substitute(reduction.argument(0), index_to(reduction.bound_index(), index));
       return Rewriter(body, facts_.at(reduction), rule_).rewritten(body);
     });
   }

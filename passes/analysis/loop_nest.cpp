@@ -6,6 +6,7 @@
 
 #include "compiler/ir/positions.h"
 #include "passes/analysis/open_sizes.h"
+#include "passes/analysis/reductions.h"
 
 namespace onnxc::passes {
 namespace {
@@ -121,7 +122,9 @@ class CostModel {
     const double trips = loops.empty() ? 1 : loops.back().trips;
     if (!counted_.emplace(part.hash(), trips).second) return;
     if (part.kind() == Kind::reduce) {
-      loops.push_back({part.bound_index(), trips * high_estimate(part.extent())});
+      // An extent that depends on an index, as that of the pieces of a sum does, may be longest at either end.
+      const double steps = std::max(high_estimate(part.extent()), high_estimate(first_extent(part)));
+      loops.push_back({part.bound_index(), trips * steps});
       total_ += loops.back().trips;
     } else if (part.kind() == Kind::load) {
       total_ += trips * (loops.empty() ? 1 : load_cost(part.argument(0), loops.back().index));

@@ -3,6 +3,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/ir/formula.h"
+#include "passes/analysis/reductions.h"
 
 namespace onnxc::passes {
 namespace {
@@ -30,15 +31,11 @@ Expr find_repeated(const Expr& part, const Shape& shape) {
 std::optional<Values> separate_reduction(const Node& node, const Compute& compute) {
   const Expr reduction = find_repeated(compute.element, compute.shape);
   if (reduction.empty()) return std::nullopt;
-  Shape shape = compute.shape;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if ((reduction.index_mask() & index_bit(axis)) == 0) shape[axis] = 1;
-  }
-  const Value reduced = Formula(node.function(), shape, node.operands()).finish(reduction);
+  const Value reduced =
+      Formula(node.function(), shape_of_totals(reduction, compute.shape), node.operands()).finish(reduction);
   Formula rest(node.function(), compute.shape, node.operands());
   const Expr stored = rest.read_broadcast(reduced);
-  return Values{rest.finish(transform(
-      compute.element, [&](const Expr& part) { return part == reduction ? std::optional(stored) : std::nullopt; }))};
+  return Values{rest.finish(replaced(compute.element, reduction, stored))};
 }
 
 }  // namespace

@@ -133,6 +133,10 @@ def windows():
     for length, pads in [(17, [8, 0, 16, 0]), (1000, [999, 0, 999, 0])]:
         yield Case("AveragePool", IMAGE, kernel_shape=[length, 2], strides=[3, 1], pads=pads)
         yield Case("MaxPool", IMAGE, outputs=2, kernel_shape=[length, 2], strides=[3, 1], pads=pads)
+    for strides, counted in ([1, 1], 0), ([2, 1], 1):  # These go axis by axis.
+        settings = {"kernel_shape": [9, 11], "strides": strides, "pads": [4, 6, 5, 5], "ceil_mode": counted}
+        yield Case("AveragePool", IMAGE, count_include_pad=counted, **settings)
+        yield Case("MaxPool", IMAGE, outputs=2, **settings)
     yield Case("GlobalLpPool", IMAGE, p=3)
     yield Case("LRN", IMAGE, size=3)
 

@@ -32,11 +32,20 @@ class BandGenerator {
     const ir::Values& parameters = op_.body->parameters();
     for (int64_t k = 0; k < std::ssize(parameters); ++k) places_[parameters[k]] = frame_.operand(k);
     const ir::Value result = op_.body->results().front();
+    const Value bytes = frame_.size(result.type().bytes());
+    const Value overlap = frame_.size(op_.overlap * (bit_width(result.element()) / 8));
+    // Two threads must not write to one place, so a band that overlaps goes through scratch space.
+    const Value spare = op_.overlap == 0 ? Value() : frame_.scratch(result.type().bytes(), Base::i8);
     frame_.for_each_task([&](const Value& task) {
-      places_[result] = offset(frame_.result(), task * frame_.size(result.type().bytes()), Base::i8);
-      emitter_.with_indices(0, frame_.unflatten(task, op_.counts), [&] {
+      const Values index = frame_.unflatten(task, op_.counts);
+      const Value count = frame_.size(op_.counts.back());
+      const Value place = offset(frame_.result(), task * bytes - quotient(task, count) * overlap, Base::i8);
+      const Value overlaps = spare ? 0 < select(equal(index.back() + 1, count), overlap, 0) : Value(0);
+      places_[result] = select(overlaps, spare, place);
+      emitter_.with_indices(0, index, [&] {
         for (const Part& part : parts_) call(part);
       });
+      builder_.when(overlaps, [&] { builder_.copy(place, offset(spare, overlap, Base::i8), bytes - overlap); });
     });
   }
 

@@ -1,14 +1,14 @@
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
+#include "backends/cpu/kernels/borders.h"
 #include "backends/cpu/kernels/generators.h"
+#include "backends/cpu/kernels/schedule.h"
 #include "backends/cpu/kernels/transposes.h"
 #include "backends/cpu/kernels/windows.h"
 #include "backends/kernel/formula_emitter.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
-#include "passes/analysis/open_sizes.h"
+#include "passes/analysis/reductions.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -17,143 +17,176 @@ using namespace kernel;
 using ir::Compute;
 using ir::Expr;
 
-/// A long row is cut into tasks of about this cost, in the units of formula_cost.
-constexpr double task_cost = 16384;
-/// A larger formula has enough independent work in one vector, and would only compile slower with two.
-constexpr int64_t largest_doubled_formula = 40;
 /// Such as the colours of a pixel.
 constexpr int64_t longest_unrolled_row = 4;
 
-int64_t scattered_loads(const Expr& expr, int64_t index) {
-  int64_t count = 0;
-  for_each_part(expr, [&](const Expr& part) {
-    if (part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), index)) ++count;
+/// A formula that only moves narrow floats moves their bits, rather than widen each and round it again.
+Expr in_bits(const Expr& element) {
+  const ElementType type = element.type();
+  if (!is_narrow_float(type) || bit_width(type) < 8) return element;
+  bool only_moves = true;
+  for_each_part(element, [&](const Expr& part) {
+    const bool is_leaf = part.kind() == Expr::Kind::load || part.kind() == Expr::Kind::constant;
+    const bool has_type = part.type() == type || std::ranges::count(part.arguments(), type, &Expr::type) > 0;
+    only_moves = only_moves && (!has_type || is_leaf || part.is(ir::ScalarOp::select));
   });
-  return count;
-}
-
-struct Schedule {
-  /// The leading axes that are spread over tasks. The others are loops in a task.
-  int64_t task_axes = 0;
-  /// Lanes along the last axis; 1 leaves the vectors to the reductions.
-  int64_t width = 1;
-  /// Elements of the last axis in one task, or 0 for all.
-  int64_t chunk = 0;
-};
-
-Schedule choose_schedule(const Compute& loops, const CpuTarget& target, double element_cost) {
-  const int64_t last = std::ssize(loops.shape) - 1;
-  Schedule schedule{.task_axes = last};
-  bool shared_reduction = false;
-  bool own_reduction = false;
-  bool better_along_reduction = false;
-  for_each_part(loops.element, [&](const Expr& part) {
-    if (part.kind() != Expr::Kind::reduce) return;
-    if ((part.index_mask() & index_bit(last)) != 0) {
-      own_reduction = true;
-      better_along_reduction |= part.reduction_depth() == 1 && part.extent().range().max >= target.lanes &&
-                                scattered_loads(part, part.bound_index()) < scattered_loads(part, last);
-    } else if (part.index_mask() >> last == 0) {
-      // All the elements that share a reduction belong to one task.
-      shared_reduction = true;
-      schedule.task_axes = std::min<int64_t>(schedule.task_axes, std::bit_width(part.index_mask()));
-    }
+  if (!only_moves) return element;
+  const ElementType bits = bit_width(type) == 8 ? ElementType::u8 : ElementType::u16;
+  return transform(element, [&](const Expr& part) -> std::optional<Expr> {
+    if (part.type() != type) return std::nullopt;
+    return part.kind() == Expr::Kind::load ? Expr::load(part.operand(), bits, part.argument(0))
+                                           : Expr::constant(Scalar::from_bits(bits, part.value().bits()));
   });
-  const Dim& extent = loops.shape.back();
-  const bool short_gathers = extent.range().max < target.lanes && scattered_loads(loops.element, last) > 0;
-  if (better_along_reduction || short_gathers || extent == 1) {
-    schedule.width = 1;
-  } else if (scattered_loads(loops.element, last) > 0) {
-    schedule.width = target.lanes;
-  } else if (own_reduction) {
-    schedule.width = 4 * target.lanes;
-  } else {
-    schedule.width = passes::formula_size(loops.element) <= largest_doubled_formula ? 2 * target.lanes : target.lanes;
-  }
-  const auto vectors = static_cast<int64_t>(std::ceil(task_cost / element_cost / static_cast<double>(schedule.width)));
-  if (!shared_reduction && extent.range().max > vectors * schedule.width) schedule.chunk = vectors * schedule.width;
-  // Short rows share a task, which finds its indices once.
-  while (schedule.chunk == 0 && schedule.task_axes > 0) {
-    const Dim elements = product(std::span(loops.shape).subspan(schedule.task_axes - 1));
-    if (static_cast<double>(elements.range().max) * element_cost > task_cost) break;
-    --schedule.task_axes;
-  }
-  return schedule;
 }
 
 class ComputeGenerator {
  public:
-  ComputeGenerator(Frame& frame, const CpuTarget& target, Compute loops, const Schedule& schedule)
-      : frame_(frame), emitter_(frame, target.lanes), loops_(std::move(loops)), schedule_(schedule) {}
+  ComputeGenerator(Frame& frame, const CpuTarget& target, const Schedule& schedule)
+      : frame_(frame),
+        builder_(frame.builder()),
+        emitter_(frame, target.lanes),
+        schedule_(schedule),
+        shape_(schedule.loops.shape),
+        axis_(schedule.vector_axis),
+        element_(schedule.loops.element) {
+    if (schedule.interior || schedule.inner == Schedule::Inner::unrolled) return;
+    const std::optional<passes::ReusedTerms> reused = passes::find_reused_terms(schedule.loops);
+    if (!reused || reused->axis + 1 != std::ssize(shape_) || reused->term.type() != element_.type() ||
+        is_narrow_float(element_.type())) {
+      return;
+    }
+    // The terms wait in the result, each in the place of the element that needs it.
+    const int64_t result = emitter_.set_extra_operand(frame.result());
+    element_ = passes::replaced(element_, reused->term, Expr::load(result, element_.type(), schedule.position));
+    kept_sum_ = reused->sum;
+  }
 
   void generate(const Dim& used) {
-    const Dim chunks = schedule_.chunk == 0 ? 1 : ceil_div(extent(), schedule_.chunk);
-    const auto outer = std::span(loops_.shape).first(schedule_.task_axes);
-    frame_.launch().tasks = frame_.launch().tasks + used * product(outer) * chunks *
-                                                        min(product(std::span(loops_.shape).subspan(outer.size())), 1);
+    const int64_t grouped = schedule_.task_axes - 1;
+    Shape tasks(shape_.begin(), shape_.begin() + schedule_.task_axes);
+    if (grouped >= 0) tasks.back() = ceil_div(tasks.back(), schedule_.group);
+    tasks.push_back(schedule_.chunk == 0 ? 1 : ceil_div(shape_[axis_], schedule_.chunk));
+    const Dim has_elements = min(product(std::span(shape_).subspan(schedule_.task_axes)), 1);
+    frame_.launch().tasks = frame_.launch().tasks + used * product(tasks) * has_elements;
     frame_.for_each_task([&](const Value& task) {
-      chunk_ = remainder(task, frame_.size(chunks));
-      const Value position = quotient(task, frame_.size(chunks));
-      emitter_.with_indices(0, frame_.unflatten(position, outer), [&] { emit_loops(schedule_.task_axes, position); });
+      Values index = frame_.unflatten(task, tasks);
+      chunk_ = tasks.back() == 1 ? 0 : index.back();
+      if (grouped < 0) return emitter_.with_indices(0, {}, [&] { emit_loops(0); });
+      const Value first = index[grouped] * frame_.size(schedule_.group);
+      index.resize(grouped);
+      emitter_.with_indices(0, index, [&] {
+        if (schedule_.group == 1) return emitter_.with_indices(grouped, {first}, [&] { emit_loops(grouped + 1); });
+        emit_loop(grouped, first, lesser(first + frame_.size(schedule_.group), frame_.size(shape_[grouped])));
+      });
     });
   }
 
  private:
-  [[nodiscard]] const Dim& extent() const { return loops_.shape.back(); }
+  void emit_loop(int64_t axis, const Value& first, const Value& end) {
+    builder_.loop(first, end, 1,
+                  [&](const Value& at) { emitter_.with_indices(axis, {at}, [&] { emit_loops(axis + 1); }); });
+  }
 
-  /// `outer` is the row-major position over the axes before `axis`.
-  void emit_loops(int64_t axis, const Value& outer) {
-    emitter_.hoist(loops_.element);
-    const Value size = frame_.size(loops_.shape[axis]);
-    const Value base = outer * size;
-    if (axis + 1 < std::ssize(loops_.shape)) {
-      return frame_.builder().loop(
-          size, [&](const Value& at) { emitter_.with_indices(axis, {at}, [&] { emit_loops(axis + 1, base + at); }); });
-    }
-    if (schedule_.width == 1 && schedule_.chunk == 0 && extent().is_constant() &&
-        extent().value() <= longest_unrolled_row && passes::formula_size(loops_.element) <= largest_doubled_formula) {
-      for (int64_t at = 0; at < extent().value(); ++at) {
-        emitter_.with_indices(axis, {at}, [&] { emitter_.store(frame_.result(), base + at, loops_.element); });
-      }
-      return;
-    }
+  /// The axes before `axis` are bound.
+  void emit_loops(int64_t axis) {
+    if (axis + 1 == std::ssize(shape_)) keep_terms();
+    emitter_.hoist(element_);
+    const Value size = frame_.size(shape_[axis]);
+    if (axis < axis_) return emit_loop(axis, 0, size);
     const Value start = chunk_ * schedule_.chunk;
-    const Value count = schedule_.chunk == 0 ? size : lesser(size - start, schedule_.chunk);
-    emitter_.for_each_vector(axis, start, count, extent(), schedule_.width,
-                             [&](const Value& at) { emitter_.store(frame_.result(), base + at, loops_.element); });
+    const Stretch row{start, schedule_.chunk == 0 ? size : lesser(size - start, schedule_.chunk), shape_[axis]};
+    if (!schedule_.interior) return emit_stretch(element_, row, schedule_.width);
+    const Expr& inside = schedule_.interior->element;
+    split_at_borders(
+        builder_, emitter_, *schedule_.interior, row, schedule_.border_width,
+        [&](const Stretch& stretch) { emit_stretch(inside, stretch, schedule_.width); },
+        [&](const Stretch& stretch) { emit_stretch(element_, stretch, schedule_.border_width); });
+  }
+
+  /// Requires that all axes but the innermost are bound.
+  void keep_terms() {
+    if (kept_sum_.empty()) return;
+    const Dim step = Dim::index(kept_sum_.bound_index(), kept_sum_.extent());
+    emitter_.emit_keeping_terms(kept_sum_, frame_.result(),
+                                substitute(schedule_.position, ir::index_to(std::ssize(shape_) - 1, step)));
+  }
+
+  void emit_stretch(const Expr& element, const Stretch& stretch, int64_t width) {
+    emitter_.with_indices(0, {}, [&] {
+      if (schedule_.inner == Schedule::Inner::unrolled) return emit_short_rows(element, stretch, width);
+      emitter_.hoist(element);
+      const std::optional<int64_t> count = stretch.count.known();
+      if (width == 1 && count && *count <= longest_unrolled_row &&
+          passes::formula_size(element) <= largest_repeated_formula) {
+        for (int64_t k = 0; k < *count; ++k)
+          emitter_.with_indices(axis_, {stretch.first + k}, [&] { emit_vector(element); });
+        return;
+      }
+      emitter_.for_each_vector(axis_, stretch.first, stretch.count, stretch.extent, width,
+                               [&](const Value& /*at*/) { emit_vector(element); });
+    });
+  }
+
+  void emit_vector(const Expr& element) {
+    const auto store = [&] { emitter_.store(frame_.result(), emitter_.first_lane(schedule_.position), element); };
+    if (schedule_.inner == Schedule::Inner::none) return store();
+    keep_terms();
+    emitter_.hoist(element);
+    builder_.loop(frame_.size(shape_.back()), [&](const Value& at) { emitter_.with_indices(axis_ + 1, {at}, store); });
+  }
+
+  /// Rows that do not fill a vector go one by one.
+  void emit_short_rows(const Expr& element, const Stretch& stretch, int64_t width) {
+    std::vector<Expr> places;
+    for (int64_t place = 0; place < shape_.back().value(); ++place)
+      emitter_.hoist(places.emplace_back(substitute(element, ir::index_to(axis_ + 1, place))));
+    const Dim start = substitute(schedule_.position, ir::index_to(axis_ + 1, 0));
+    const auto rows = [&](const Value& first, const Value& end, int64_t lanes) {
+      builder_.loop(stretch.first + first, stretch.first + end, lanes, [&](const Value& at) {
+        emitter_.with_vector(axis_, at, lanes, {},
+                             [&] { emitter_.store_interleaved(frame_.result(), emitter_.first_lane(start), places); });
+      });
+    };
+    const Value whole = stretch.count - remainder(stretch.count, width);
+    rows(0, whole, width);
+    if (mod(stretch.extent, width) != 0) rows(whole, stretch.count, 1);
   }
 
   Frame& frame_;
+  Builder& builder_;
   FormulaEmitter emitter_;
-  Compute loops_;
-  Schedule schedule_;
+  const Schedule& schedule_;
+  const Shape& shape_;
+  int64_t axis_;
+  Expr element_;
+  /// The sum whose terms the element reads back from the result, if there is one.
+  Expr kept_sum_;
   Value chunk_;
 };
 
 }  // namespace
 
 void generate_compute(Frame& frame, const CpuTarget& target) {
-  const Compute loops = passes::simplest_loops(passes::in_bytes(*frame.node().as<Compute>()));
-  const Dim count = product(loops.shape);
-  if (count == 0) return;
-  const double element_cost = 1 + passes::formula_cost(loops.element, loops.shape) / passes::high_estimate(count);
-  const Schedule schedule = choose_schedule(loops, target, element_cost);
+  Compute loops = passes::simplest_loops(passes::in_bytes(*frame.node().as<Compute>()));
+  if (product(loops.shape) == 0) return;
+  loops.element = in_bits(loops.element);
+  const Schedule schedule = choose_schedule(loops, target);
   // A special form runs if its axes are long enough, which may be known only at run time.
   const auto either = [&](const Dim& too_short, const std::function<void(const Dim&)>& special) {
     frame.builder().when(
         equal(frame.size(too_short), 0), [&] { special(1 - too_short); },
-        [&] { ComputeGenerator(frame, target, loops, schedule).generate(too_short); });
+        [&] { ComputeGenerator(frame, target, schedule).generate(too_short); });
   };
   if (const std::optional<Neighbours> neighbours = find_neighbours(loops, target)) {
-    either(is_less(loops.shape.end()[-2], std::ssize(neighbours->elements)),
+    either(neighbours->takes_any_extent ? 0 : is_less(loops.shape.end()[-2], std::ssize(neighbours->elements)),
            [&](const Dim& used) { generate_neighbours(frame, target, loops, *neighbours, used); });
   } else if (const std::optional<CrossLoads> cross = find_cross_loads(loops, target)) {
     either(is_less(min(loops.shape[cross->axis], loops.shape.back()), cross->side),
            [&](const Dim& used) { generate_in_squares(frame, loops, *cross, used); });
   } else {
-    ComputeGenerator(frame, target, loops, schedule).generate(1);
+    ComputeGenerator(frame, target, schedule).generate(1);
   }
-  frame.launch().cycles = ceil_div(count * static_cast<int64_t>(std::min(element_cost, 1e9)), target.lanes);
+  frame.launch().cycles = schedule.cycles;
 }
 
 }  // namespace onnxc::backends::cpu

@@ -5,6 +5,7 @@
 #include "backends/kernel/formula_emitter.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
+#include "passes/analysis/open_sizes.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -13,10 +14,12 @@ using namespace kernel;
 using ir::Expr;
 
 /// A larger square would not fit in the registers beside the formula, which is repeated for each of its rows.
-constexpr int64_t longest_side = 8;
+constexpr int64_t usual_side = 8;
 constexpr int64_t largest_formula = 30;
-/// So few that the lines which a task reads in part are still in the cache for the next.
-constexpr int64_t squares_per_task = 32;
+/// Little more than a copy. It may take squares as wide as the registers, which with AVX-512 move whole cache lines.
+constexpr int64_t largest_formula_in_wide_squares = 8;
+/// So few columns that the lines which a task reads in part are still in the cache for the next.
+constexpr int64_t strip = 256;
 
 /// Whether the whole formula is evaluated for every element, so that any load may be made ahead.
 bool is_eager(const Expr& element) {
@@ -29,21 +32,26 @@ bool is_eager(const Expr& element) {
 
 std::optional<CrossLoads> find_cross_loads(const ir::Compute& loops, const CpuTarget& target) {
   const int64_t last = std::ssize(loops.shape) - 1;
-  CrossLoads cross{.side = std::min(target.lanes, longest_side)};
-  if (loops.shape.back().range().max < cross.side || passes::formula_size(loops.element) > largest_formula ||
-      !is_eager(loops.element)) {
+  CrossLoads cross{.side = std::min(target.lanes, usual_side)};
+  const int64_t size = passes::formula_size(loops.element);
+  if (loops.shape.back().range().max < cross.side || size > largest_formula || !is_eager(loops.element))
     return std::nullopt;
-  }
   for_each_part(loops.element, [&](const Expr& part) {
     if (part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), last)) cross.loads.push_back(part);
   });
   const auto crosses = [&](const Expr& load) {
     const Expr& position = load.argument(0);
-    return load.type() == ElementType::f32 && position.kind() == Expr::Kind::dim &&
+    return bit_width(load.type()) >= 8 && position.kind() == Expr::Kind::dim &&
            stride_along(position.dim(), cross.axis) == Dim(1);
   };
   for (; cross.axis < last && !cross.loads.empty(); ++cross.axis) {
-    if (loops.shape[cross.axis].range().max >= cross.side && std::ranges::all_of(cross.loads, crosses)) return cross;
+    if (loops.shape[cross.axis].range().max < cross.side || !std::ranges::all_of(cross.loads, crosses)) continue;
+    const double shorter = std::min(passes::typical(loops.shape[cross.axis]), passes::typical(loops.shape.back()));
+    if (size <= largest_formula_in_wide_squares && cross.loads.size() == 1 && bit_width(cross.loads[0].type()) <= 32 &&
+        shorter >= static_cast<double>(2 * target.lanes)) {
+      cross.side = target.lanes;
+    }
+    return cross;
   }
   return std::nullopt;
 }
@@ -52,7 +60,6 @@ std::optional<CrossLoads> find_cross_loads(const ir::Compute& loops, const CpuTa
 void generate_in_squares(Frame& frame, const ir::Compute& loops, const CrossLoads& cross, const Dim& used) {
   const int64_t last = std::ssize(loops.shape) - 1;
   const int64_t side = cross.side;
-  const int64_t strip = squares_per_task * side;
   Shape tasks = loops.shape;
   tasks[cross.axis] = 1;
   tasks.back() = max(floor_div(tasks.back(), strip), 1);

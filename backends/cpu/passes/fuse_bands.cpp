@@ -28,6 +28,7 @@ constexpr int64_t tallest_band = 512;
 /// Nodes that run band by band, the last one first.
 struct Chain {
   Shape counts;
+  Dim overlap;
   std::vector<Piece> pieces;
   double gain = 0;
 };
@@ -60,8 +61,8 @@ class ChainFinder {
       if (outer_bands >= fewest_bands && !costs_.is_large(source->result(), rows_in_cache / outer_bands)) break;
       int64_t tried = 0;
       for (int64_t height = 1; height <= tallest_band && height < shape[axis].range().max; ++height) {
-        if (mod(shape[axis], height) != 0 || static_cast<double>(height) < height_ratio * static_cast<double>(tried))
-          continue;
+        const bool fits = !shape[axis].is_constant() || mod(shape[axis], height) == 0;
+        if (!fits || static_cast<double>(height) < height_ratio * static_cast<double>(tried)) continue;
         tried = height;
         if (Chain chain = longest_gain(last, axis, height); chain.gain > best.gain) best = std::move(chain);
       }
@@ -104,11 +105,17 @@ class ChainFinder {
     Chain chain;
     Box box{std::vector<Dim>(shape.size()), shape};
     for (size_t k = 0; k <= axis; ++k) {
-      box.shape[k] = k == axis ? height : 1;
+      const int64_t step = k == axis ? height : 1;
+      const bool divides = mod(shape[k], step) == 0;
+      box.shape[k] = divides ? step : min(shape[k], step);
       if (shape[k] == 1) continue;
-      const Dim count = floor_div(shape[k], box.shape[k]);
-      box.starts[k] = Dim::index(first_band_index + std::ssize(chain.counts), count) * box.shape[k];
+      const Dim count = ceil_div(shape[k], step);
+      box.starts[k] = Dim::index(first_band_index + std::ssize(chain.counts), count) * step;
       chain.counts.push_back(count);
+      if (divides) continue;
+      // All bands have one shape, so the last moves inwards.
+      box.starts[k] = min(box.starts[k], shape[k] - box.shape[k]);
+      chain.overlap = (count * box.shape[k] - shape[k]) * product(std::span(shape).subspan(k + 1));
     }
     const double bands = BandCosts::count(chain.counts);
     if (bands < fewest_bands) return {};
@@ -142,7 +149,7 @@ class BodyMaker {
   explicit BodyMaker(const Chain& chain) {
     const Node& last = *chain.pieces.front().node;
     Module& module = last.function().module();
-    bands = {&module.add_function("band"), {}, chain.counts, last.result().shape()};
+    bands = {&module.add_function("band"), {}, chain.counts, last.result().shape(), chain.overlap};
     for (const Dim& count : chain.counts)
       bands.binds.push_back(module.add_symbol("band", Dim::index(0, count).range()));
     for (auto piece = chain.pieces.rbegin(); piece != chain.pieces.rend(); ++piece) add(*piece, chain.pieces);

@@ -1,13 +1,18 @@
 #include "backends/cpu/passes/pipeline.h"
 
+#include <unordered_set>
+
 #include "backends/cpu/passes/absorb_formulas.h"
 #include "backends/cpu/passes/absorb_views.h"
 #include "backends/cpu/passes/choose_algorithms.h"
 #include "backends/cpu/passes/fuse_bands.h"
 #include "backends/cpu/passes/integer_products.h"
+#include "backends/cpu/passes/join_columns.h"
+#include "backends/cpu/passes/keep_channels_first.h"
 #include "backends/cpu/passes/merge_groups.h"
 #include "backends/cpu/passes/pair_products.h"
 #include "backends/cpu/passes/sink_dequantize.h"
+#include "backends/cpu/passes/split_reductions.h"
 #include "backends/cpu/passes/winograd.h"
 #include "passes/fuse/fuse.h"
 #include "passes/lower/exact_float_sums.h"
@@ -21,6 +26,23 @@
 #include "passes/simplify/simplify.h"
 
 namespace onnxc::backends::cpu {
+namespace {
+
+/// As on_run_time_functions, without the bodies of Bands, each of which is one task.
+std::function<bool(ir::Module&)> outside_bands(std::function<bool(ir::Function&)> pass) {
+  return [pass = std::move(pass)](ir::Module& module) {
+    std::unordered_set<const ir::Function*> bodies;
+    for (const ir::Function* function : module.functions()) {
+      for (const auto& node : function->nodes()) {
+        if (const auto* bands = node->as<ir::Bands>()) bodies.insert(bands->body);
+      }
+    }
+    return passes::on_run_time_functions(
+        [&](ir::Function& function) { return !bodies.contains(&function) && pass(function); })(module);
+  };
+}
+
+}  // namespace
 
 passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   using namespace passes;
@@ -38,6 +60,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"merge-groups", on_each_function(with_facts(merge_groups))},
            {"winograd", on_each_function(with_facts(use_winograd))},
            {"exact-float-sums", on_each_function(use_exact_float_sums)},
+           {"keep-channels-first", on_each_function(with_facts(keep_channels_first))},
            {"pack-contractions", on_each_function(with_facts(pack_contractions))},
            {"propagate-layouts", propagate_layouts},
            {"simplify", on_each_function(simplify)},
@@ -52,6 +75,8 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"absorb-views", on_run_time_functions(absorb_views)},
            {"absorb-formulas", on_run_time_functions(absorb_formulas)},
            {"fuse-bands", on_run_time_functions(with_facts(fuse_bands))},
+           {"join-columns", outside_bands(with_facts(join_columns))},
+           {"split-reductions", outside_bands(with_facts(split_reductions))},
        }},
   });
 }

@@ -36,17 +36,8 @@ struct Schedule {
   int64_t piece = 0;
 };
 
-/// How many loads of `expr` are not contiguous along `index`.
-int64_t strided_loads(const Expr& expr, int64_t index) {
-  int64_t count = 0;
-  for_each_part(expr, [&](const Expr& part) {
-    count += part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), index) ? 1 : 0;
-  });
-  return count;
-}
-
 bool suits_vectors(const Expr& element, int64_t index, const Dim& extent) {
-  return mod(extent, vector_lanes) == 0 && strided_loads(element, index) == 0 &&
+  return mod(extent, vector_lanes) == 0 && scattered_loads(element, index) == 0 &&
          passes::formula_size(element) <= largest_vector_formula;
 }
 
@@ -75,7 +66,7 @@ std::optional<Schedule> schedule_own_reduction(const ir::Compute& loops, const E
   if (steps < shortest_shared) return std::nullopt;
   const int64_t last = std::ssize(loops.shape) - 1;
   const Expr innermost = nest_of(reduction).back();
-  const bool along_memory = strided_loads(innermost, innermost.bound_index()) <= strided_loads(innermost, last);
+  const bool along_memory = scattered_loads(innermost, innermost.bound_index()) <= scattered_loads(innermost, last);
   if (!along_memory && elements >= elements_that_fill) return std::nullopt;
   // Otherwise neighbouring threads take neighbouring elements: a 32-byte sector of them at least.
   const int64_t stride = along_memory ? 1 : power_of_two_for(elements / wanted_blocks, 8, warp_size);

@@ -10,6 +10,8 @@ namespace {
 
 /// A longer window takes no more steps than the input is long. Exporters write global pooling with huge ones.
 constexpr int64_t longest_whole_window = 16;
+/// Storing an element and loading it again in another kernel takes about as long as this many steps of a window.
+constexpr double steps_for_round_trip = 8;
 
 Shape spatial(Value x) {
   require_rank_at_least(x, 3);
@@ -45,8 +47,28 @@ Value pool(ReduceKind kind, Value x, const Window& window, const std::function<E
   }));
 }
 
-Value pool(ReduceKind kind, Value x, const Window& window) {
+Value pool_at_once(ReduceKind kind, Value x, const Window& window) {
   return pool(kind, x, window, [&](Formula& formula, const Index& index) { return formula.read(x, index); });
+}
+
+/// Whether going axis by axis takes at most half the steps. Each axis leaves fewer places for the next, by its stride.
+bool is_worth_separating(const Window& window) {
+  double at_once = 1;
+  double apart = 0;
+  double places = 1;
+  for (int64_t axis = window.rank() - 1; axis >= 0; --axis) {
+    const auto taps = static_cast<double>(window.kernel[axis].range().min);
+    if (taps > 1) apart += places * (taps + (at_once > 1 ? steps_for_round_trip : 0));
+    at_once *= taps;
+    places *= static_cast<double>(window.strides[axis]);
+  }
+  return apart > 0 && 2 * apart <= at_once;
+}
+
+Value pool(ReduceKind kind, Value x, const Window& window) {
+  if (!is_worth_separating(window)) return pool_at_once(kind, x, window);
+  for (int64_t axis = 0; axis < window.rank(); ++axis) x = pool_at_once(kind, x, window.along(axis, spatial(x)));
+  return x;
 }
 
 /// The position in `x` of the first element of each window that is its maximum.

@@ -74,6 +74,17 @@ Index Window::source(const Index& place, const Index& tap) const {
   return index;
 }
 
+Window Window::along(int64_t axis, const Shape& sizes) const {
+  Window single = *this;
+  for (int64_t other = 0; other < rank(); ++other) {
+    if (other == axis) continue;
+    single.kernel[other] = single.strides[other] = single.dilations[other] = 1;
+    single.before[other] = single.after[other] = 0;
+    single.places[other] = sizes[other];
+  }
+  return single;
+}
+
 Value with_kernel_shape(const Op& op, Value weights) {
   const auto* kernel = op.find<Ints>("kernel_shape");
   if (kernel == nullptr) return weights;

@@ -16,6 +16,8 @@ struct Window {
   [[nodiscard]] Dim span(int64_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
   /// Where in the unpadded input a tap of the window at `place` falls.
   [[nodiscard]] Index source(const Index& place, const Index& tap) const;
+  /// The window that slides as this one does along `axis`, and leaves the other axes of these sizes as they are.
+  [[nodiscard]] Window along(int64_t axis, const Shape& sizes) const;
 
   Shape kernel;
   Ints strides;

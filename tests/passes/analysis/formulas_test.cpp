@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "compiler/ir/parse.h"
+#include "passes/analysis/interior.h"
 #include "passes/analysis/load_indices.h"
 #include "passes/analysis/loop_nest.h"
 
@@ -15,6 +16,32 @@ TEST(SimplestLoops, MergesAndSplitsAxes) {
   EXPECT_EQ(loops("shape=[n, 1, 24] element={$0 < n, $2 < 24 | load.f32(0, [24*$0 + $2])}"), "[24*n]");
   EXPECT_EQ(loops("shape=[n, 24] element={$0 < n, $1 < 24 | load.f32(0, [8*n*($1/8) + 8*$0 + $1%8])}"), "[n, 3, 8]");
   EXPECT_EQ(loops("shape=[n, 24] element={$1 < 24 | load.f32(0, [$1])}"), "[n, 24]");
+}
+
+TEST(Interior, DropsTheTestsOfAWindowAndTheClampsOfAnIndex) {
+  using ir::Expr;
+  const Dim width = Dim::symbol("w");
+  const auto [row, column] = std::pair(Dim::index(0, 9), Dim::index(1, width));
+  const auto load = [](const Dim& position) { return Expr::load(0, ElementType::f32, position); };
+  const auto window = [&](bool guarded) {
+    return Expr::reduce(ir::ReduceKind::sum, 5, [&](const Dim& tap) {
+      const Expr value = load((row - 1) * width + column + tap - 2);
+      const Expr exists = ir::in_bounds(row - 1, 9) && ir::in_bounds(column + tap - 2, width);
+      return guarded ? select(exists, value, Expr::constant(ElementType::f32, 0)) : value;
+    });
+  };
+  const Interior windows = find_interior(window(true), 1);
+  EXPECT_EQ(windows.element, window(false));
+  EXPECT_EQ(windows.begins, Shape{2});
+  EXPECT_EQ(windows.ends, Shape{width - 2});
+  EXPECT_EQ(windows.slacks, Shape{row - 1});
+
+  const Interior clamped = find_interior(load(min(max(column - 3, 0), width - 5)), 1);
+  EXPECT_EQ(clamped.element, load(column - 3));
+  EXPECT_EQ(clamped.begins, Shape{3});
+  EXPECT_EQ(clamped.ends, Shape{width - 1});
+
+  EXPECT_FALSE(find_interior(load(mod(column, 4)), 1).is_bounded());
 }
 
 TEST(RewriteLoads, UsesOnlyWhatGuardsEveryUseOfALoad) {

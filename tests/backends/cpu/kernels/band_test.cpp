@@ -44,6 +44,16 @@ TEST_P(Banded, ImagesOfAnySize) {
   EXPECT_GE(lowered("bands"), 1);
 }
 
+TEST_P(Banded, AnOpenHeightThatBandsDoNotDivide) {
+  expect_agreement(
+      [&](Function& f) {
+        const Value x = image(f, {2, Dim::symbol("h", {1, 999}, 200), 6, 5});
+        return Values{transpose(pointwise(relu(depthwise(relu(pointwise(x, 24)), 5, 1)), 5), {0, 2, 3, 1})};
+      },
+      {{{"h", 1}}, {{"h", 3}}, {{"h", 16}}, {{"h", 17}}, {{"h", 39}}});
+  EXPECT_EQ(lowered("bands"), 1);
+}
+
 TEST_P(Banded, ATransposeAndANormWithTheirProducts) {
   expect_agreement([&](Function& f) {
     const Value normal = f.make(Normalize{1, 1e-5}, {input(f, {480, 20})});

@@ -50,6 +50,16 @@ TEST(FuseBands, FollowsRowsThatAreReadBackwards) {
   EXPECT_EQ(banded(first_layer + formula("load.f32(0, [16*(191 - $0) + $1])")), "packed_matmul compute");
 }
 
+TEST(FuseBands, LetsTheLastBandOfAnOpenSizeOverlap) {
+  const auto module = expect_same_outputs(with_cache(), R"(symbol n in [1, 999] typical 192
+    func @main(%x: f32[n, 8], %p: f32[1, 8, 16], %q: f32[1, 16, 16]) {
+    %hidden = packed_matmul(%x, %p) columns=16 epilogue={accumulator}
+    )" + second_layer + "return %r }",
+                                          exactly);
+  ASSERT_EQ(work_of(*module->entry), "bands");
+  EXPECT_NE(module->entry->results()[0].as<ir::Bands>()->overlap, 0);
+}
+
 TEST(FuseBands, LeavesWhatStaysInTheCache) {
   expect_unchanged(with_cache(12 << 10), first_layer + second_layer + "return %r }");
 }
