@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/kernels/direct_parts.h"
 #include "backends/cpu/kernels/generators.h"
 #include "backends/cpu/passes/pipeline.h"
 #include "backends/llvm/machine_code.h"
@@ -80,6 +81,14 @@ class CpuBackend final : public Backend {
     if (node.as<ir::PackedMatMul>() != nullptr || node.as<ir::PackedConv>() != nullptr) {
       generate_contraction(frame, target_, microkernels_);
       return node.as<ir::PackedConv>() != nullptr ? "conv" : "matmul";
+    }
+    if (node.as<ir::DirectMatMul>() != nullptr) {
+      generate_direct_matmul(frame, target_, microkernels_);
+      return "matmul";
+    }
+    if (node.as<ir::PlanarConv>() != nullptr) {
+      generate_planar_conv(frame, target_, microkernels_);
+      return "conv";
     }
     if (node.as<ir::FusedAttention>() != nullptr) {
       generate_attention(frame, target_, microkernels_);

@@ -7,6 +7,8 @@
 #include <unordered_set>
 
 #include "compiler/ir/classify.h"
+#include "compiler/ir/direct_operands.h"
+#include "compiler/ir/left_operand.h"
 #include "compiler/ir/operands.h"
 #include "compiler/support/text.h"
 #include "passes/analysis/loop_nest.h"
@@ -186,7 +188,7 @@ class Survey {
     if (is_any_of<Constant, Reshape>(node.operation())) return;
     const std::vector<Facts> operands = facts_of(node.operands());
     if (is_control(node.operation()) || node.as<Bands>() != nullptr) return visit_callees(node, operands);
-    if (is_contraction(node.operation())) {
+    if (has_epilogue(node.operation())) {
       facts_[node.result()] = visit_contraction(node, operands, repeats);
     } else if (const auto* compute = node.as<Compute>()) {
       if (compute->element.reduction_depth() > 0 && ProductFinder(*compute, operands, repeats).found())
@@ -215,8 +217,9 @@ class Survey {
     };
     if (is_computed(0) || is_computed(1)) weight_work.add(node);
     const auto* product = node.as<PackedMatMul>();
-    if (product == nullptr || operands[1].is_weight()) return after(node, operands, Step::none);
-    const Dim& depth = product->left.empty() ? node.operand(0).dim(-1) : product->left_shape.back();
+    if ((product == nullptr && node.as<DirectMatMul>() == nullptr) || operands[1].is_weight())
+      return after(node, operands, Step::none);
+    const Dim depth = (product != nullptr ? left_operand(node) : direct_operand(node, 0)).shape.back();
     if (furthest_step(operands) != Step::probabilities) return after(node, operands, Step::scores);
     if (repeats * size_of(node.result()) * high_estimate(depth) >= tiny_product) unfused_attention.add(node);
     return {};

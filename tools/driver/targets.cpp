@@ -34,7 +34,9 @@ std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
   }
   std::vector<BackendPointer> all;
   for (const std::string& cpu : cpu_names(options.cpu)) {
-    BackendPointer backend = backends::cpu::make_cpu_backend(options.triple, cpu);
+    backends::cpu::CpuTarget target = backends::cpu::describe_cpu(options.triple, cpu);
+    target.prefer_size = options.prefer_size;
+    BackendPointer backend = backends::cpu::make_cpu_backend(target);
     // An artifact tells CPUs apart by their features alone.
     const auto same = [&](const BackendPointer& other) {
       return other->machine().features == backend->machine().features;

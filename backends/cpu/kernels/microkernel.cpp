@@ -1,7 +1,5 @@
 #include "backends/cpu/kernels/microkernel.h"
 
-#include <array>
-
 #include "compiler/support/error.h"
 
 namespace onnxc::backends::cpu {
@@ -12,28 +10,30 @@ using namespace kernel;
 constexpr Type pointer{Base::pointer};
 
 /// The members in the order of the parameters.
-auto members_of(auto& p) {
-  return std::array{&p.row_table,    &p.weights,     &p.sums,       &p.depth,    &p.first,        &p.taps,
-                    &p.table_stride, &p.sums_stride, &p.accumulate, &p.prefetch, &p.prefetch_step};
+std::vector<Value*> members_of(TileProduct& p, bool has_step_table) {
+  if (has_step_table) {
+    return {&p.row_table, &p.weights, &p.sums, &p.depth, &p.first, &p.step_table, &p.sums_stride, &p.accumulate};
+  }
+  return {&p.row_table,    &p.weights,     &p.sums,       &p.depth,    &p.first,        &p.taps,
+          &p.table_stride, &p.sums_stride, &p.accumulate, &p.prefetch, &p.prefetch_step};
 }
 
-void generate_tile(Builder& builder, const Microkernel& microkernel, const Values& parameters, int64_t rows,
+void generate_tile(Builder& builder, const Microkernel& microkernel, const TileProduct& product, int64_t rows,
                    int64_t panel, int64_t lanes) {
-  TileProduct product;
-  auto parameter = parameters.begin();
-  for (Value* member : members_of(product)) *member = *parameter++;
+  const Base base = microkernel.sum_base();
   const RegisterTile tile(builder, microkernel, rows, panel, lanes);
   const auto for_each_sum = [&](const std::function<void(const Variable&, const Value&)>& body) {
     Value place = product.sums;
-    for (int64_t row = 0; row < rows; ++row, place = offset(place, product.sums_stride)) {
-      for (int64_t column = 0; column < panel; column += lanes) body(tile.sum(row, column), offset(place, column));
+    for (int64_t row = 0; row < rows; ++row, place = offset(place, product.sums_stride, base)) {
+      for (int64_t column = 0; column < panel; column += lanes)
+        body(tile.sum(row, column), offset(place, column, base));
     }
   };
   tile.add(product);
   // Earlier slices are added last, so that a long sum is blocked.
   builder.when(not_equal(product.accumulate, 0), [&] {
     for_each_sum([&](const Variable& sum, const Value& place) {
-      const Value earlier = builder.load({microkernel.sum_base(), lanes}, place);
+      const Value earlier = builder.load({base, lanes}, place);
       sum.set(sum.get() + earlier);
     });
   });
@@ -51,30 +51,36 @@ void RegisterTile::add(const TileProduct& product) const {
   const Variable weights(builder_, pointer, product.weights);
   const Variable ahead(builder_, pointer, product.prefetch ? product.prefetch : product.weights);
   const Value unrolled = product.depth - remainder(product.depth, Microkernels::unroll);
+  const auto next_weights = [&](const Value& k) {
+    const Value start = weights.get();
+    if (product.step_table)
+      return offset(start, builder_.load({Base::i64}, offset(product.step_table, k, Base::i64)), vector_.base);
+    weights.set(offset(start, panel_, vector_.base));
+    return start;
+  };
   builder_.loop(product.taps, [&](const Value& tap) {
     Values rows;
     for (int64_t row = 0; row < rows_; ++row) {
       const Value entry = offset(product.row_table, tap * product.table_stride + row, Base::pointer);
-      rows.push_back(offset(builder_.load(pointer, entry), product.first));
+      rows.push_back(offset(builder_.load(pointer, entry), product.first, vector_.base));
     }
     builder_.loop(0, unrolled, Microkernels::unroll, [&](const Value& k) {
       if (product.prefetch) builder_.prefetch(ahead.get());
       ahead.set(offset(ahead.get(), product.prefetch_step, Base::i8));
-      for (int64_t step = 0; step < Microkernels::unroll; ++step) add_step(rows, k + step, weights);
+      for (int64_t step = 0; step < Microkernels::unroll; ++step) add_step(rows, k + step, next_weights(k + step));
     });
-    builder_.loop(unrolled, product.depth, 1, [&](const Value& k) { add_step(rows, k, weights); });
+    builder_.loop(unrolled, product.depth, 1, [&](const Value& k) { add_step(rows, k, next_weights(k)); });
   });
 }
 
-void RegisterTile::add_step(const Values& rows, const Value& k, const Variable& weights) const {
+void RegisterTile::add_step(const Values& rows, const Value& k, const Value& weights) const {
   Values right;
   for (int64_t column = 0; column < panel_; column += vector_.lanes) {
-    right.push_back(builder_.load(vector_, offset(weights.get(), column)));
+    right.push_back(builder_.load(vector_, offset(weights, column, vector_.base)));
   }
-  weights.set(offset(weights.get(), panel_));
   auto sum = sums_.begin();
   for (const Value& row : rows) {
-    const Value left = builder_.as(builder_.load({vector_.base}, offset(row, k)), vector_);
+    const Value left = builder_.as(builder_.load({vector_.base}, offset(row, k, vector_.base)), vector_);
     for (const Value& factor : right) {
       sum->set(microkernel_.multiply(sum->get(), left, factor));
       ++sum;
@@ -112,14 +118,19 @@ void RowTiles::for_each_height(Builder& builder, const Value& height, const std:
 }
 
 void Microkernels::call(Builder& builder, const Microkernel& microkernel, const RowTiles& tiles, const Value& height,
-                        int64_t panel, const TileProduct& product) {
+                        int64_t panel, TileProduct product) {
+  const bool has_step_table = static_cast<bool>(product.step_table);
   Values arguments;
-  for (const Value* member : members_of(product)) arguments.push_back(*member);
+  for (const Value* member : members_of(product, has_step_table)) arguments.push_back(*member);
   tiles.for_each_height(builder, height, [&](int64_t rows) {
-    const std::string kind = is_float(microkernel.left) ? "" : fmt::format("_{}", short_name(microkernel.left));
-    call(builder, fmt::format("tile_{}x{}{}", rows, panel, kind), arguments,
+    const std::string kind =
+        microkernel.left == ElementType::f32 ? "" : fmt::format("_{}", short_name(microkernel.left));
+    call(builder, fmt::format("tile_{}x{}{}{}", rows, panel, kind, has_step_table ? "_indirect" : ""), arguments,
          [&](Builder& inner, const Values& parameters) {
-           generate_tile(inner, microkernel, parameters, rows, panel, lanes_);
+           TileProduct given;
+           auto parameter = parameters.begin();
+           for (Value* member : members_of(given, has_step_table)) *member = *parameter++;
+           generate_tile(inner, microkernel, given, rows, panel, microkernel.columns_in(lanes_));
          });
   });
 }

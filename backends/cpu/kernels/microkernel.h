@@ -14,6 +14,8 @@ namespace onnxc::backends::cpu {
 ///
 /// The table of row pointers lets one kernel serve matrices and convolutions, whose padding points at zeros.
 /// Strides count elements, which are floats, or words of several integers whose sums are i32.
+///
+/// With a `step_table` there is one tap, and the right operand need not be packed: it is `weights[step_table[k] + j]`.
 struct TileProduct {
   kernel::Value row_table;
   kernel::Value table_stride = 0;
@@ -27,6 +29,8 @@ struct TileProduct {
   /// Memory to fetch into the cache meanwhile, and the bytes to advance after each `Microkernels::unroll` steps of k.
   kernel::Value prefetch;
   kernel::Value prefetch_step = 0;
+  /// Of i64 entries. It may be empty.
+  kernel::Value step_table;
 };
 
 /// The body of the microkernel, for a caller that goes on with the sums in their registers.
@@ -42,7 +46,7 @@ class RegisterTile {
   }
 
  private:
-  void add_step(const kernel::Values& rows, const kernel::Value& k, const kernel::Variable& weights) const;
+  void add_step(const kernel::Values& rows, const kernel::Value& k, const kernel::Value& weights) const;
 
   kernel::Builder& builder_;
   const Microkernel& microkernel_;
@@ -82,7 +86,7 @@ class Microkernels {
 
   /// Emits the call for a tile of `height` rows, which is one of the heights of `tiles`.
   void call(kernel::Builder& builder, const Microkernel& microkernel, const RowTiles& tiles,
-            const kernel::Value& height, int64_t panel, const TileProduct& product);
+            const kernel::Value& height, int64_t panel, TileProduct product);
   /// Emits a call of the routine `name`, which is made from `body` the first time.
   using Body = std::function<void(kernel::Builder&, const kernel::Values& parameters)>;
   void call(kernel::Builder& builder, const std::string& name, const kernel::Values& arguments, const Body& body);

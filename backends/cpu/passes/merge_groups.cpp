@@ -31,7 +31,7 @@ Value block_diagonal(Value weights, Ints shape, int64_t group_outputs, int64_t t
 bool merge_groups(Function& function, const TargetFacts& target) {
   return rewrite_values(function, [&](Value value) -> Value {
     const auto* conv = value.as<Conv>();
-    if (conv == nullptr || conv->groups == 1 || value.element() != ElementType::f32) return {};
+    if (conv == nullptr || conv->groups == 1 || target.prefer_size || value.element() != ElementType::f32) return {};
     const std::optional<Ints> shape = static_sizes(value.operand(1).shape());
     if (!shape || element_count(*shape) == 0 || (*shape)[1] == 1) return {};
     const int64_t group_outputs = (*shape)[0] / conv->groups;

@@ -5,12 +5,14 @@
 #include "backends/cpu/passes/absorb_formulas.h"
 #include "backends/cpu/passes/absorb_views.h"
 #include "backends/cpu/passes/choose_algorithms.h"
+#include "backends/cpu/passes/direct_products.h"
 #include "backends/cpu/passes/fuse_bands.h"
 #include "backends/cpu/passes/integer_products.h"
 #include "backends/cpu/passes/join_columns.h"
 #include "backends/cpu/passes/keep_channels_first.h"
 #include "backends/cpu/passes/merge_groups.h"
 #include "backends/cpu/passes/pair_products.h"
+#include "backends/cpu/passes/planar_convs.h"
 #include "backends/cpu/passes/sink_dequantize.h"
 #include "backends/cpu/passes/split_reductions.h"
 #include "backends/cpu/passes/winograd.h"
@@ -57,10 +59,12 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"sink-dequantize", sink_dequantize},
            {"integer-winograd", on_each_function(with_facts(use_integer_winograd))},
            {"integer-products", on_each_function(with_facts(use_integer_products))},
+           {"winograd", [facts](ir::Module& module) { return use_winograd(module, facts); }},
+           {"planar-convs", on_each_function(with_facts(use_planar_convs))},
            {"merge-groups", on_each_function(with_facts(merge_groups))},
-           {"winograd", on_each_function(with_facts(use_winograd))},
            {"exact-float-sums", on_each_function(use_exact_float_sums)},
            {"keep-channels-first", on_each_function(with_facts(keep_channels_first))},
+           {"direct-products", on_each_function(with_facts(use_direct_products))},
            {"pack-contractions", on_each_function(with_facts(pack_contractions))},
            {"propagate-layouts", propagate_layouts},
            {"simplify", on_each_function(simplify)},

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "compiler/ir/function.h"
+#include "compiler/ir/module.h"
 #include "passes/pipeline/target_facts.h"
 
 namespace onnxc::passes {
 
-/// Computes 3 by 3 convolutions in tiles of 4 by 4 outputs with a quarter of the multiplications, where that saves
-/// more than the transforms and the four times larger weights cost. Rounding errors grow about tenfold, and an
-/// infinity or a NaN spreads over the tiles that touch it.
-bool use_winograd(ir::Function& function, const TargetFacts& target);
+/// Computes convolutions in tiles of outputs with as little as a quarter of the multiplications, where that saves more
+/// than the transforms and the larger weights cost, in time and in the size of the artifact. Rounding errors grow up to
+/// about tenfold, and an infinity or a NaN spreads over the tiles that touch it.
+bool use_winograd(ir::Module& module, const TargetFacts& target);
 
 }  // namespace onnxc::passes

@@ -45,7 +45,7 @@ const Microkernel& CpuTarget::microkernel_for_blocks(int64_t bits) const {
 
 int64_t CpuTarget::tile_rows(const Microkernel& microkernel, int64_t panel) const {
   // Besides the sums, registers hold a row of the panel and one element of the left operand.
-  const int64_t vectors = panel / lanes;
+  const int64_t vectors = panel / microkernel.columns_in(lanes);
   return std::min((registers - vectors - 1 - microkernel.spare_registers) / vectors, most_tile_rows);
 }
 
@@ -58,7 +58,8 @@ passes::TargetFacts CpuTarget::facts() const {
           floats.products_per_lane,
           integers.products_per_lane,
           cache_bytes,
-          cycles_per_byte};
+          cycles_per_byte,
+          prefer_size};
 }
 
 CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {

@@ -61,6 +61,12 @@ constexpr auto table = std::to_array<Microkernel>({
     // mulps and addps
     {"",           0, f32, f32, f32, narrow, 1, 0, 2,   multiply_floats},
 
+    // The same four for float64, of which a vector holds half as many.
+    {"avx512f",   16, f64, f64, f64, wide,   0, 0, 1,   multiply_floats},
+    {"fma",        0, f64, f64, f64, narrow, 0, 0, 1,   multiply_floats},
+    {"neon",       4, f64, f64, f64, wide,   0, 0, 1,   multiply_floats},
+    {"",           0, f64, f64, f64, narrow, 1, 0, 1,   multiply_floats},
+
     // vpdpbusd
     {"avx512vnni", 16, u8,  i8, i32, wide,   0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
     {"avxvnni",     8, u8,  i8, i32, narrow, 0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
@@ -85,7 +91,7 @@ Base Microkernel::sum_base() const { return kernel::storage_base(sum); }
 
 Value Microkernel::multiply(const Value& sums, const Value& left_words, const Value& right_words) const {
   kernel::Builder& builder = *sums.builder();
-  const kernel::Type words{is_float(sum) ? Base::f32 : Base::i32, sums.lanes() * bit_width(sum) / 32};
+  const kernel::Type words = is_float(sum) ? sums.type() : kernel::Type{Base::i32, sums.lanes() * bit_width(sum) / 32};
   const Value spread_left = builder.as(left_words, words);
   return generate(*this, sums, spread_left, builder.as(right_words, words));
 }

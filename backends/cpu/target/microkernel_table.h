@@ -45,6 +45,8 @@ struct Microkernel {
   std::string_view intrinsic;
 
   [[nodiscard]] kernel::Base sum_base() const;
+  /// The columns of a tile in a vector of so many words. A float64 takes two.
+  [[nodiscard]] int64_t columns_in(int64_t words) const { return sum == ElementType::f64 ? words / 2 : words; }
   /// One step. A scalar operand is spread over the lanes.
   [[nodiscard]] kernel::Value multiply(const kernel::Value& sums, const kernel::Value& left_words,
                                        const kernel::Value& right_words) const;

@@ -29,14 +29,45 @@ Shape transposed_sizes(const Op& op, const Shape& input, Window& window) {
   return sizes;
 }
 
+/// Puts [phases, taps] in the place of a kernel axis. These are operations that the compiler runs quickly on weights.
+Value axis_by_phase(Value weights, int64_t axis, int64_t stride, int64_t dilation, int64_t taps) {
+  const int64_t length = weights.dim(axis).value();
+  Ints sources;
+  for (int64_t k = 0; k < stride * taps; ++k) {
+    const int64_t offset = k / taps + (taps - 1 - k % taps) * stride;
+    sources.push_back(offset % dilation == 0 ? std::min(offset / dilation, length) : length);
+  }
+  Shape shape = weights.shape();
+  if (const int64_t holes = stride * taps - length; holes > 0) {
+    // As many zeros as the result has: weight work that grows a tensor much would be left for run time.
+    Ints sizes;
+    for (const Dim& size : replacing(shape, axis, holes)) sizes.push_back(size.value());
+    weights = concat({weights, constant(weights.function(), Tensor::zeros(weights.element(), sizes))}, axis);
+  }
+  shape[axis] = taps;
+  shape.insert(shape.begin() + axis, stride);
+  return reshape(gather(weights, int_list(weights.function(), sources), axis), shape);
+}
+
 /// The weights of a plain convolution that gives each phase of the stride as channels of its own:
 /// [groups * phases * outputs, inputs, taps...], where outputs and inputs are those of one group.
 Value weights_by_phase(Value weights, const Window& window, int64_t groups, const Shape& taps) {
   const Shape phases = to_shape(window.strides);
   const Dim inputs = exact_div(weights.function(), weights.dim(0), groups, "the channels must divide into the groups");
   const Shape channels = joined(joined({groups}, phases), {weights.dim(1)});
-  Formula formula(weights.function(), joined(joined(channels, {inputs}), taps));
   const int64_t rank = window.rank();
+  if (static_sizes(weights.shape()) && 2 * rank + 3 <= largest_rank) {
+    Value split = reshape(weights, joined({groups, inputs}, axes_of(weights.shape(), 1)));
+    Ints order{0};
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      split = axis_by_phase(split, 3 + 2 * axis, window.strides[axis], window.dilations[axis], taps[axis].value());
+      order.push_back(3 + 2 * axis);
+    }
+    order.insert(order.end(), {2, 1});
+    for (int64_t axis = 0; axis < rank; ++axis) order.push_back(4 + 2 * axis);
+    return regroup(transpose(split, order), joined({product(channels), inputs}, taps));
+  }
+  Formula formula(weights.function(), joined(joined(channels, {inputs}), taps));
   Index source = {formula.index(0) * inputs + formula.index(rank + 2), formula.index(rank + 1)};
   Expr exists = truth(true);
   for (int64_t axis = 0; axis < rank; ++axis) {

@@ -115,7 +115,10 @@ LAST = np.int64([1])
         ("winograd", convolution(floats(32, 32, 3, 3), ", strides = [2, 2]"), "missed", "stride"),
         ("pack-contractions", quantized_product("b = Identity(d)"), "applied", "stay at 8 bits"),
         ("pack-contractions", quantized_product("b = Relu(d)"), "missed", 'every run, because "/b"'),
-        ("pack-contractions", product(64, 64, 64, "double"), "missed", "float64"),
+        ("pack-contractions", product(64, 64, 64, "int32"), "missed", "int32"),
+        ("direct-products", product(64, 64, 64, "double"), "applied", "where they lie"),
+        ("planar-convs", convolution(floats(3, 32, 3, 3)), "applied", "few output channels"),
+        ("planar-convs", convolution(floats(3, 32, 3, 3), size=1), "missed", "too few pixels"),
     ],
 )
 def test_rules_say_once_what_they_did_and_missed(pass_name, model, kind, words):
@@ -140,9 +143,9 @@ def test_precision_says_which_weights_it_left():
 @pytest.mark.parametrize(
     ("model", "flags", "warning"),
     [
-        (product(64, 64, 64, "double"), [], GENERIC),
-        (product("n", 64, 64), ["--disable-pass", "pack-contractions"], GENERIC),
-        (convolution(floats(32, 32, 3, 3, dtype=np.float64), kind="double"), [], GENERIC),
+        (product(64, 64, 64, "int32"), [], GENERIC),
+        (product("n", 64, 64, "double"), ["--disable-pass", "direct-products"], GENERIC),
+        (convolution(np.float64(floats(32, 32, 3, 3)), kind="double"), ["--disable-pass", "planar-convs"], GENERIC),
         (attention("p = Softmax(s)"), ["--disable-pass", "raise-attention"], "attention is left"),
         (quantized_product("b = Relu(d)"), [], EXPANDED),
         (quantized_product("b = Add(d, gain)"), [], EXPANDED),
@@ -169,6 +172,15 @@ def test_slow_paths_are_never_silent(model, flags, warning):
 )
 def test_what_is_normal_gets_no_warning(model):
     assert report_of(model)["warnings"] == []
+
+
+def test_prefer_size_keeps_weights_at_their_size():
+    model = convolution(floats(64, 32, 3, 3), size=112)
+    (remark,) = remarks_of(model, "winograd", "--prefer-size")
+    assert (remark["kind"], "--prefer-size" in remark["message"]) == ("missed", True)
+    cli(save(model), "-o", "fast.so")
+    cli(save(model), "-o", "small.so", "--prefer-size")
+    assert Path("fast.so").stat().st_size - Path("small.so").stat().st_size > 2 * floats(64, 32, 3, 3).nbytes
 
 
 def test_remarks_are_bounded():

@@ -119,7 +119,7 @@ TEST_P(Contractions, WinogradOnImagesOfAnySize) {
     const Value x = input(f, {1, 64, Dim::symbol("h", {1, 999}), Dim::symbol("w", {1, 999})});
     return Values{f.make(Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, {x, weight(f, {64, 64, 3, 3})})};
   };
-  EXPECT_TRUE(passes::use_winograd(*build_module(graph)->entry, {}));
+  EXPECT_TRUE(passes::use_winograd(*build_module(graph), {}));
   expect_agreement(graph, draw_sizes(5, {{"h", {1, 9}}, {"w", {1, 14}}}), {1e-3, 1e-3});
 }
 

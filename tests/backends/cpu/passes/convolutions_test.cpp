@@ -2,6 +2,7 @@
 
 #include "backends/cpu/passes/merge_groups.h"
 #include "backends/cpu/passes/winograd.h"
+#include "compiler/ir/parse.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -11,7 +12,7 @@ using namespace test;
 
 const std::string same_size = " strides=[1, 1] dilations=[1, 1] pads_before=[1, 1] pads_after=[1, 1] groups=";
 
-bool winograd(ir::Function& function) { return use_winograd(function, {}); }
+bool winograd(ir::Module& module) { return use_winograd(module, {}); }
 
 std::string conv_of(const std::string& parameters, const std::string& window = same_size + "1") {
   return "func @main(" + parameters + ") { %y = conv(%x, %w)" + window + "\nreturn %y }";
@@ -26,11 +27,62 @@ TEST(Winograd, TakesSizesThatEndInsideATile) {
   }
 }
 
+TEST(Winograd, InterleavesTheTilesOfADilation) {
+  const std::string text = conv_of("%x: f32[1, 48, 23, 22], weight %w: f32[48, 48, 3, 3]",
+                                   " strides=[1, 1] dilations=[2, 3] pads_before=[2, 3] pads_after=[2, 4] groups=1");
+  EXPECT_EQ(count_nodes(*expect_same_outputs(winograd, text, {1e-4, 2e-4}), "matmul"), 1);
+}
+
+TEST(Winograd, RunsAlongOneAxisOfOtherKernels) {
+  for (const auto& [parameters, window, points] :
+       {std::tuple("%x: f32[1, 96, 70], weight %w: f32[96, 96, 3]", "[1] dilations=[1] pads_before=[1] pads_after=[1]",
+                   6),
+        {"%x: f32[2, 64, 70], weight %w: f32[64, 64, 7]", "[1] dilations=[3] pads_before=[9] pads_after=[9]", 7},
+        {"%x: f32[1, 64, 23, 7], weight %w: f32[48, 64, 5, 2]",
+         "[1, 2] dilations=[1, 1] pads_before=[0, 1] pads_after=[0, 0]", 8},
+        {"%x: f32[1, 64, 9, 9], weight %w: f32[96, 64, 2, 2]",
+         "[1, 1] dilations=[1, 1] pads_before=[0, 0] pads_after=[0, 0]", 5}}) {
+    const auto module = expect_same_outputs(
+        winograd, conv_of(parameters, std::string(" strides=") + window + " groups=1"), {1e-4, 2e-4});
+    for (const auto& node : module->entry->nodes()) {
+      if (const auto* conv = node->as<ir::Conv>()) {
+        EXPECT_EQ(conv->groups, points) << parameters;
+      }
+    }
+  }
+}
+
+/// The points of the transform that the convolution gets, beside a product of `rows` rows.
+Dim points_beside(const std::string& rows) {
+  const auto module = ir::parse(function_text(
+      "%x: f32[1, 256, 28, 28], weight %w: f32[256, 256, 3, 3], %a: f32[" + rows + ", 1000], %b: f32[1000, 1000]",
+      "%p = matmul(%a, %b); %y = conv(%x, %w)" + same_size +
+          "1; %s = reduce(%p) kind=sum axes=[0, 1]; %r = add(%y, %s)"));
+  winograd(*module);
+  for (const auto& node : module->entry->nodes()) {
+    if (node->as<ir::MatMul>() != nullptr && node->result().rank() == 4) return node->result().dim(0);
+  }
+  return 0;
+}
+
+TEST(Winograd, AddsLessWhereTheGainIsLessOfTheRun) {
+  EXPECT_EQ(points_beside("1"), 6);
+  EXPECT_EQ(points_beside("100000"), 4);
+  EXPECT_EQ(points_beside("1000000"), 0);
+}
+
+TEST(Winograd, LeavesAllIfSizeIsPreferred) {
+  TargetFacts target;
+  target.prefer_size = true;
+  expect_unchanged([&](ir::Module& module) { return use_winograd(module, target); },
+                   conv_of("%x: f32[1, 48, 15, 14], weight %w: f32[56, 48, 3, 3]"));
+}
+
 TEST(Winograd, LeavesWhatWouldNotGain) {
   expect_unchanged(winograd, conv_of("%x: f32[1, 64, 16, 16], %w: f32[64, 64, 3, 3]"));
   expect_unchanged(winograd, conv_of("%x: f32[1, 8, 16, 16], weight %w: f32[8, 8, 3, 3]"));
-  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 5, 5], weight %w: f32[64, 64, 3, 3]"));
-  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 16, 16], weight %w: f32[64, 64, 3, 1]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 3, 3], weight %w: f32[64, 64, 3, 3]"));
+  expect_unchanged(winograd, conv_of("%x: f32[1, 64, 16, 16], weight %w: f32[64, 64, 1, 1]"));
   expect_unchanged(winograd, conv_of("%x: f32[1, 128, 16, 16], weight %w: f32[128, 64, 3, 3]", same_size + "2"));
 }
 
