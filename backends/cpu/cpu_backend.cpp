@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/kernels/decision_trees.h"
 #include "backends/cpu/kernels/direct_parts.h"
 #include "backends/cpu/kernels/generators.h"
+#include "backends/cpu/kernels/sampling.h"
 #include "backends/cpu/passes/pipeline.h"
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
@@ -101,6 +103,12 @@ class CpuBackend final : public Backend {
       });
     } else if (node.as<ir::Compute>() != nullptr) {
       generate_compute(frame, target_);
+    } else if (node.as<ir::Resample>() != nullptr) {
+      generate_resample(frame, target_);
+    } else if (node.as<ir::SamplePoints>() != nullptr) {
+      generate_sample_points(frame, target_);
+    } else if (node.as<ir::DecisionTrees>() != nullptr) {
+      generate_decision_trees(frame, target_);
     } else if (node.as<ir::Scatter>() != nullptr) {
       generate_scatter(frame, target_);
     } else if (node.as<ir::Scan>() != nullptr) {

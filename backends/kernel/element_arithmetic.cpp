@@ -107,6 +107,8 @@ Value apply_unary(ScalarOp op, ElementType type, const Value& x) {
       return tanh(x);
     case ScalarOp::sigmoid:
       return sigmoid(x);
+    case ScalarOp::softplus:
+      return softplus(x);
     case ScalarOp::gelu:
       return gelu(x);
     case ScalarOp::gelu_tanh:

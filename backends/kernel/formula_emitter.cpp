@@ -164,8 +164,8 @@ Value FormulaEmitter::emit_new(const Expr& expr) {
   }
   Values arguments;
   for (const Expr& argument : expr.arguments()) arguments.push_back(emit(argument));
-  if (register_lanes_ > 1 && expr.type() == ElementType::f32) {
-    if (const Value value = vector_function(expr.op(), arguments)) return value;
+  if (register_lanes_ > 1) {
+    if (const Value value = vector_function(expr, arguments)) return value;
   }
   return apply(expr.op(), expr.arguments().back().type(), arguments, expr.type());
 }

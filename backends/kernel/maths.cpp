@@ -94,15 +94,20 @@ Value sigmoid(const Value& x) {
   return 1 / mul_add(mul_add(polynomial(r, exp_series), r, 1), scale, 1);
 }
 
-Value gelu(const Value& x) {
-  const Value half = x * 0.5;
-  return half * (erf(x * (1 / std::numbers::sqrt2)) + 1);
+Value softplus(const Value& x) {
+  const Value correction = library_function("log1p", {exp(-unary(Op::abs, x))});
+  return greater(0, x) + correction;
 }
 
-Value gelu_tanh(const Value& x) {
+Value gelu(const Value& x, Value (*erf_of)(const Value&)) {
+  const Value half = x * 0.5;
+  return half * (erf_of(x * (1 / std::numbers::sqrt2)) + 1);
+}
+
+Value gelu_tanh(const Value& x, Value (*tanh_of)(const Value&)) {
   constexpr double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Value half = x * 0.5;
-  return half * (tanh(x * mul_add(x * x, 0.044715 * scale, scale)) + 1);
+  return half * (tanh_of(x * mul_add(x * x, 0.044715 * scale, scale)) + 1);
 }
 
 Value library_function(std::string_view name, const Values& arguments) {

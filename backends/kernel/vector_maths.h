@@ -1,13 +1,14 @@
 #pragma once
 
 #include "backends/kernel/builder.h"
-#include "compiler/ir/scalar_op.h"
+#include "compiler/ir/expr.h"
 
 namespace onnxc::kernel {
 
-/// log, sin, cos and pow of f32 in whole vectors, for a CPU, where the C library would take a lane at a time. They are
-/// within two units in the last place. Huge angles and negative bases still go to the library. For any other
-/// operation the result is empty.
-Value vector_function(ir::ScalarOp op, const Values& arguments);
+/// An elementary function in whole vectors, for a CPU, where the C library would take a lane at a time. `arguments` are
+/// the values of those of `call`. Results are within four units in the last place, and special values are the C
+/// library's, which still gets huge angles and a few other rare arguments. The result is empty for any other operation,
+/// and for those that maths.h has inline.
+Value vector_function(const ir::Expr& call, const Values& arguments);
 
 }  // namespace onnxc::kernel

@@ -9,8 +9,8 @@ set(symbols_of_libc.so.6
 set(symbols_of_libpthread.so.0 pthread_create pthread_join pthread_mutex_lock pthread_mutex_unlock pthread_sigmask)
 set(symbols_of_libdl.so.2 dlclose dlerror dlopen dlsym)
 # Kernels ask for those up to rint. LLVM may turn them into the rest.
-foreach(name exp log erf tanh sin cos sincos tan asin acos atan sinh cosh asinh acosh atanh pow fmod fma floor ceil trunc
-             nearbyint rint round roundeven sqrt fmin fmax exp2 exp10 ldexp)
+foreach(name exp expm1 log log1p erf tanh sin cos sincos tan asin acos atan sinh cosh asinh acosh atanh pow fmod fma
+             floor ceil trunc nearbyint rint round roundeven sqrt fmin fmax exp2 exp10 ldexp)
   list(APPEND symbols_of_libm.so.6 ${name} ${name}f)
 endforeach()
 

@@ -11,6 +11,7 @@
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/interpreter/low_precision.h"
 #include "compiler/interpreter/normalize.h"
+#include "compiler/interpreter/resample.h"
 #include "compiler/interpreter/scalar_math.h"
 #include "compiler/ir/decompose.h"
 #include "compiler/support/error.h"
@@ -52,6 +53,12 @@ struct Evaluator {
   View operator()(const ir::Broadcast& /*op*/) const { return operands[0].broadcast(shape); }
   View operator()(const ir::Concat& op) const { return concat(operands, op.axis, shape, pool); }
   View operator()(const ir::Pack& /*op*/) const { return pack(operands[0], shape, pool); }
+
+  View operator()(const ir::Resample& op) const {
+    Tensor result = new_result();
+    evaluate_resample(op, dense_operands(), result);
+    return result;
+  }
 
   View operator()(const ir::SplitBytes& /*op*/) const {
     const auto bytes = std::make_shared<const Tensor>(dense(0));

@@ -6,9 +6,11 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/convolution.h"
+#include "compiler/ir/decision_trees.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/infer.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/sampling.h"
 
 namespace onnxc::ir {
 namespace {
@@ -134,6 +136,10 @@ class Decomposer {
     };
     return finish(convolution_sum(op, operand(x()), operand(operands_[1]), index()));
   }
+
+  std::optional<Value> operator()(const Resample& op) { return as_formulas(op, operands_); }
+  std::optional<Value> operator()(const SamplePoints& op) { return as_formulas(op, operands_, type_.shape); }
+  std::optional<Value> operator()(const DecisionTrees& op) { return trees::as_formulas(op, operands_); }
 
   std::optional<Value> operator()(const Softmax& op) {
     const Ints axes{op.axis};

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/ir/decision_trees.h"
 #include "compiler/ir/function.h"
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/sampling.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::ir {
@@ -279,9 +281,9 @@ class Inference {
   }
 
   Type operator()(const Softmax& op) const { return float_rows(op.axis); }
-  Type operator()(const Resample& op) const { fail("nothing makes {} yet", op.name); }
-  Type operator()(const SamplePoints& op) const { fail("nothing makes {} yet", op.name); }
-  Type operator()(const DecisionTrees& op) const { fail("nothing makes {} yet", op.name); }
+  Type operator()(const Resample& op) const { return type_of(op, operands_); }
+  Type operator()(const SamplePoints& op) const { return type_of(op, operands_); }
+  Type operator()(const DecisionTrees& op) const { return trees::type_of(op, operands_); }
   Type operator()(const Normalize& op) const { return float_rows(op.first_axis); }
 
   Type operator()(const Attention& /*op*/) const {

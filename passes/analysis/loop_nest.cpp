@@ -94,15 +94,15 @@ double operation_cost(const Expr& part) {
     case ScalarOp::gelu_tanh:
       return polynomial_cost;
     case ScalarOp::log:
-    case ScalarOp::sin:
-    case ScalarOp::cos:
+    case ScalarOp::softplus:
       return 2 * polynomial_cost;
     case ScalarOp::pow:
+      return 4 * polynomial_cost;
     case ScalarOp::rem:
     case ScalarOp::mod:
       return library_call_cost;
     default:
-      return part.op() >= ScalarOp::sin && part.op() <= ScalarOp::atanh ? library_call_cost : 1;
+      return part.op() >= ScalarOp::sin && part.op() <= ScalarOp::atanh ? 2 * polynomial_cost : 1;
   }
 }
 

@@ -83,6 +83,10 @@ Value moved_channels_last(const Node& node, const std::vector<Check>& checks) {
   if (const auto* op = node.as<Gather>()) return made(Gather{inverse_permutation(order)[op->axis]});
   if (const auto* op = node.as<ArgReduce>())
     return made(ArgReduce{op->kind, inverse_permutation(order)[op->axis], op->last});
+  if (const auto* op = node.as<Resample>()) {
+    const Ints axes = permuted(inverse_permutation(order), op->axes);
+    return std::ranges::is_sorted(axes) ? made(Resample{axes}) : Value();
+  }
   if (node.as<Broadcast>() != nullptr) return made(Broadcast{shape});
   const bool respells = node.as<Reshape>() != nullptr && std::ranges::equal(x.shape(), node.result().shape(), is_equal);
   return respells ? made(Reshape{shape}) : Value();

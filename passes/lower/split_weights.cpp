@@ -67,8 +67,8 @@ bool can_run_at_compile_time(const Node& node) {
     if (type.element_count().value() > largest_interpreted_product / depth) return false;
   } else if (node.as<Normalize>() != nullptr) {
     if (bit_width(type.element) < 32) return false;
-  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Reduce, ArgReduce, Dequantize,
-                        Center>(node.operation())) {
+  } else if (!is_any_of<Map, Reshape, Transpose, Slice, Concat, Broadcast, Gather, Resample, Reduce, ArgReduce,
+                        Dequantize, Center>(node.operation())) {
     return false;
   }
   int64_t operand_bytes = 0;

@@ -41,7 +41,12 @@ std::optional<Values> separate_reduction(const Node& node, const Compute& comput
 }  // namespace
 
 bool to_formulas(Function& function) {
+  return to_formulas_except(function, [](const Node& /*node*/) { return false; });
+}
+
+bool to_formulas_except(Function& function, bool (*has_kernel)(const Node&)) {
   const Rule rule = [&](const Node& node) -> std::optional<Values> {
+    if (has_kernel(node)) return std::nullopt;
     if (const auto* compute = node.as<Compute>()) return separate_reduction(node, *compute);
     if (has_epilogue(node.operation()) || is_any_of<Reshape, FusedAttention>(node.operation())) return std::nullopt;
     const std::optional<Value> value = decompose(function, node.operation(), node.operands());

@@ -24,9 +24,10 @@ bool is_portable(const Operation& operation) {
 
 /// A Reshape is only another name for its operand.
 bool is_schedulable(const Operation& operation) {
-  return is_control(operation) || is_any_of<Constant, Reshape, RunKey, Compute, Scatter, Scan, Sort, TopK, ArgReduce,
-                                            TruePositions, SuppressBoxes, Fourier, Fft, PackedMatMul, PackedConv,
-                                            DirectMatMul, PlanarConv, FusedAttention, Bands>(operation);
+  return is_control(operation) ||
+         is_any_of<Constant, Reshape, RunKey, Compute, Scatter, Scan, Sort, TopK, ArgReduce, TruePositions,
+                   SuppressBoxes, Fourier, Fft, Resample, SamplePoints, DecisionTrees, PackedMatMul, PackedConv,
+                   DirectMatMul, PlanarConv, FusedAttention, Bands>(operation);
 }
 
 bool run_without_folding(const std::function<bool(Module&)>& run, Module& module) {

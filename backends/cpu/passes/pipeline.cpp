@@ -10,6 +10,7 @@
 #include "backends/cpu/passes/integer_products.h"
 #include "backends/cpu/passes/join_columns.h"
 #include "backends/cpu/passes/keep_channels_first.h"
+#include "backends/cpu/passes/lower_sampling.h"
 #include "backends/cpu/passes/merge_groups.h"
 #include "backends/cpu/passes/pair_products.h"
 #include "backends/cpu/passes/planar_convs.h"
@@ -51,6 +52,11 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   const auto with_facts = [&](auto* pass) {
     return [pass, facts](ir::Function& function) { return pass(function, facts); };
   };
+  const auto leaving_kernels = [](ir::Function& function) {
+    return to_formulas_except(function, [](const ir::Node& node) {
+      return has_sampling_kernel(node) || node.as<ir::DecisionTrees>() != nullptr;
+    });
+  };
   return in_stages({
       {lower_stage,
        {
@@ -67,11 +73,12 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"direct-products", on_each_function(with_facts(use_direct_products))},
            {"pack-contractions", on_each_function(with_facts(pack_contractions))},
            {"propagate-layouts", propagate_layouts},
+           {"lower-sampling", on_each_function(with_facts(lower_sampling))},
            {"simplify", on_each_function(simplify)},
            {"split-weights", split_weights, true},
            {"prune-signatures", prune_signatures},
        }},
-      {formulas_stage, {{"to-formulas", on_run_time_functions(to_formulas), true}}},
+      {formulas_stage, {{"to-formulas", on_run_time_functions(leaving_kernels), true}}},
       {fuse_stage,
        {
            {"fuse", on_run_time_functions(fuse)},

@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "compiler/frontend/ops/families.h"
-#include "compiler/frontend/ops/near_zero.h"
 #include "compiler/frontend/ops/random.h"
 #include "compiler/support/text.h"
 
@@ -13,11 +12,11 @@ namespace {
 
 Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 
-Value elu(Value x, double alpha, double /*beta*/ = 0) { return select(is_below(x, 0), expm1_up_to_one(x) * alpha, x); }
+Value expm1(Value x) { return unary(ScalarOp::expm1, x); }
 
-Value softplus(Value x, double /*alpha*/ = 0, double /*beta*/ = 0) {
-  return maximum(x, 0) + finite_log1p(unary(ScalarOp::exp, -unary(ScalarOp::abs, x)));
-}
+Value elu(Value x, double alpha, double /*beta*/ = 0) { return select(is_below(x, 0), expm1(x) * alpha, x); }
+
+Value softplus(Value x, double /*alpha*/ = 0, double /*beta*/ = 0) { return unary(ScalarOp::softplus, x); }
 
 constexpr Activation activations[] = {
     {"Relu", 6, 0, 0, 0, [](Value x, double, double) { return maximum(x, 0); }},

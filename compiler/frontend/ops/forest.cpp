@@ -2,171 +2,155 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "compiler/frontend/dependency_order.h"
-#include "compiler/frontend/ops/region.h"
-#include "compiler/interpreter/scalar_math.h"
+#include "compiler/frontend/ops/decision_graph.h"
+#include "compiler/ir/decision_trees.h"
+
+// Lays a forest out in the tables of ir::DecisionTrees. Its trees are dealt into groups, whose votes a formula then
+// combines. That spreads even one row over threads, keeps the nodes of a group in the cache, and blocks the long sum.
 
 namespace onnxc::frontend::ops {
 namespace {
 
-using Test = Forest::Test;
-using TreeNode = Forest::TreeNode;
+using Vertex = DecisionGraph::Vertex;
 
-/// The votes and the members of sets are dense tables with a row for each node.
 constexpr int64_t largest_table = int64_t{1} << 28;
+/// Half of the smallest second-level cache in use.
+constexpr int64_t group_bytes = 256 << 10;
+/// A kernel walks this many trees at once for a single row.
+constexpr int64_t fewest_trees_in_group = 8;
+/// As for any running float total.
+constexpr int64_t most_trees_in_group = 256;
+/// Each group has its own result for every row, so large trees make no more groups than this.
+constexpr int64_t most_groups_for_cache = 16;
 
-/// The most tests on any way to a leaf.
-int64_t depth_of(const std::vector<TreeNode>& nodes) {
-  std::vector<std::vector<size_t>> children(nodes.size());
-  for (size_t k = 0; k < nodes.size(); ++k) {
-    if (nodes[k].test == Test::leaf) continue;
-    for (const int64_t child : {nodes[k].if_true, nodes[k].if_false}) {
-      if (child < 0 || child >= std::ssize(nodes)) fail("a branch leads to a node that does not exist");
-      children[k].push_back(child);
-    }
-  }
-  const DependencyOrder order = dependency_order(children);
-  if (!order.cycle.empty()) fail("the branches of a tree form a cycle");
-  Ints depths(nodes.size() + 1);
-  for (const size_t node : order.order) {
-    for (const size_t child : children[node]) depths[node] = std::max(depths[node], depths[child] + 1);
-  }
-  return std::ranges::max(depths);
+void check_table_size(int64_t rows, int64_t width) {
+  if (element_count(Ints{rows, width}) > largest_table)
+    fail("the trees exceed the limit of {} table entries", largest_table);
 }
 
-Tensor table_of(const std::vector<TreeNode>& nodes, int64_t width, Scalar fill) {
-  if (element_count(Ints{std::ssize(nodes), width}) > largest_table)
-    fail("the trees exceed the limit of {} table entries", largest_table);
-  Tensor table = Tensor::uninitialized(fill.type(), {std::ssize(nodes), width});
-  for (int64_t k = 0; k < table.size(); ++k) table.set(k, fill);
+/// The roots of each target's trees, if each tree has one target and they are about evenly spread, as in a boosted
+/// classifier. Else all roots as one list.
+std::vector<Ints> roots_by_target(const DecisionGraph& graph, int64_t targets) {
+  if (targets < 2 || targets > std::ssize(graph.roots)) return {graph.roots};
+  std::vector<Ints> lists(targets);
+  for (const int64_t root : graph.roots) {
+    const int64_t target = graph.vertices[root].target;
+    if (target == DecisionGraph::several_targets) return {graph.roots};
+    Ints& list = lists[std::max<int64_t>(target, 0)];
+    list.push_back(root);
+    if (std::ssize(list) * targets > 2 * std::ssize(graph.roots)) return {graph.roots};
+  }
+  return lists;
+}
+
+/// The table of nodes. Each tree lies in one piece, but for what it shares with an earlier one.
+class NodeTable {
+ public:
+  NodeTable(const DecisionGraph& graph, ElementType type)
+      : graph_(graph), type_(type), children_(graph.vertices.size(), -1) {}
+
+  /// Returns the position of the root. Two roots share a pair.
+  int64_t add_tree(int64_t root) {
+    const int64_t position = spare_ >= 0 ? spare_ : add_pair();
+    spare_ = spare_ >= 0 ? -1 : position + 1;
+    std::vector<std::pair<int64_t, int64_t>> pending{{position, root}};
+    while (!pending.empty()) {
+      const auto [node, number] = pending.back();
+      pending.pop_back();
+      const Vertex& vertex = graph_.vertices[number];
+      int64_t& children = children_[number];
+      if (!vertex.is_leaf() && children < 0) {
+        children = add_pair();
+        pending.insert(pending.end(), {{children + 1, vertex.high}, {children, vertex.low}});
+      }
+      words_[node + trees::threshold] = vertex.is_leaf() ? -1 : static_cast<int64_t>(vertex.threshold);
+      words_[node + trees::column] = vertex.column;
+      words_[node + trees::children] = vertex.is_leaf() ? node : children;
+      words_[node + trees::vote_row] = vertex.ballot;
+    }
+    return position;
+  }
+
+  [[nodiscard]] Tensor tensor() const { return Tensor::from_ints(type_, {std::ssize(words_)}, words_); }
+
+ private:
+  int64_t add_pair() {
+    const int64_t position = std::ssize(words_);
+    check_table_size(position, 1);
+    words_.resize(position + trees::pair_words);
+    return position;
+  }
+
+  const DecisionGraph& graph_;
+  ElementType type_;
+  /// By vertex: the position of its pair, once it has one.
+  Ints children_;
+  int64_t spare_ = -1;
+  Ints words_;
+};
+
+Tensor vote_table(const DecisionGraph& graph, int64_t width, Scalar none) {
+  check_table_size(std::ssize(graph.ballots), width);
+  Tensor table = Tensor::uninitialized(none.type(), {std::ssize(graph.ballots), width});
+  for (int64_t k = 0; k < table.size(); ++k) table.set(k, none);
+  for (int64_t row = 0; row < std::ssize(graph.ballots); ++row) {
+    for (const auto& [target, weight] : graph.ballots[row]) table.set(row * width + (width == 1 ? 0 : target), weight);
+  }
   return table;
 }
 
-/// The formula that takes every row one step down every tree. A leaf leads to itself. All that the tables hold has been
-/// checked, so no index is checked again.
-class Descent {
- public:
-  Descent(const std::vector<TreeNode>& nodes, Value features, Value places)
-      : nodes_(nodes),
-        function_(places.function()),
-        formula_(function_, places.shape()),
-        place_(cast(formula_.read(places, formula_.index()), ElementType::i64)) {
-    const Dim& width = features.dim(1);
-    const Expr feature =
-        cast(field(ElementType::i32, [](const TreeNode& node) { return node.feature; }), ElementType::i64);
-    x_ = formula_.read_flat(features, Expr(formula_.index(0) * width) + feature);
-  }
+int64_t rounded_up_quotient(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-  Value next() {
-    Expr passes = apply(ScalarOp::is_nan, x_) &&
-                  field(ElementType::boolean, [](const TreeNode& node) { return node.true_if_missing; });
-    for (const Test test :
-         {Test::at_most, Test::below, Test::at_least, Test::above, Test::equal, Test::unequal, Test::member}) {
-      const auto uses = [test](const TreeNode& node) { return node.test == test; };
-      if (std::ranges::any_of(nodes_, uses)) passes = passes || (field(ElementType::boolean, uses) && outcome(test));
-    }
-    Tensor children = table_of(nodes_, 2, Scalar::from_int(ElementType::i32, 0));
-    for (int64_t k = 0; k < children.size(); ++k) {
-      const TreeNode& node = nodes_[k / 2];
-      const int64_t child = node.test == Test::leaf ? k / 2 : k % 2 == 1 ? node.if_true : node.if_false;
-      children.set(k, Scalar::from_int(ElementType::i32, child));
-    }
-    return formula_.finish(formula_.read_at(constant(function_, children), {place_, cast(passes, ElementType::i64)}));
-  }
-
- private:
-  /// What leaves have in a field does not matter, so it is that of some branch. One that never differs is a constant.
-  Expr field(ElementType type, const std::function<double(const TreeNode&)>& read) {
-    const auto branch = std::ranges::find_if(nodes_, [](const TreeNode& node) { return node.test != Test::leaf; });
-    const double usual = read(*branch);
-    Tensor column = Tensor::uninitialized(type, {std::ssize(nodes_)});
-    bool differs = false;
-    for (int64_t k = 0; k < column.size(); ++k) {
-      const double value = nodes_[k].test == Test::leaf ? usual : read(nodes_[k]);
-      differs = differs || value != usual;
-      column.set(k, Scalar::from_double(type, value));
-    }
-    return differs ? formula_.read_flat(constant(function_, column), place_) : Expr::constant(type, usual);
-  }
-
-  Expr is_member() {
-    int64_t width = 1;
-    for (const TreeNode& node : nodes_) width = std::max(width, std::ssize(node.members));
-    Tensor sets = table_of(nodes_, width, Scalar::from_double(x_.type(), std::nan("")));
-    for (int64_t k = 0; k < std::ssize(nodes_); ++k) {
-      int64_t place = k * width;
-      for (const double member : nodes_[k].members) sets.set(place++, Scalar::from_double(x_.type(), member));
-    }
-    const Value table = constant(function_, sets);
-    const Expr found = Expr::reduce(ReduceKind::max, width, [&](const Dim& k) {
-      return cast(equal(x_, formula_.read_at(table, {place_, k})), ElementType::u8);
-    });
-    return cast(found, ElementType::boolean);
-  }
-
-  Expr outcome(Test test) {
-    if (test == Test::member) return is_member();
-    const Expr threshold = field(x_.type(), [](const TreeNode& node) { return node.threshold; });
-    if (test == Test::at_most) return less_equal(x_, threshold);
-    if (test == Test::below) return less(x_, threshold);
-    if (test == Test::at_least) return less_equal(threshold, x_);
-    if (test == Test::above) return less(threshold, x_);
-    return test == Test::equal ? equal(x_, threshold) : !equal(x_, threshold);
-  }
-
-  const std::vector<TreeNode>& nodes_;
-  ir::Function& function_;
-  Formula formula_;
-  Expr place_;
-  Expr x_;
-};
-
-/// [batch, trees]: the leaf that each row reaches in each tree.
-Value leaves_reached(const Forest& forest, Value features) {
-  ir::Function& function = features.function();
-  int64_t last_feature = -1;
-  for (const TreeNode& node : forest.nodes) {
-    if (node.test == Test::leaf) continue;
-    if (node.feature < 0 || node.feature > largest_table)
-      fail("a branch tests feature {}, which is out of range", node.feature);
-    last_feature = std::max(last_feature, node.feature);
-  }
-  require_at_most(function, last_feature + 1, features.dim(1), "the trees test more features than there are");
-  for (const int64_t root : forest.roots) {
-    if (root < 0 || root >= std::ssize(forest.nodes)) fail("a tree starts at a node that does not exist");
-  }
-  const Value start = broadcast_to(cast(int_list(function, forest.roots), ElementType::i32),
-                                   {features.dim(0), std::ssize(forest.roots)});
-  const int64_t depth = depth_of(forest.nodes);
-  if (depth == 0) return start;
-  return make_loop(int_scalar(function, depth), {}, {start},
-                   [&](const LoopBody& loop) {
-                     return LoopStep{{Descent(forest.nodes, loop.capture(features), loop.carried.front()).next()}};
-                   })
-      .front();
+/// For a list of `count` trees, whose nodes take `bytes`.
+int64_t group_count(int64_t count, int64_t bytes) {
+  const int64_t for_cache =
+      std::min({rounded_up_quotient(bytes, group_bytes), count / fewest_trees_in_group, most_groups_for_cache});
+  return std::max(for_cache, rounded_up_quotient(count, most_trees_in_group));
 }
 
 }  // namespace
 
 Value Forest::evaluate(Value features, int64_t targets, ReduceKind combine) const {
   ir::Function& function = features.function();
-  const Scalar none = identity_of(combine, features.element());
-  Tensor table = table_of(nodes, targets, none);
   for (const Vote& vote : votes) {
     if (vote.target < 0 || vote.target >= targets)
       fail("a leaf votes for target {}, but there are {}", vote.target, targets);
-    const int64_t place = vote.leaf * targets + vote.target;
-    const std::vector<Scalar> pair = {table.at(place), Scalar::from_double(none.type(), vote.weight)};
-    table.set(place, interpreter::apply_op(combiner_of(combine), pair));
   }
-  const Value leaves = leaves_reached(*this, features);
-  const Value leaf_votes = constant(function, table);
-  Formula formula(function, {features.dim(0), targets});
-  const Value totals = formula.finish(Expr::reduce(combine, std::ssize(roots), [&](const Dim& tree) {
-    const Expr leaf = cast(formula.read(leaves, {formula.index(0), tree}), ElementType::i64);
-    return formula.read_at(leaf_votes, {leaf, formula.index(1)});
-  }));
+  const DecisionGraph graph(*this, features.element(), combine);
+  const Value keys = graph.keys_of(features);
+  std::vector<Ints> lists = roots_by_target(graph, targets);
+  int64_t longest = 1;
+  for (const Ints& list : lists) longest = std::max(longest, std::ssize(list));
+  const int64_t bytes = storage_bytes(keys.element(), std::ssize(graph.vertices) * trees::pair_words / 2);
+  const int64_t groups = group_count(longest, bytes / std::ssize(lists));
+  const int64_t count = rounded_up_quotient(longest, groups);
+
+  ir::DecisionTrees walk{combine};
+  NodeTable table(graph, keys.element());
+  Ints entries;
+  double depths = 0;
+  for (Ints& list : lists) {
+    list.resize(groups * count);  // With the leaf that has no votes.
+    for (const int64_t root : list) {
+      const Vertex& vertex = graph.vertices[root];
+      entries.insert(entries.end(), {table.add_tree(root), vertex.depth});
+      walk.depth = std::max(walk.depth, vertex.depth);
+      depths += vertex.mean_depth;
+    }
+  }
+  walk.usual_depth = std::llround(depths / static_cast<double>(std::max<size_t>(roots.size(), 1)));
+
+  const Scalar none = identity_of(combine, features.element());
+  const int64_t width = lists.size() > 1 ? 1 : targets;
+  const Tensor starts = Tensor::from_ints(ElementType::i32, {std::ssize(lists) * groups, count, 2}, entries);
+  const Value of_groups = function.make(walk, {keys, constant(function, table.tensor()), constant(function, starts),
+                                               constant(function, vote_table(graph, width, none))});
+  const Value totals =
+      regroup(reduce(combine, regroup(of_groups, {keys.dim(0), std::ssize(lists), groups, width}), {2}),
+              {keys.dim(0), targets});
+  if (combine == ReduceKind::sum) return totals;
   return select(is_same(totals, scalar(function, none)), scalar_like(totals, 0), totals);
 }
 

@@ -4,10 +4,10 @@
 
 namespace onnxc::frontend::ops {
 
-/// The elements of an axis that make up a value between them. Both have the shape of the coordinates, and then an axis
-/// over the taps.
+/// The elements of an axis that make up a value between them. Both have an axis over the taps, and then the shape of
+/// the coordinates.
 struct Taps {
-  [[nodiscard]] const Dim& count() const { return positions.dim(-1); }
+  [[nodiscard]] const Dim& count() const { return positions.dim(0); }
 
   /// i64, and not limited to the axis.
   Value positions;
@@ -26,5 +26,7 @@ Value to_position(Value whole);
 Taps taps_at(Value coordinates, const Filter& filter, Value narrowing = {});
 /// The nearest positions inside an axis.
 Value clamp_to_axis(Value positions, const Dim& size);
+/// Positions as the IR's tables hold them: i32, and -1 outside the axis.
+Value table_positions(Value positions, const Dim& size);
 
 }  // namespace onnxc::frontend::ops

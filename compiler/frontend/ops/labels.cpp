@@ -1,6 +1,10 @@
 // The operators of ai.onnx.ml that translate between labels, which may be numbers or strings.
 
+#include <bit>
+#include <cmath>
+
 #include "compiler/frontend/ops/families.h"
+#include "compiler/frontend/ops/key_lookup.h"
 #include "compiler/frontend/ops/ml.h"
 #include "compiler/frontend/ops/strings.h"
 
@@ -30,11 +34,33 @@ Tensor labels_named(const Op& op, const std::string& prefix) {
   fail("an attribute that lists the {} is required, but is missing", prefix);
 }
 
+/// Comparing with up to this many keys, a vector at a time, is quicker than a hash table's scattered loads.
+constexpr int64_t most_compared_keys = 8;
+
+/// Integers that are equal where the numbers match.
+Value as_hash_keys(Value x) {
+  if (!is_float(x.element())) return cast(x, ElementType::i64);
+  const Value bits = bitcast(cast(x, ElementType::f64) + 0.0, ElementType::i64);
+  return select(unary(ScalarOp::is_nan, x), scalar_like(bits, -1), bits);
+}
+
+int64_t as_hash_key(Scalar key) {
+  if (!is_float(key.type())) return key.as_int();
+  return std::isnan(key.as_double()) ? -1 : std::bit_cast<int64_t>(key.as_double() + 0.0);
+}
+
 /// For each element of input 0, its last position among `keys`, or -1.
 Value positions_in(Op& op, const Tensor& keys) {
   if (keys.type() == ElementType::string) return find_strings(string_input(op, 0), keys.strings());
-  const Value hits = matches(unsqueeze(op.input(0), -1), constant(op.function(), keys));
-  return squeeze(maximum(reduce(ReduceKind::max, select(hits, iota(op.function(), keys.size()), -1), {-1}), -1), -1);
+  const Value x = op.input(0);
+  if (keys.size() <= most_compared_keys || x.element() != keys.type()) {
+    const Value hits = matches(unsqueeze(x, -1), constant(op.function(), keys));
+    return squeeze(maximum(reduce(ReduceKind::max, select(hits, iota(op.function(), keys.size()), -1), {-1}), -1), -1);
+  }
+  Ints last_first;
+  for (int64_t k = keys.size(); k-- > 0;) last_first.push_back(as_hash_key(keys.at(k)));
+  const Value from_end = find_integers(as_hash_keys(x), last_first);
+  return select(is_below(from_end, 0), from_end, size_as(from_end, keys.size() - 1) - from_end);
 }
 
 Item translate(Op& op, const Tensor& keys, const Tensor& values) {

@@ -1,4 +1,4 @@
-#include "compiler/frontend/ops/near_zero.h"
+// Exponentials and logarithms in forms that keep the digits of small numbers.
 
 #include <limits>
 #include <numbers>
@@ -10,13 +10,9 @@ namespace onnxc::frontend::ops {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-/// Below this both functions round to `x`, even in f64. Their formulas would underflow, and lose the sign of zero.
-constexpr double negligible = 1e-17;
-
-Value unless_negligible(Value x, Value y) { return select(is_below(unary(ScalarOp::abs, x), negligible), x, y); }
 
 Value log_add_exp(Value a, Value b) {
-  const Value correction = finite_log1p(unary(ScalarOp::exp, -unary(ScalarOp::abs, a - b)));
+  const Value correction = unary(ScalarOp::softplus, -unary(ScalarOp::abs, a - b));
   // Equal infinities have no difference.
   return select(is_same(a, b), a + std::numbers::ln2, maximum(a, b) + correction);
 }
@@ -44,40 +40,11 @@ Value log_cum_sum_exp(Op& op) {
   return cast(results.front(), op.input(0).element());
 }
 
-Builder in_wide_floats(Value (*apply)(Value)) {
-  return [apply](Op& op) {
-    const Value x = op.input(0);
-    require_float(x);
-    return cast(apply(widened(x)), x.element());
-  };
-}
-
 }  // namespace
 
-Value expm1_up_to_one(Value x) {
-  const Value t = unary(ScalarOp::tanh, x * 0.5);
-  return (t + t) / (1 - t);
-}
-
-Value expm1(Value x) {
-  return unless_negligible(
-      x, select(is_below(unary(ScalarOp::abs, x), 1), expm1_up_to_one(x), unary(ScalarOp::exp, x) - 1));
-}
-
-Value finite_log1p(Value x) {
-  // The second term makes up for the rounding of the sum.
-  const Value sum = x + 1;
-  return unary(ScalarOp::log, sum) + (x - (sum - 1)) / sum;
-}
-
-Value log1p(Value x) {
-  const Value ordinary = both(is_above(x, -1), is_below(x, infinity));
-  return unless_negligible(x, select(ordinary, finite_log1p(x), unary(ScalarOp::log, x + 1)));
-}
-
 void add_near_zero(Table& table) {
-  table.add("Expm1", since(29), in_wide_floats(expm1));
-  table.add("Log1p", since(29), in_wide_floats(log1p));
+  table.add("Expm1", since(29), [](Op& op) { return unary(ScalarOp::expm1, op.input(0)); });
+  table.add("Log1p", since(29), [](Op& op) { return unary(ScalarOp::log1p, op.input(0)); });
   table.add("LogCumSumExp", since(29), log_cum_sum_exp);
 }
 

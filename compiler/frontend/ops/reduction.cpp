@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "compiler/frontend/ops/families.h"
-#include "compiler/frontend/ops/near_zero.h"
 #include "compiler/frontend/ops/sizes.h"
 
 namespace onnxc::frontend::ops {
@@ -134,7 +133,7 @@ Value log_softmax(Value input, int64_t axis) {
   const Value is_top = is_same(shifted, scalar_like(x, 0));
   const Value others = sum(select(is_top, scalar_like(x, 0), unary(ScalarOp::exp, shifted)), {axis});
   const Value ties = sum(cast(is_top, x.element()), {axis}) - 1;
-  return cast(shifted - finite_log1p(others + ties), input.element());
+  return cast(shifted - unary(ScalarOp::log1p, others + ties), input.element());
 }
 
 Value softmax(Value x, int64_t axis) { return cast(x.function().make(Softmax{axis}, {widened(x)}), x.element()); }

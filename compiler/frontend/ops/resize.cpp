@@ -1,10 +1,11 @@
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/interpolation.h"
 #include "compiler/frontend/ops/sizes.h"
 
-// Resize is separable, so each axis is resampled by itself. Coordinates are worked out in f32, as in ONNX Runtime:
+// Resize is separable, so each axis has its own tables of taps. Coordinates are worked out in f32, as in ONNX Runtime:
 // which element is nearest depends on the rounding.
 
 namespace onnxc::frontend::ops {
@@ -56,9 +57,8 @@ class Resizer {
     std::vector<AxisChange> changes = is_given(sizes) ? by_sizes(input, axes, sizes) : by_scales(input, axes, scales);
     if (crops()) add_region(changes, region);
     const bool rounds = mode_ != "nearest" && !is_float(input.element());
-    Value x = mode_ == "nearest" ? input : rounds ? cast(input, ElementType::f32) : widened(input);
-    for (auto change = changes.rbegin(); change != changes.rend(); ++change) x = resample(x, *change);
-    if (rounds) {
+    Value x = resample(input, changes);
+    if (rounds && is_float(x.element())) {
       x = clamp(unary(ScalarOp::round, x), Scalar::lowest(input.element()).as_double(),
                 Scalar::highest(input.element()).as_double());
     }
@@ -153,42 +153,58 @@ class Resizer {
     return scale->as_int() == 1 || (mode_ == "nearest" && plain) ? std::optional(scale->as_int()) : std::nullopt;
   }
 
-  [[nodiscard]] Value interpolate(Value x, const AxisChange& change, Value places) const {
+  /// All positions are inside the axis.
+  [[nodiscard]] Taps taps_for(const AxisChange& change, ElementType type) const {
+    require_at_most(op_.function(), min(change.to, 1), change.from, "an empty axis cannot be resized");
+    const Value places = coordinates(change);
+    if (mode_ == "nearest") {
+      const Value positions = unsqueeze(clamp_to_axis(to_position(nearest(places, change.scale)), change.from), 0);
+      return {positions, filled(op_.function(), Scalar::from_int(type, 1), positions.shape())};
+    }
     const bool antialias = op_.flag("antialias");
     const Filter filter = {mode_ == "cubic" ? 2 : 1, op_.attribute("cubic_coeff_a", -0.75F)};
     const Taps taps = taps_at(places, filter, antialias ? minimum(change.scale, 1) : Value());
     const Value positions = clamp_to_axis(taps.positions, change.from);
-    Value weights = cast(taps.weights, x.element());
+    Value weights = cast(taps.weights, type);
     if (op_.flag("exclude_outside")) weights = select(is_same(positions, taps.positions), weights, 0);
-    if (op_.flag("exclude_outside") || antialias) weights = weights / reduce(ReduceKind::sum, weights, {1});
-    // Gathers can follow the layout of their operand, which a formula with positions from a table cannot.
-    if (!antialias && taps.count().is_constant()) {
-      Value sum;
-      for (int64_t tap = 0; tap < taps.count().value(); ++tap) {
-        const Value neighbours = gather(x, pick(positions, 1, tap), change.axis);
-        sum = plus_optional(neighbours * along_axis(pick(weights, 1, tap), neighbours, change.axis), sum);
-      }
-      return sum;
-    }
-    Formula formula(x.function(), replacing(x.shape(), change.axis, change.to));
-    return formula.finish(Expr::reduce(ReduceKind::sum, taps.count(), [&](const Dim& tap) {
-      const Index entry = {formula.index(change.axis), tap};
-      const Expr value =
-          formula.read_at(x, replacing(as_exprs(formula.index()), change.axis, formula.read(positions, entry)));
-      return formula.read(weights, entry) * value;
-    }));
+    if (op_.flag("exclude_outside") || antialias) weights = weights / reduce(ReduceKind::sum, weights, {0});
+    return {positions, weights};
   }
 
-  [[nodiscard]] Value resample(Value x, const AxisChange& change) const {
-    if (const std::optional<int64_t> count = repeats(change)) return repeat_elements(x, change.axis, *count, change.to);
-    require_at_most(x.function(), min(change.to, 1), change.from, "an empty axis cannot be resized");
-    const Value places = coordinates(change);
-    const Value y = mode_ == "nearest"
-                        ? gather(x, clamp_to_axis(to_position(nearest(places, change.scale)), change.from), change.axis)
-                        : interpolate(x, change, places);
-    if (!crops()) return y;
-    const Value inside = is_same(places, clamp_to_axis(places, change.from));
-    return select(along_axis(inside, y, change.axis), y, op_.attribute("extrapolation_value", 0.0F));
+  [[nodiscard]] Value through_tables(Value x, const std::vector<AxisChange>& changes) const {
+    const ElementType type = x.element() == ElementType::f64 ? ElementType::f64 : ElementType::f32;
+    // A weight of 1 copies only what the weights' type can hold.
+    const bool looks_up = mode_ == "nearest" && x.element() != type;
+    ir::Resample filter;
+    Values operands{x.element() == ElementType::boolean && !looks_up ? cast(x, type) : x};
+    for (const AxisChange& change : changes) {
+      const Taps taps = taps_for(change, type);
+      if (looks_up) {
+        operands[0] = gather(operands[0], flattened(taps.positions), change.axis);
+        continue;
+      }
+      filter.axes.push_back(change.axis);
+      operands.insert(operands.end(), {table_positions(taps.positions, change.from), taps.weights});
+    }
+    return looks_up ? operands[0] : op_.function().make(filter, operands);
+  }
+
+  [[nodiscard]] Value resample(Value x, std::vector<AxisChange> changes) const {
+    std::erase_if(changes, [&](const AxisChange& change) { return repeats(change) == 1; });
+    std::ranges::sort(changes, {}, &AxisChange::axis);
+    if (std::ranges::all_of(changes, [&](const AxisChange& change) { return repeats(change).has_value(); })) {
+      for (auto change = changes.rbegin(); change != changes.rend(); ++change)
+        x = repeat_elements(x, change->axis, repeats(*change).value_or(1), change->to);
+      return x;
+    }
+    x = through_tables(x, changes);
+    if (!crops()) return x;
+    for (const AxisChange& change : changes) {
+      const Value places = coordinates(change);
+      const Value inside = is_same(places, clamp_to_axis(places, change.from));
+      x = select(along_axis(inside, x, change.axis), x, op_.attribute("extrapolation_value", 0.0F));
+    }
+    return x;
   }
 
   const Op& op_;

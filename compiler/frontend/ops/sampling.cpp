@@ -8,22 +8,20 @@
 namespace onnxc::frontend::ops {
 namespace {
 
-/// Combines the weighted elements of `x` around one point. `leading` is its index on the axes that are not sampled.
-/// Each other axis has its taps, and the point's index in them. Elements outside `x` are zero.
-Expr sample(Formula& formula, Value x, std::vector<Expr> leading, const std::vector<Taps>& taps,
-            const std::vector<Index>& entries, ReduceKind kind = ReduceKind::sum) {
-  Shape counts;
-  for (const Taps& axis : taps) counts.push_back(axis.count());
-  return reduce_over(kind, counts, [&](const Index& tap) {
-    std::vector<Expr> index = leading;
-    Expr weight = Expr::constant(x.element(), 1);
-    for (size_t k = 0; k < taps.size(); ++k) {
-      const Index entry = joined(entries[k], {tap[k]});
-      index.push_back(formula.read(taps[k].positions, entry));
-      weight = weight * cast(formula.read(taps[k].weights, entry), x.element());
-    }
-    return weight * read_or_zero(formula, x, index);
-  });
+/// `choice` says which image each group of points reads. Each spatial axis has its taps, of which those outside the
+/// image are left out.
+Value sample(Value images, Value choice, const std::vector<Taps>& taps, ReduceKind kind = ReduceKind::sum) {
+  Values operands{images, choice};
+  for (size_t k = 0; k < taps.size(); ++k) {
+    operands.push_back(table_positions(taps[k].positions, images.shape()[k + 2]));
+    operands.push_back(cast(taps[k].weights, images.element()));
+  }
+  return images.function().make(ir::SamplePoints{kind}, operands);
+}
+
+/// A coordinate that is not finite has no place, and makes its point NaN.
+Taps keeping_nans(const Taps& taps) {
+  return {select(unary(ScalarOp::is_nan, taps.weights), scalar_like(taps.positions, 0), taps.positions), taps.weights};
 }
 
 Value reflect(Value positions, const Dim& size, bool about_centers) {
@@ -42,12 +40,12 @@ Taps grid_taps(const Op& op, Value normalized, const Dim& size) {
   const Value place = padding == "border" ? minimum(maximum(x, -2), size_as(x, size + 1)) : x;
   Taps taps = taps_at(place, {mode.ends_with("cubic") ? 2 : 1});
   if (mode == "nearest") {
-    const Value positions = unsqueeze(to_position(unary(ScalarOp::round, place)), -1);
+    const Value positions = unsqueeze(to_position(unary(ScalarOp::round, place)), 0);
     taps = {positions, broadcast_to(scalar_like(x, 1), positions.shape())};
   }
   if (padding == "border") taps.positions = clamp_to_axis(taps.positions, size);
   if (padding == "reflection") taps.positions = reflect(taps.positions, size, corners);
-  return taps;
+  return keeping_nans(taps);
 }
 
 Value grid_sample(Op& op) {
@@ -61,9 +59,7 @@ Value grid_sample(Op& op) {
   std::vector<Taps> taps;
   for (int64_t axis = 0; axis < rank; ++axis)
     taps.push_back(grid_taps(op, pick(grid, -1, rank - 1 - axis), x.dim(axis + 2)));
-  Formula formula(op.function(), joined(axes_of(x.shape(), 0, 2), places));
-  const std::vector<Index> entries(rank, joined({formula.index(0)}, axes_of(formula.index(), 2)));
-  return cast(formula.finish(sample(formula, x, {formula.index(0), formula.index(1)}, taps, entries)), input.element());
+  return cast(sample(x, iota(op.function(), x.dim(0)), taps), input.element());
 }
 
 Value affine_grid(Op& op) {
@@ -89,29 +85,33 @@ Value affine_grid(Op& op) {
 
 /// The samples of each bin along one axis of each region.
 struct BinSamples {
-  /// [regions, bins, samples, 2].
+  /// [2 * samples, regions, bins].
   Taps taps;
-  /// [regions]: how many of the samples count.
+  /// [regions, 1]: how many of the samples count.
   Value used;
 };
 
-BinSamples bin_samples(const Op& op, Value start, Value end, int64_t bins, const Dim& size) {
+BinSamples bin_samples(const Op& op, Value start, Value end, int64_t bins, const Dim& size, ReduceKind kind) {
   const bool half_pixel = op.opset() >= 16 && op.choice("coordinate_transformation_mode",
                                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const double scale = op.attribute("spatial_scale", 1.0F);
   const int64_t ratio = op.attribute("sampling_ratio", 0);
-  const auto column = [&](Value edge) { return regroup(edge * scale - (half_pixel ? 0.5 : 0), {edge.dim(0), 1, 1}); };
+  const auto column = [&](Value edge) { return regroup(edge * scale - (half_pixel ? 0.5 : 0), {edge.dim(0), 1}); };
   const Value extent = column(end) - column(start);
   const Value bin = (half_pixel ? extent : maximum(extent, 1)) / static_cast<double>(bins);
   const Value used =
       ratio > 0 ? broadcast_to(size_as(bin, ratio), bin.shape()) : maximum(unary(ScalarOp::ceil, bin), 0);
   const Dim most = ratio > 0 ? ratio : size_in(to_position(maximum(reduce(ReduceKind::max, used, {0}), 0)), "samples");
   const auto counting = [&](const Dim& count) { return cast(iota(op.function(), count), bin.element()); };
-  const Value x = column(start) + unsqueeze(counting(bins), 1) * bin + (counting(most) + 0.5) * bin / maximum(used, 1);
-  Taps taps = taps_at(clamp_to_axis(x, size), {});
+  const Value number = regroup(counting(most), {most, 1, 1});
+  const Value divisor = maximum(used, 1);
+  const Value x = column(start) + counting(bins) * bin + (number + 0.5) * bin / divisor;
+  const Taps taps = taps_at(clamp_to_axis(x, size), {});
   const Value inside = both(is_at_most(scalar_like(x, -1), x), is_at_most(x, size_as(x, size)));
-  taps.weights = select(unsqueeze(inside, -1), taps.weights, 0);
-  return {taps, cast(flattened(used), ElementType::i64)};
+  const Value weights = select(inside, kind == ReduceKind::sum ? taps.weights / divisor : taps.weights, 0);
+  const Value positions = select(is_below(number, used), clamp_to_axis(taps.positions, size), -1);
+  const Shape table{2 * most, bin.dim(0), bins};
+  return {{regroup(positions, table), regroup(weights, table)}, used * size_as(used, min(size, 1))};
 }
 
 Value roi_align(Op& op) {
@@ -121,32 +121,25 @@ Value roi_align(Op& op) {
       with_shape(cast(op.input(1), x.element()), {batches.dim(0), 4}, "there must be a box for each batch index");
   const Ints bins = {op.attribute("output_height", 1), op.attribute("output_width", 1)};
   if (std::ranges::min(bins) < 1) fail("the output size must be positive");
-  const BinSamples rows = bin_samples(op, pick(regions, 1, 1), pick(regions, 1, 3), bins[0], x.dim(2));
-  const BinSamples columns = bin_samples(op, pick(regions, 1, 0), pick(regions, 1, 2), bins[1], x.dim(3));
   const ReduceKind kind = op.choice("mode", {"avg", "max"}) == "avg" ? ReduceKind::sum : ReduceKind::max;
-  Formula formula(op.function(), {batches.dim(0), x.dim(1), bins[0], bins[1]});
-  const Dim& region = formula.index(0);
-  const Expr used_rows = formula.read(rows.used, {region});
-  const Expr used_columns = formula.read(columns.used, {region});
-  const std::vector<Expr> leading = {checked_index(formula.read(batches, {region}), x.dim(0)), formula.index(1)};
-  const Expr total =
-      reduce_over(kind, {rows.taps.positions.dim(2), columns.taps.positions.dim(2)}, [&](const Index& point) {
-        const std::vector<Index> entries = {{region, formula.index(2), point[0]}, {region, formula.index(3), point[1]}};
-        return select(less(point[0], used_rows) && less(point[1], used_columns),
-                      sample(formula, x, leading, {rows.taps, columns.taps}, entries, kind),
-                      Expr::constant(identity_of(kind, x.element())));
-      });
-  const Expr count = cast(used_rows * used_columns, x.element());
-  const Expr result = select(equal(count, like(count, 0)), count, kind == ReduceKind::sum ? total / count : total);
-  return cast(formula.finish(result), op.input(0).element());
+  const BinSamples rows = bin_samples(op, pick(regions, 1, 1), pick(regions, 1, 3), bins[0], x.dim(2), kind);
+  const BinSamples columns = bin_samples(op, pick(regions, 1, 0), pick(regions, 1, 2), bins[1], x.dim(3), kind);
+  const auto across = [](const Taps& taps, int64_t axis) {
+    return Taps{unsqueeze(taps.positions, axis), unsqueeze(taps.weights, axis)};
+  };
+  Formula choice(op.function(), batches.shape());
+  Value y = sample(x, choice.finish(checked_index(choice.read(batches, choice.index()), x.dim(0))),
+                   {across(rows.taps, 3), across(columns.taps, 2)}, kind);
+  if (kind == ReduceKind::max) y = select(regroup(is_above(rows.used * columns.used, 0), {y.dim(0), 1, 1, 1}), y, 0);
+  return cast(y, op.input(0).element());
 }
 
-/// The sampled input of each tap: [N, C, kernel..., places...].
+/// The sampled input of each tap: [N * offset groups, their channels, kernel..., places...].
 Value deformed_columns(Op& op, Value x, const Window& window) {
   const int64_t rank = window.rank();
   const Dim groups = op.attribute("offset_group", 1);
   const Dim group_size = exact_div(op.function(), x.dim(1), groups, "the channels must divide into the offset groups");
-  const Shape points = joined(joined({x.dim(0), groups}, window.kernel), window.places);
+  const Shape points = joined(joined({x.dim(0) * groups}, window.kernel), window.places);
   const auto per_point = [&](size_t k, int64_t values) {
     const Shape shape = joined({x.dim(0), groups * product(window.kernel) * values}, window.places);
     const Value given =
@@ -156,14 +149,13 @@ Value deformed_columns(Op& op, Value x, const Window& window) {
   std::vector<Taps> taps;
   for (int64_t axis = 0; axis < rank; ++axis) {
     Formula regular(op.function(), points);
-    const Dim source = window.source(axes_of(regular.index(), 2 + rank), axes_of(regular.index(), 2, 2 + rank))[axis];
+    const Dim source = window.source(axes_of(regular.index(), 1 + rank), axes_of(regular.index(), 1, 1 + rank))[axis];
     const Value offset = regroup(pick(per_point(2, rank), 1, axis), points);
-    taps.push_back(taps_at(regular.finish(cast(Expr(source), x.element())) + offset, {}));
+    taps.push_back(keeping_nans(taps_at(regular.finish(cast(Expr(source), x.element())) + offset, {})));
   }
-  Formula formula(op.function(), replacing(points, 1, x.dim(1)));
-  const Index point = replacing(formula.index(), 1, floor_div(formula.index(1), group_size));
-  const Expr value = sample(formula, x, {formula.index(0), formula.index(1)}, taps, std::vector<Index>(rank, point));
-  return formula.finish(op.optional_input(4) ? value * formula.read(regroup(per_point(4, 1), points), point) : value);
+  if (op.optional_input(4)) taps[0].weights = taps[0].weights * regroup(per_point(4, 1), points);
+  const Value images = regroup(x, joined({points[0], group_size}, axes_of(x.shape(), 2)));
+  return sample(images, iota(op.function(), points[0]), taps);
 }
 
 Value deform_conv(Op& op) {

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
+#include <unordered_map>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/forest.h"
 #include "compiler/frontend/ops/ml.h"
 #include "compiler/frontend/ops/reduction.h"
+#include "compiler/support/hash.h"
 #include "compiler/support/text.h"
 
 namespace onnxc::frontend::ops {
@@ -66,11 +67,14 @@ Forest numbered_forest(const Op& op, const std::string& prefix) {
   const Ints trees = ints(op, "nodes_treeids", count);
   const Ints numbers = ints(op, "nodes_nodeids", count);
   const auto modes = sized(op.required<std::vector<std::string>>("nodes_modes"), count, "nodes_modes");
-  std::map<std::pair<int64_t, int64_t>, int64_t> positions;
+  using Name = std::pair<int64_t, int64_t>;
+  const auto hash = [](const Name& name) { return hash_combine(name.first, name.second); };
+  std::unordered_map<Name, int64_t, decltype(hash)> positions(count, hash);
   for (size_t k = 0; k < count; ++k) positions.emplace(std::pair(trees[k], numbers[k]), k);
   const auto position = [&](int64_t tree, int64_t number) {
-    if (!positions.contains({tree, number})) fail("tree {} has no node {}", tree, number);
-    return positions.at({tree, number});
+    const auto found = positions.find({tree, number});
+    if (found == positions.end()) fail("tree {} has no node {}", tree, number);
+    return found->second;
   };
   std::vector<bool> is_child(count);
   for (size_t k = 0; k < count; ++k) {

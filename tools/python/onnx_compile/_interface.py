@@ -15,10 +15,13 @@ INVALID_ARGUMENT, OUT_OF_MEMORY = 1, 3
 class Failure(Structure):
     _fields_ = (("message", ctypes.c_char * 1024),)
 
+    def exception(self, status: int) -> Exception:
+        kind = {INVALID_ARGUMENT: InvalidArgument, OUT_OF_MEMORY: MemoryError}.get(status, Error)
+        return kind(self.message.decode(errors="replace"))
+
     def check(self, status: int) -> None:
         if status:
-            kind = {INVALID_ARGUMENT: InvalidArgument, OUT_OF_MEMORY: MemoryError}.get(status, Error)
-            raise kind(self.message.decode(errors="replace"))
+            raise self.exception(status)
 
 
 class ValueInfo(Structure):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from . import _interface as c
 from ._errors import Error
+from ._native import find_entry
 
 _ELF_HEADER = struct.Struct("<5s13xH12xQ16xH")  # The magic with the class, e_machine, e_phoff and e_phnum.
 _MACHINES = {62: "x86_64", 183: "aarch64"}
@@ -46,7 +47,7 @@ def _fresh_spelling(path: str) -> str:
     return folder + "".join("/." if byte & 1 else "/" for byte in os.urandom(64)) + "/" + name
 
 
-def _open(path: str, cleanup: contextlib.ExitStack) -> c.Api:
+def _open(path: str, cleanup: contextlib.ExitStack) -> tuple[ctypes.CDLL, c.Api]:
     _check_whole_library(path)
     spelling = _fresh_spelling(path)
     try:
@@ -61,7 +62,7 @@ def _open(path: str, cleanup: contextlib.ExitStack) -> c.Api:
     if not table:
         raise Error(f"{path}: the library is too old for this package; compile the model again")
     api: c.Api = table.contents
-    return api
+    return library, api
 
 
 class Model:
@@ -69,7 +70,8 @@ class Model:
 
     def __init__(self, path: str, device_id: int | None = None, weights: bytes | None = None) -> None:
         with contextlib.ExitStack() as cleanup:
-            self.api = _open(path, cleanup)
+            library, self.api = _open(path, cleanup)
+            self.native_entry = find_entry(library)
             self.handle = ctypes.c_void_p()
             failure = c.Failure()
             device = None if device_id is None else ctypes.pointer(ctypes.c_int64(device_id))

@@ -1,6 +1,7 @@
 """One session of the C interface, with the arguments of its last run kept ready for the next."""
 
 import ctypes
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,17 @@ import numpy as np
 from . import _interface as c
 from ._bundles import from_value, to_value
 from ._library import Model, on_collection
+from ._native import Binding, can_bind
 from ._values import Port
 
 _ALIGNMENT = 64
 # A caller's loop still holds the last run's outputs while the next one is under way.
 _BLOCKS_PER_OUTPUT = 2
+# A caller who keeps asking for other outputs must not fill the memory.
+_MOST_BINDINGS = 16
+
+# Distinct indices of outputs, or None for all.
+Wanted = tuple[int, ...] | None
 
 
 class _Block:
@@ -42,6 +49,11 @@ def _take_block(blocks: list[_Block], size: int) -> _Block:
     return blocks[0]
 
 
+def _pooled_array(blocks: list[_Block], dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> np.ndarray:
+    block = _take_block(blocks, size)
+    return np.ndarray(shape, dtype, block.memory, block.offset)
+
+
 def _make_values(count: int) -> "ctypes.Array[c.Value]":
     return (c.Value * count)(*[c.Value(ctypes.sizeof(c.Value))] * count)
 
@@ -66,12 +78,36 @@ class Runner:
         self._output_ports = outputs
         self._blocks: list[list[_Block]] = [[] for _ in outputs]
         self._prepared_for: object = None
+        self._native_entry = model.native_entry if can_bind(inputs, outputs) else None
+        self._bindings: dict[Wanted, Binding] = {}
+
+    def _bind(self, entry: Callable[..., Any], wanted: Wanted) -> Binding:
+        if len(self._bindings) >= _MOST_BINDINGS:
+            self._bindings.clear()
+        ports = self._output_ports
+        outputs = [
+            (ports[index], functools.partial(_pooled_array, self._blocks[index], ports[index].dtype))
+            for index in (range(len(ports)) if wanted is None else wanted)
+        ]
+        inputs = [port for port, _ in self._inputs]
+        binding = self._bindings[wanted] = Binding(entry, self._api, self._handle, self._failure, inputs, outputs)
+        return binding
+
+    def run_natively(self, feeds: object, wanted: Wanted) -> list[Any] | None:
+        """None, with nothing done, unless the library has code for Python that takes `feeds` as they are."""
+        if self._native_entry is None:
+            return None
+        binding = self._bindings.get(wanted) or self._bind(self._native_entry, wanted)
+        results = binding.run(feeds)
+        if isinstance(results, int):
+            raise self._failure.exception(results)
+        return results
 
     def _call(self, function: Callable[..., int]) -> None:
         inputs, outputs = self._input_array, self._output_array
         self._failure.check(function(self._handle, inputs, len(inputs), outputs, len(outputs), self._failure))
 
-    def _prepare(self, shapes: list[tuple[int, ...]], wanted: list[int] | None) -> None:
+    def _prepare(self, shapes: list[tuple[int, ...]], wanted: Wanted) -> None:
         self._prepared_for = None
         for (port, value), shape in zip(self._inputs, shapes, strict=True):
             if port.plain:
@@ -88,8 +124,18 @@ class Runner:
         ]
         self._prepared_for = (shapes, wanted)
 
-    def run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
-        """Plain ports have accepted their `arrays`. `wanted` holds distinct indices of outputs, or None for all."""
+    def run(self, arrays: list[Any], wanted: Wanted) -> list[Any]:
+        """Plain ports have accepted their `arrays`."""
+        if self._native_entry is not None:
+            feeds = {
+                port.name: array if port.plain else np.asarray(array, dtype=object, order="C")
+                for (port, _), array in zip(self._inputs, arrays, strict=True)
+            }
+            if (results := self.run_natively(feeds, wanted)) is not None:
+                return results
+        return self._run_in_python(arrays, wanted)
+
+    def _run_in_python(self, arrays: list[Any], wanted: Wanted) -> list[Any]:
         kept: list[object] = []
         shapes = []
         for index, ((port, value), array) in enumerate(zip(self._inputs, arrays, strict=True)):

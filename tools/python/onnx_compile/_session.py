@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ._errors import Error, InvalidArgument
 from ._library import Model
-from ._runner import Runner
+from ._runner import Runner, Wanted
 from ._values import Port
 
 _Result = TypeVar("_Result")
@@ -121,19 +121,14 @@ class InferenceSession:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, object]) -> list[Any]:
         """The named outputs in that order, or all of them for None. Later runs leave the arrays as they are."""
-        if not self._required_names <= input_feed.keys() <= self._input_names:
-            raise InvalidArgument(self._explain_names(input_feed))
-        arrays = [
-            port.accept(input_feed[port.name]) if port.plain else input_feed.get(port.name) for port in self._inputs
-        ]
         if output_names is None or len(output_names) == 0:
-            return self._run(arrays, None)
+            return self._use_runner(self._run, input_feed, None)
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list of names or None; try [{output_names!r}]")
         if unknown := [name for name in output_names if name not in self._output_index]:
             raise InvalidArgument(f"the model has no output {_listed(unknown)}; it gives {_listed(self._output_index)}")
         distinct = {name: self._output_index[name] for name in output_names}
-        results = dict(zip(distinct, self._run(arrays, list(distinct.values())), strict=True))
+        results = dict(zip(distinct, self._use_runner(self._run, input_feed, tuple(distinct.values())), strict=True))
         return [results[name] for name in output_names]
 
     def __reduce__(self) -> str:
@@ -155,16 +150,20 @@ class InferenceSession:
             tickets.put(None)
         self._tickets, self._process = tickets, os.getpid()
 
-    def _run(self, arrays: list[Any], wanted: list[int] | None) -> list[Any]:
-        def run(runner: Runner) -> list[Any]:
-            if self._is_random:
-                seed, runs = self._seed_and_runs
-                runner.set_seed(seed, next(runs))
-            return runner.run(arrays, wanted)
+    def _run(self, runner: Runner, input_feed: Mapping[str, object], wanted: Wanted) -> list[Any]:
+        if not self._is_random and (results := runner.run_natively(input_feed, wanted)) is not None:
+            return results
+        if not self._required_names <= input_feed.keys() <= self._input_names:
+            raise InvalidArgument(self._explain_names(input_feed))
+        arrays = [
+            port.accept(input_feed[port.name]) if port.plain else input_feed.get(port.name) for port in self._inputs
+        ]
+        if self._is_random:
+            seed, runs = self._seed_and_runs
+            runner.set_seed(seed, next(runs))
+        return runner.run(arrays, wanted)
 
-        return self._use_runner(run)
-
-    def _use_runner(self, action: Callable[[Runner], _Result]) -> _Result:
+    def _use_runner(self, action: Callable[..., _Result], *arguments: object) -> _Result:
         if self._process != os.getpid():
             self._issue_tickets()  # The threads that held some stayed behind in the parent.
             if not self._has_seed:
@@ -178,7 +177,7 @@ class InferenceSession:
                 if self._states:
                     raise Error("the state was in use by another thread when the process forked") from None
                 runner = self._new_runner()
-            return action(runner)
+            return action(runner, *arguments)
         finally:
             if runner:
                 self._idle.append(runner)

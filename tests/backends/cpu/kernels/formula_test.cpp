@@ -109,7 +109,6 @@ TEST_P(Formulas, PowersOfEverySize) {
   std::vector<double> bases;
   std::vector<double> exponents;
   const std::vector<double> all = sweep();
-  // Those of one sign come together, since one negative base sends its whole vector to the library.
   for (const double exponent : {0.0, 1e-3, 0.5, -0.7, 1.0, 3.0, -19.25, 127.5, 9e3, -1e30, all[1], all[2]}) {
     bases.insert(bases.end(), all.begin(), all.end());
     exponents.resize(bases.size(), exponent);

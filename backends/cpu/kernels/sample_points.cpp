@@ -1,0 +1,163 @@
+// Samples images whose channels are last. A task takes as many points as a vector has lanes. For each it lists the
+// terms once, as a place and a weight, and then combines them for all channels in whole vectors. The points' channels
+// are transposed on their way out.
+
+#include <span>
+
+#include "backends/cpu/kernels/sampling.h"
+#include "backends/cpu/kernels/squares.h"
+#include "backends/kernel/elements.h"
+#include "backends/kernel/formula_emitter.h"
+#include "backends/kernel/long_sum.h"
+#include "compiler/ir/sampling.h"
+
+namespace onnxc::backends::cpu {
+namespace {
+
+using namespace kernel;
+
+/// Independent sums that hide the latency of a chain of terms.
+constexpr int64_t vectors_at_once = 4;
+/// The taps of one linear sample along an axis are listed without a loop.
+constexpr int64_t most_unrolled_taps = 2;
+/// Listing a term takes about this many cycles.
+constexpr int64_t cycles_per_term = 4;
+
+class PointSampler {
+ public:
+  PointSampler(Frame& frame, const CpuTarget& target)
+      : frame_(frame),
+        builder_(frame.builder()),
+        emitter_(frame, target.lanes),
+        node_(frame.node()),
+        op_(*node_.as<ir::SamplePoints>()),
+        lanes_(target.lanes),
+        images_(node_.operand(0).shape()),
+        points_(std::span(node_.result().shape()).subspan(2)),
+        term_count_(builder_, {Base::i64}) {
+    for (size_t k = 0; k < spatial_axes(); ++k) most_terms_ = most_terms_ * table(k).dim(0);
+    places_ = frame.scratch(most_terms_, Base::i64);
+    weights_ = frame.scratch(most_terms_);
+  }
+
+  void generate() {
+    const Dim& groups = node_.result().dim(0);
+    const Dim blocks = ceil_div(product(points_), lanes_);
+    const Dim vectors = ceil_div(channels(), lanes_);
+    frame_.launch().tasks = groups * blocks;
+    frame_.launch().cycles = groups * product(points_) * (most_terms_ + 2) * (vectors + cycles_per_term);
+    // An odd number of vectors spreads the rows over the cache's sets.
+    const Dim pitch = (2 * floor_div(vectors, 2) + 1) * lanes_;
+    const Rows sums{frame_.scratch(pitch * lanes_), frame_.size(pitch)};
+    const Value points = frame_.size(product(points_));
+    const Value width = frame_.size(channels());
+    frame_.for_each_task([&](const Value& task) {
+      const Value group = quotient(task, frame_.size(blocks));
+      const Value first = remainder(task, frame_.size(blocks)) * lanes_;
+      const Value count = lesser(points - first, lanes_);
+      const Value image = builder_.load({Base::i64}, offset(frame_.operand(1), group, Base::i64));
+      builder_.loop(count, [&](const Value& k) {
+        term_count_.set(0);
+        Values entries;
+        for (size_t axis = 0; axis < spatial_axes(); ++axis) entries.push_back(entry_of(axis, group, first + k));
+        list_terms(entries, 0, image, {});
+        combine_terms(sums.row(k));
+      });
+      builder_.loop(0, width, lanes_, [&](const Value& channel) {
+        const Rows results{offset(frame_.result(), (group * width + channel) * points + first), points};
+        const Value rows = mod(channels(), lanes_) == 0 ? lanes_ : width - channel;
+        store_transposed(lanes_, {offset(sums.start, channel), sums.pitch}, results, rows, count);
+      });
+    });
+  }
+
+ private:
+  [[nodiscard]] size_t spatial_axes() const { return images_.size() - 2; }
+  [[nodiscard]] const Dim& channels() const { return images_.back(); }
+  [[nodiscard]] ir::Value table(size_t k) const { return node_.operand(positions_operand(op_, k)); }
+
+  /// Where the first tap of a point is in the tables of axis `k`.
+  Value entry_of(size_t k, const Value& group, const Value& point) {
+    const auto own = std::span(table(k).shape()).subspan(2);
+    if (product(own) == product(points_)) return group * frame_.size(product(own)) + point;
+    const Values index = frame_.unflatten(point, points_);
+    Value entry = group;
+    for (size_t axis = 0; axis < own.size(); ++axis) {
+      if (own[axis] != 1) entry = entry * frame_.size(own[axis]) + index[axis];
+    }
+    return entry;
+  }
+
+  /// `pixel` and `weight` are those over the axes before `k`.
+  void list_terms(const Values& entries, size_t k, const Value& pixel, const Value& weight) {
+    const auto take_tap = [&](const Value& tap) {
+      const Value entry = tap * frame_.size(product(std::span(table(k).shape()).subspan(1))) + entries[k];
+      const auto read = [&](size_t operand, Base base) {
+        return builder_.load_constant({base}, offset(frame_.operand(static_cast<int64_t>(operand)), entry, base));
+      };
+      const Value position = convert(read(positions_operand(op_, k), Base::i32), Base::i64);
+      const Value own_weight = read(weights_operand(op_, k), Base::f32);
+      const Value inner_pixel = pixel * frame_.size(images_[k + 1]) + position;
+      const Value inner_weight = weight ? weight * own_weight : own_weight;
+      if (k + 1 < spatial_axes())
+        return builder_.when(0 <= position, [&] { list_terms(entries, k + 1, inner_pixel, inner_weight); });
+      // The next term overwrites one that is left out.
+      const Value count = term_count_.get();
+      builder_.store(offset(places_, count, Base::i64), inner_pixel * frame_.size(channels()));
+      builder_.store(offset(weights_, count), inner_weight);
+      term_count_.set(count + convert_unsigned(0 <= position, Base::i64));
+    };
+    const Dim& taps = table(k).dim(0);
+    if (!taps.is_constant() || taps.value() > most_unrolled_taps || k + 3 < spatial_axes())
+      return builder_.loop(frame_.size(taps), take_tap);
+    for (int64_t tap = 0; tap < taps.value(); ++tap) take_tap(tap);
+  }
+
+  void combine_terms(const Value& result) {
+    const bool sums = op_.combine == ir::ReduceKind::sum;
+    emitter_.for_each_vector(0, channels(), vectors_at_once * lanes_, [&](const Value& channel) {
+      const Type type{Base::f32, emitter_.lanes()};
+      const Value source = offset(frame_.operand(0), channel);
+      const auto combine = [&](const Value& first, const Value& count) {
+        const Variable total(builder_, type, element_constant(builder_, identity_of(op_.combine, ElementType::f32)));
+        builder_.loop(first, first + count, 1, [&](const Value& term) {
+          const Value place = builder_.load({Base::i64}, offset(places_, term, Base::i64));
+          const Value weight = builder_.load({Base::f32}, offset(weights_, term));
+          const Value elements = builder_.load(type, offset(source, place), emitter_.mask());
+          const Value before = total.get();
+          total.set(
+              sums ? mul_add(weight, elements, before)
+                   : apply(combiner_of(op_.combine), ElementType::f32, {before, weight * elements}, ElementType::f32));
+        });
+        return total.get();
+      };
+      const Value terms = term_count_.get();
+      const bool is_long_sum = sums && most_terms_.range().max > most_running_terms;
+      builder_.store(offset(result, channel), is_long_sum
+                                                  ? sum_in_blocks(builder_, type, terms, most_running_terms, combine)
+                                                  : combine(0, terms));
+    });
+  }
+
+  Frame& frame_;
+  Builder& builder_;
+  FormulaEmitter emitter_;
+  const ir::Node& node_;
+  const ir::SamplePoints& op_;
+  int64_t lanes_;
+  const Shape& images_;
+  std::span<const Dim> points_;
+  Dim most_terms_ = 1;
+  /// The terms of the current point.
+  Variable term_count_;
+  Value places_;
+  Value weights_;
+};
+
+}  // namespace
+
+void generate_sample_points(Frame& frame, const CpuTarget& target) {
+  if (frame.node().result().type().element_count() != 0) PointSampler(frame, target).generate();
+}
+
+}  // namespace onnxc::backends::cpu

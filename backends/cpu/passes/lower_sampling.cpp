@@ -1,0 +1,140 @@
+#include "backends/cpu/passes/lower_sampling.h"
+
+#include <algorithm>
+#include <limits>
+#include <span>
+
+#include "compiler/ir/build.h"
+#include "compiler/ir/sampling.h"
+#include "passes/analysis/open_sizes.h"
+#include "passes/lower/layouts.h"
+#include "passes/pipeline/matcher.h"
+#include "passes/pipeline/remarks.h"
+
+// A formula runs its vectors along the last axis. That is best where many channels lie there, and it fuses with its
+// neighbours. Where the last axis is one that is sampled, a formula needs a gather for each tap.
+
+namespace onnxc::passes {
+namespace {
+
+using namespace ir;
+
+/// The kernel of Resample may spread rows over its lanes. With fewer, gathers are as good.
+constexpr double fewest_rows = 3;
+/// Fewer channels fill so little of a vector that gathers along the points are as good.
+constexpr double fewest_channels = 4;
+/// Moving a pixel's channels last costs about half of what gathering them does. The margin is for wrong estimates.
+constexpr double most_pixels_per_term = 8;
+
+Value resample(const Ints& axes, Value data, std::span<const Value> tables) {
+  Values operands{data};
+  operands.insert(operands.end(), tables.begin(), tables.end());
+  return data.function().make(Resample{axes}, operands);
+}
+
+std::span<const Value> tables_of(Value resampled) { return std::span(resampled.node().operands()).subspan(1); }
+
+/// A transpose of an enlargement moves fewer elements if it comes first.
+Value transpose_first(Value value) {
+  const auto* op = value.as<Transpose>();
+  const Value large = op != nullptr ? value.operand(0) : Value();
+  if (!large || large.as<Resample>() == nullptr || large.uses() != 1) return {};
+  const Ints axes = permuted(inverse_permutation(op->order), large.as<Resample>()->axes);
+  const Value small = large.operand(0);
+  if (!std::ranges::is_sorted(axes) || axes.back() + 1 != value.rank() ||
+      typical(small.type().element_count()) > typical(large.type().element_count())) {
+    return {};
+  }
+  return resample(axes, transpose(small, op->order), tables_of(large));
+}
+
+/// The tables of an axis that is joined with `count` elements after each of its own.
+void spread_tables(Value& positions, Value& weights, int64_t count) {
+  const Shape spread{positions.dim(0), positions.dim(1), count};
+  const Shape joined{positions.dim(0), positions.dim(1) * count};
+  const Value within =
+      constant(positions.function(), Tensor::from_ints(ElementType::i32, {count}, identity_permutation(count)));
+  positions = reshaped(unsqueeze(positions, 2) * static_cast<double>(count) + within, joined);
+  weights = reshaped(stretched(unsqueeze(weights, 2), spread), joined);
+}
+
+/// Makes the last filtered axis the last axis, by joining it with a few channels, and leaves all but two of the
+/// filtered axes to a node before.
+Value lower_resample(Value value, const TargetFacts& target) {
+  Ints axes = value.as<Resample>()->axes;
+  const int64_t last = axes.back();
+  const Dim channels = product(std::span(value.shape()).subspan(last + 1));
+  if (!channels.is_constant() || channels == 0 || 2 * channels.value() >= target.lanes) return {};
+  if (value.element() != ElementType::f32) {
+    remark_missed({value}, "gathers each element, because only float32 has a kernel");
+    return {};
+  }
+  Value data = value.operand(0);
+  if (is_map(data, ScalarOp::cast) && data.element() == ElementType::f32 && data.uses() == 1 &&
+      bit_width(data.operand(0).element()) >= 8 && data.operand(0).element() != ElementType::boolean) {
+    data = data.operand(0);
+  }
+  Values tables(tables_of(value).begin(), tables_of(value).end());
+  const int64_t kept = axes.size() > 1 && axes.end()[-2] + 1 == last ? 2 : 1;
+  if (const int64_t earlier = std::ssize(axes) - kept; earlier > 0) {
+    data = resample({axes.begin(), axes.begin() + earlier}, data, std::span(tables).first(2 * earlier));
+    axes.erase(axes.begin(), axes.begin() + earlier);
+    tables.erase(tables.begin(), tables.begin() + 2 * earlier);
+  }
+  if (last + 1 < value.rank()) {
+    Shape shape(data.shape().begin(), data.shape().begin() + last + 1);
+    shape.back() = shape.back() * channels;
+    require_at_most(data.function(), shape.back(), std::numeric_limits<int32_t>::max(),
+                    "an axis is too long to interpolate");
+    data = reshaped(data, shape);
+    spread_tables(tables.end()[-2], tables.back(), channels.value());
+  }
+  return data == value.operand(0) ? Value() : reshaped(resample(axes, data, tables), value.shape());
+}
+
+Value lower_points(Value value) {
+  const SamplePoints& op = *value.as<SamplePoints>();
+  const Value images = value.operand(0);
+  if (op.channels_last || high_estimate(images.dim(1)) < fewest_channels) return {};
+  if (value.element() != ElementType::f32) {
+    remark_missed({value}, "gathers each element, because only float32 has a kernel");
+    return {};
+  }
+  const Ints order = to_channels_last(images.rank());
+  const bool was_last =
+      images.as<Transpose>() != nullptr && images.as<Transpose>()->order == inverse_permutation(order);
+  double terms = high_estimate(value.type().element_count());
+  for (size_t k = 0; k + 2 < images.shape().size(); ++k)
+    terms *= high_estimate(value.operand(positions_operand(op, k)).dim(0));
+  if (!was_last && high_estimate(images.type().element_count()) > most_pixels_per_term * terms) {
+    remark_missed({value}, "gathers each element, because it reads too little of its input to put the channels last");
+    return {};
+  }
+  Values operands = value.node().operands();
+  operands[0] = was_last ? images.operand(0) : transpose(images, order);
+  return value.function().make(SamplePoints{op.combine, true}, operands);
+}
+
+}  // namespace
+
+bool lower_sampling(Function& function, const TargetFacts& target) {
+  const bool moved = rewrite_values(function, transpose_first);
+  const bool lowered = rewrite_values(function, [&](Value value) {
+    return value.as<Resample>() != nullptr       ? lower_resample(value, target)
+           : value.as<SamplePoints>() != nullptr ? lower_points(value)
+                                                 : Value();
+  });
+  return moved || lowered;
+}
+
+bool has_sampling_kernel(const Node& node) {
+  if (const auto* op = node.as<SamplePoints>()) return op->channels_last && node.result().element() == ElementType::f32;
+  const auto* op = node.as<Resample>();
+  if (op == nullptr) return false;
+  const Value result = node.result();
+  return result.element() == ElementType::f32 && op->axes.size() <= 2 &&
+         op->axes.front() + std::ssize(op->axes) == result.rank() &&
+         high_estimate(product(std::span(result.shape()).first(result.rank() - 1))) >= fewest_rows;
+}
+
+}  // namespace onnxc::passes
