@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/kernels/concat.h"
 #include "backends/cpu/kernels/decision_trees.h"
 #include "backends/cpu/kernels/direct_parts.h"
 #include "backends/cpu/kernels/generators.h"
 #include "backends/cpu/kernels/sampling.h"
 #include "backends/cpu/passes/pipeline.h"
+#include "backends/kernel/kernel_families.h"
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
@@ -28,17 +30,7 @@ class CpuBackend final : public Backend {
   [[nodiscard]] passes::Pipeline lowering() const override { return cpu_lowering(target_.facts()); }
 
   KernelLaunch add_kernel(const ir::Node& node) override {
-    kernel::Frame frame(node);
-    const std::string kind = generate(frame);
-    kernel::Routine routine = frame.finish();
-    const auto [known, added] = by_structure_.try_emplace(structure_of(routine), std::ssize(kernels_));
-    if (added) {
-      routine.name = fmt::format("{}_{}", kind, kernels_.size());
-      kernels_.push_back({routine.name, kind});
-      routines_.push_back(std::move(routine));
-    }
-    frame.launch().kernel = known->second;
-    return std::move(frame.launch());
+    return families_.launch_for(node, [this](const ir::Node& member) { return add_routine(member); });
   }
 
   [[nodiscard]] std::vector<KernelInfo> kernels() const override { return kernels_; }
@@ -71,6 +63,20 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  KernelLaunch add_routine(const ir::Node& node) {
+    kernel::Frame frame(node);
+    const std::string kind = generate(frame);
+    kernel::Routine routine = frame.finish();
+    const auto [known, added] = by_structure_.try_emplace(structure_of(routine), std::ssize(kernels_));
+    if (added) {
+      routine.name = fmt::format("{}_{}", kind, kernels_.size());
+      kernels_.push_back({routine.name, kind});
+      routines_.push_back(std::move(routine));
+    }
+    frame.launch().kernel = known->second;
+    return std::move(frame.launch());
+  }
+
   [[nodiscard]] std::vector<kernel::Routine> all_routines() const {
     std::vector<kernel::Routine> routines = microkernels_.routines();
     routines.insert(routines.end(), routines_.begin(), routines_.end());
@@ -111,6 +117,8 @@ class CpuBackend final : public Backend {
       generate_decision_trees(frame, target_);
     } else if (node.as<ir::Scatter>() != nullptr) {
       generate_scatter(frame, target_);
+    } else if (node.as<ir::Concat>() != nullptr) {
+      generate_concat(frame);
     } else if (node.as<ir::Scan>() != nullptr) {
       generate_scan(frame, target_);
     } else if (node.as<ir::Sort>() != nullptr || node.as<ir::TopK>() != nullptr) {
@@ -131,6 +139,7 @@ class CpuBackend final : public Backend {
 
   CpuTarget target_;
   Microkernels microkernels_;
+  kernel::KernelFamilies families_;
   std::vector<KernelInfo> kernels_;
   std::vector<kernel::Routine> routines_;
   std::unordered_map<std::string, int64_t> by_structure_;

@@ -9,6 +9,7 @@
 #include "backends/gpu/cuda/nvrtc.h"
 #include "backends/gpu/passes/pipeline.h"
 #include "backends/gpu/passes/placement.h"
+#include "backends/kernel/kernel_families.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "passes/precision/precision.h"
@@ -60,7 +61,8 @@ class GpuBackend final : public Backend {
   KernelLaunch add_kernel(const ir::Node& node) override {
     const auto placed = on_device_.find(&node);
     const bool on_device = placed == on_device_.end() ? !obstacle(node) : placed->second;
-    KernelLaunch launch = on_device ? device_.add(node) : host_->add_kernel(node);
+    const auto add_to_device = [this](const ir::Node& member) { return device_.add(member); };
+    KernelLaunch launch = on_device ? families_.launch_for(node, add_to_device) : host_->add_kernel(node);
     launch.kernel = numbers_.try_emplace({on_device, launch.kernel}, std::ssize(numbers_)).first->second;
     launch.on_device = on_device;
     return launch;
@@ -113,6 +115,7 @@ class GpuBackend final : public Backend {
   const bool fallback_;
   const std::unique_ptr<Backend> host_;
   KernelSet device_;
+  kernel::KernelFamilies families_;
   Machine machine_;
   std::unordered_map<const ir::Node*, bool> on_device_;
   /// From whether a kernel is the device's and its number there, to its number here.

@@ -4,6 +4,7 @@
 
 #include "backends/program/failure_messages.h"
 #include "backends/runtime/device/device.h"
+#include "compiler/ir/build.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 
@@ -122,14 +123,13 @@ class LoopWriter {
     const Slot limit = load(writer_, Kind::load_int, node_.operand(0));
     const Slot go = load(writer_, Kind::load_flag, node_.operand(1));
     enter();
-    const uint32_t top = writer_.position();
     const uint32_t when_stopped = writer_.jump_unless(go);
+    const uint32_t top = writer_.position();
     const uint32_t when_out_of_trips = writer_.jump_unless(slots_.apply(Op::less, trip_, limit));
     call_body();
-    writer_.transfer(writer_.address(workspace_.go), slots_.constant(1), body_.result_sides[0], runtime::on_host);
-    writer_.assign(go, writer_.load(Kind::load_flag, writer_.address(workspace_.go)));
+    const Slot stops = read_stop();
     advance();
-    writer_.jump_unless(SlotTable::zero, top);
+    writer_.jump_unless(stops, top);
     writer_.land(when_stopped);
     writer_.land(when_out_of_trips);
     leave();
@@ -152,6 +152,24 @@ class LoopWriter {
                std::span(values).subspan(first));
   }
 
+  /// Whether the trip that has just ended was the last.
+  Slot read_stop() {
+    const std::optional<Scalar> known = ir::uniform_value(loop_.body->results().front());
+    if (known) return slots_.constant(1 - known->as_int());
+    const Address go = writer_.address(workspace_.go);
+    writer_.transfer(go, slots_.constant(1), body_.result_sides[0], runtime::on_host);
+    return slots_.apply(Op::less, writer_.load(Kind::load_flag, go), slots_.constant(1));
+  }
+
+  /// As the body takes them.
+  std::vector<Address> arguments() {
+    std::vector<Address> all{writer_.address(workspace_.trip_number)};
+    for (const Carried& carried : carried_) all.push_back(at(carried.current));
+    for (const ir::Value captured : std::span(node_.operands()).subspan(2 + loop_.carried))
+      all.push_back(writer_.address(captured));
+    return all;
+  }
+
   void enter() {
     writer_.assign(trip_, SlotTable::zero);
     bind_carried(node_.operands(), 2);
@@ -168,6 +186,7 @@ class LoopWriter {
     for (const ir::Value stacked : std::span(results_).subspan(loop_.carried)) {
       writer_.allocate(writer_.address(stacked), counts_trips_ ? SlotTable::zero : writer_.bytes(stacked));
     }
+    writer_.pass_arguments(*loop_.body, node_, arguments());
   }
 
   [[nodiscard]] Dim bytes_of_item(ir::Value stacked) const {
@@ -193,16 +212,13 @@ class LoopWriter {
     if (stacks_into_fixed_memory()) {
       writer_.check({next_trip_, slots_.of(loop_.trips), true}, {&node_, "too many trips"});
     }
-    std::vector<Address> arguments{writer_.address(workspace_.trip_number)};
+    const Address trip = writer_.address(workspace_.trip_number);
     std::vector<Address> results{writer_.address(workspace_.go)};
-    writer_.store(arguments[0], trip_);
-    writer_.transfer(arguments[0], slots_.constant(sizeof(int64_t)), runtime::on_host, body_.parameter_sides[0]);
-    for (const Carried& carried : carried_) {
-      arguments.push_back(at(carried.current));
-      results.push_back(at(carried.next));
-    }
-    for (const ir::Value captured : std::span(node_.operands()).subspan(2 + loop_.carried)) {
-      arguments.push_back(writer_.address(captured));
+    writer_.store(trip, trip_);
+    writer_.transfer(trip, slots_.constant(sizeof(int64_t)), runtime::on_host, body_.parameter_sides[0]);
+    for (uint32_t k = 0; k < carried_.size(); ++k) {
+      writer_.point(body_.first_parameter + 1 + k, at(carried_[k].current));
+      results.push_back(at(carried_[k].next));
     }
     // A device's kernels need aligned buffers, which the items of a stack may not be.
     ir::Values unaligned;
@@ -214,7 +230,7 @@ class LoopWriter {
       unaligned.push_back(stacked);
       results.push_back(at(writer_.schedule().storage_cells.emplace_back(writer_.add_shared_cell())));
     }
-    writer_.call(*loop_.body, node_, arguments, results);
+    writer_.run(*loop_.body, node_, arguments(), results);
     for (const ir::Value stacked : unaligned) {
       const int result = 1 + stacked.index();
       writer_.copy(item_address(stacked), results[result], slots_.size(bytes_of_item(stacked)),
@@ -264,6 +280,42 @@ class LoopWriter {
 };
 
 }  // namespace
+
+void write_concurrent_loops(StepWriter& writer, std::span<const std::unique_ptr<ir::Node>> loops) {
+  SlotTable& slots = writer.slots();
+  // Enough for any choice, and safe from overflow.
+  const auto capped = [&](Slot slot) {
+    return slots.max(slots.apply(Op::min, slot, slots.constant(int64_t{1} << 24)), SlotTable::zero);
+  };
+  Slot largest = SlotTable::zero;
+  std::vector<Slot> totals;
+  for (const auto& node : loops) {
+    const ir::Loop& loop = *node->as<ir::Loop>();
+    Slot trip = SlotTable::zero;
+    for (const runtime::Step& step : writer.scheduled(*loop.body).steps) {
+      if (step.kind != Kind::launch) continue;
+      const Slot cycles = capped(writer.schedule().launches[step.index].sizes.cycles);
+      largest = slots.max(largest, cycles);
+      trip = slots.add(trip, cycles);
+    }
+    totals.push_back(slots.apply(Op::multiply, capped(trip), capped(slots.of(loop.trips))));
+  }
+  writer.refresh(totals);
+  writer.refresh(std::array{largest});
+  const uint32_t fork = writer.position();
+  writer.function().steps.push_back({.kind = Kind::fork, .slot = largest});
+  for (size_t k = 0; k < loops.size(); ++k) {
+    const uint32_t strand = writer.position();
+    writer.function().steps.push_back({.kind = Kind::strand, .slot = totals[k]});
+    LoopWriter(writer, *loops[k], *loops[k]->as<ir::Loop>()).write();
+    writer.land(strand);
+  }
+  writer.land(fork);
+  // A strand may have moved memory that can grow.
+  for (const auto& node : loops) {
+    for (const ir::Value result : node->results()) writer.allocate(writer.address(result), writer.bytes(result));
+  }
+}
 
 bool write_control_steps(StepWriter& writer, const ir::Node& node) {
   if (const auto* call = node.as<ir::Call>()) {

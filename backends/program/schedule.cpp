@@ -6,6 +6,7 @@
 #include "backends/program/traffic.h"
 #include "compiler/support/error.h"
 #include "passes/analysis/call_sites.h"
+#include "passes/plan/concurrent_loops.h"
 
 namespace onnxc::backends {
 namespace {
@@ -64,7 +65,13 @@ void write_results(StepWriter& writer, const ir::Function& function) {
 
 ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& function, Backend& backend) {
   StepWriter writer(schedule, function);
-  for (const auto& node : function.nodes()) {
+  for (size_t position = 0, count = 0; position < function.nodes().size(); position += count) {
+    count = schedule.has_device ? 1 : passes::concurrent_loops_at(function, position);
+    if (count > 1) {
+      write_concurrent_loops(writer, std::span(function.nodes()).subspan(position, count));
+      continue;
+    }
+    const ir::Node* node = function.nodes()[position].get();
     if (node->as<ir::Constant>() != nullptr || node->as<ir::Reshape>() != nullptr) continue;
     if (write_control_steps(writer, *node)) continue;
     const auto describe = [&] {

@@ -137,9 +137,19 @@ void StepWriter::add_shape_checks_of(const ir::Function& callee) {
 
 void StepWriter::call(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments,
                       std::span<const Address> results) {
-  ScheduledFunction& target = scheduled(callee);
+  pass_arguments(callee, site, arguments);
+  run(callee, site, arguments, results);
+}
+
+void StepWriter::pass_arguments(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments) {
+  const ScheduledFunction& target = scheduled(callee);
   point(target.arena, address(workspace(site).callee_arena));
   for (uint32_t k = 0; k < arguments.size(); ++k) point(target.first_parameter + k, arguments[k]);
+}
+
+void StepWriter::run(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments,
+                     std::span<const Address> results) {
+  ScheduledFunction& target = scheduled(callee);
   for (uint32_t k = 0; k < results.size(); ++k) share(target.first_result + k, results[k]);
   add({.kind = Kind::call, .index = static_cast<uint32_t>(function_.calls.size())});
   function_.calls.push_back({&site, target.index});

@@ -44,6 +44,10 @@ class StepWriter {
   /// Runs `callee`, which allocates those of `results` that can grow.
   void call(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments,
             std::span<const Address> results);
+  /// The two halves of that. The trips of a loop share most arguments.
+  void pass_arguments(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments);
+  void run(const ir::Function& callee, const ir::Node& site, std::span<const Address> arguments,
+           std::span<const Address> results);
   void point(runtime::Cell cell, Address source);
   /// As point(), but if the source can grow, so can the cell.
   void share(runtime::Cell cell, Address source);

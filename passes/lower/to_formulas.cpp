@@ -10,6 +10,14 @@ namespace {
 
 using namespace ir;
 
+/// A formula of more parts is too large to fuse, and its code grows with them. A GPU has cut such a Concat up by now.
+constexpr size_t most_parts_in_formula = 32;
+
+bool is_wide_concat(const Node& node) {
+  return node.as<Concat>() != nullptr && node.operands().size() > most_parts_in_formula &&
+         bit_width(node.result().element()) >= 8;
+}
+
 /// Whether some axis that `reduction` ignores lies outside one that it uses.
 bool is_repeated(const Expr& reduction, const Shape& shape) {
   if (reduction.index_mask() >> shape.size() != 0) return false;
@@ -48,6 +56,7 @@ bool to_formulas_except(Function& function, bool (*has_kernel)(const Node&)) {
   const Rule rule = [&](const Node& node) -> std::optional<Values> {
     if (has_kernel(node)) return std::nullopt;
     if (const auto* compute = node.as<Compute>()) return separate_reduction(node, *compute);
+    if (is_wide_concat(node)) return std::nullopt;
     if (has_epilogue(node.operation()) || is_any_of<Reshape, FusedAttention>(node.operation())) return std::nullopt;
     const std::optional<Value> value = decompose(function, node.operation(), node.operands());
     return value ? std::optional(Values{*value}) : std::nullopt;

@@ -7,14 +7,17 @@
 #include "passes/raise/normalize.h"
 #include "passes/raise/padding.h"
 #include "passes/raise/softmax.h"
+#include "passes/simplify/batch_loop_products.h"
 #include "passes/simplify/fold_batch_norm.h"
 #include "passes/simplify/hoist_shared_work.h"
 #include "passes/simplify/inline_functions.h"
 #include "passes/simplify/mark_weights.h"
+#include "passes/simplify/merge_columns.h"
 #include "passes/simplify/merge_products.h"
 #include "passes/simplify/propagate_arguments.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
+#include "passes/simplify/trim_loops.h"
 
 namespace onnxc::passes {
 
@@ -27,9 +30,11 @@ Pipeline portable_passes() {
        {
            {"inline", inline_functions},
            clean_up,
+           {"trim-loops", trim_loops},
            {"propagate-arguments", propagate_arguments},
            prune,
            clean_up,
+           {"merge-columns", on_each_function(merge_columns)},
            mark,
        }},
       {raise_stage,
@@ -41,6 +46,7 @@ Pipeline portable_passes() {
            {"raise-attention", on_each_function(raise_attention)},
            {"raise-padding", on_each_function(raise_padding)},
            {"fold-batch-norm", fold_batch_norm},
+           {"batch-loop-products", batch_loop_products},
            {"hoist-shared-work", hoist_shared_work},
            clean_up,
            prune,

@@ -25,7 +25,7 @@ bool is_portable(const Operation& operation) {
 /// A Reshape is only another name for its operand.
 bool is_schedulable(const Operation& operation) {
   return is_control(operation) ||
-         is_any_of<Constant, Reshape, RunKey, Compute, Scatter, Scan, Sort, TopK, ArgReduce, TruePositions,
+         is_any_of<Constant, Reshape, Concat, RunKey, Compute, Scatter, Scan, Sort, TopK, ArgReduce, TruePositions,
                    SuppressBoxes, Fourier, Fft, Resample, SamplePoints, DecisionTrees, PackedMatMul, PackedConv,
                    DirectMatMul, PlanarConv, FusedAttention, Bands>(operation);
 }

@@ -6,6 +6,7 @@
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
 #include "passes/analysis/open_sizes.h"
+#include "passes/plan/concurrent_loops.h"
 
 namespace onnxc::passes {
 namespace {
@@ -26,15 +27,16 @@ class Planner {
       : module_plan_(module_plan), function_(function) {}
 
   FunctionPlan plan() && {
+    number_steps();
     find_updates();
     find_last_uses();
     const ir::Values& parameters = function_.parameters();
     for (int64_t k = 0; k < std::ssize(parameters); ++k) plan_.places[parameters[k]] = {Place::Kind::parameter, k};
     claim_results();
-    for (const auto& node : function_.nodes()) {
-      place_results(*node);
-      place_workspace(*node);
-      ++step_;
+    for (size_t position = 0; position < steps_.size(); ++position) {
+      step_ = steps_[position];
+      place_results(*function_.nodes()[position]);
+      place_workspace(*function_.nodes()[position]);
     }
     plan_.layout = lay_out_arena(requests_);
     plan_.storage_count = std::ssize(storage_busy_until_);
@@ -42,6 +44,14 @@ class Planner {
   }
 
  private:
+  /// Loops that may run at once are one step, so that none takes memory that another has.
+  void number_steps() {
+    while (steps_.size() < function_.nodes().size()) {
+      const int64_t step = std::ssize(steps_);
+      steps_.insert(steps_.end(), concurrent_loops_at(function_, step), step);
+    }
+  }
+
   /// The first value that had this memory.
   [[nodiscard]] ir::Value owner(ir::Value value) const {
     value = without_reshapes(value);
@@ -88,13 +98,12 @@ class Planner {
   }
 
   void find_last_uses() {
-    int64_t step = 0;
-    for (const auto& node : function_.nodes()) {
-      for (const ir::Value result : node->results()) last_use_[result] = step;
-      for (const ir::Value operand : node->operands()) last_use_[owner(operand)] = step;
-      ++step;
+    for (size_t position = 0; position < steps_.size(); ++position) {
+      const ir::Node& node = *function_.nodes()[position];
+      for (const ir::Value result : node.results()) last_use_[result] = steps_[position];
+      for (const ir::Value operand : node.operands()) last_use_[owner(operand)] = steps_[position];
     }
-    for (const ir::Value result : function_.results()) last_use_[owner(result)] = step;
+    for (const ir::Value result : function_.results()) last_use_[owner(result)] = std::ssize(steps_);
   }
 
   void claim_results() {
@@ -164,6 +173,8 @@ class Planner {
   ir::ValueMap<int64_t> last_use_;
   std::vector<ArenaRequest> requests_;
   std::vector<int64_t> storage_busy_until_;
+  /// For each node.
+  std::vector<int64_t> steps_;
   int64_t step_ = 0;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/ir/build.h"
 #include "passes/analysis/call_sites.h"
 #include "passes/pipeline/matcher.h"
 
@@ -20,11 +19,11 @@ ir::Values arguments_for(size_t parameter, const CallSites& sites) {
   return arguments;
 }
 
-bool is_same_small_literal(const ir::Values& arguments) {
+bool is_same_literal(const ir::Values& arguments) {
   const Value first = arguments.front();
-  return is_literal(first) && first.type().element_count().value() <= ir::largest_tracked &&
-         std::ranges::all_of(arguments,
-                             [&](Value other) { return other.node().operation() == first.node().operation(); });
+  return is_literal(first) && std::ranges::all_of(arguments, [&](Value other) {
+           return other.node().operation() == first.node().operation();
+         });
 }
 
 /// For each parameter that can do without its argument: a literal in a caller, or an earlier parameter.
@@ -38,7 +37,7 @@ ir::ValueMap<Value> find_stand_ins(const ir::Function& function, const CallSites
     std::vector<size_t>& alike = by_first_argument[arguments.front()];
     const auto twin =
         std::ranges::find_if(alike, [&](size_t other) { return arguments_for(other, sites) == arguments; });
-    if (is_same_small_literal(arguments)) {
+    if (is_same_literal(arguments)) {
       stand_ins[parameter] = arguments.front();
     } else if (twin != alike.end()) {
       stand_ins[parameter] = function.parameters()[*twin];

@@ -25,6 +25,8 @@
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
 #include "passes/pipeline/stages.h"
+#include "passes/plan/concurrent_loops.h"
+#include "passes/simplify/hoist_from_loops.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
 
@@ -76,6 +78,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"lower-sampling", on_each_function(with_facts(lower_sampling))},
            {"simplify", on_each_function(simplify)},
            {"split-weights", split_weights, true},
+           {"hoist-from-loops", hoist_from_loops},
            {"prune-signatures", prune_signatures},
        }},
       {formulas_stage, {{"to-formulas", on_run_time_functions(leaving_kernels), true}}},
@@ -88,6 +91,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"fuse-bands", on_run_time_functions(with_facts(fuse_bands))},
            {"join-columns", outside_bands(with_facts(join_columns))},
            {"split-reductions", outside_bands(with_facts(split_reductions))},
+           {"adjoin-loops", on_run_time_functions(adjoin_loops)},
        }},
   });
 }

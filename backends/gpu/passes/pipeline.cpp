@@ -14,6 +14,7 @@
 #include "passes/lower/split_weights.h"
 #include "passes/lower/to_formulas.h"
 #include "passes/pipeline/stages.h"
+#include "passes/simplify/hoist_from_loops.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
 
@@ -58,6 +59,7 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
            {"propagate-layouts", propagate_layouts},
            {"simplify", on_each_function(simplify)},
            {"split-weights", split_weights, true},
+           {"hoist-from-loops", hoist_from_loops},
            {"prune-signatures", prune_signatures},
            {"split-concats", on_run_time_functions(split_wide_concats), true},
        }},

@@ -105,7 +105,10 @@ onnxc_status Engine::grow_device(Mirror& mirror, int64_t bytes, Contents content
 onnxc_status Engine::copy(const Pointer& target, const Pointer& source, int64_t bytes, Sides sides,
                           onnxc_error* error) {
   if (bytes <= 0) return ONNXC_OK;
-  if ((sides & on_host) != 0 && target.host != source.host) {
+  const bool copies_on_host = (sides & on_host) != 0 && target.host != source.host;
+  if (copies_on_host && bytes <= bytes_per_copy_task) {
+    memcpy(target.host, source.host, bytes);
+  } else if (copies_on_host) {
     void* const buffers[] = {source.host, target.host};
     const int64_t tasks = (bytes - 1) / bytes_per_copy_task + 1;
     run({copy_kernel, buffers, &bytes, tasks, nullptr, 0}, bytes / copied_bytes_per_cycle);

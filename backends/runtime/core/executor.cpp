@@ -4,12 +4,15 @@
 
 namespace onnxc::runtime {
 
-bool Executor::start(const Program& program, Engine& engine, const Pointer& weights) {
+bool Executor::allocate_tables(const Program& program, Engine& engine) {
   program_ = &program;
   engine_ = &engine;
-  if (!slots_.allocate(program.initial_slots.count) || !cells_.allocate(program.cell_count) ||
-      !storages_.allocate(program.storage_cells.count) || !buffers_.allocate(program.most_buffers + 1) ||
-      !scalars_.allocate(program.most_scalars)) {
+  return slots_.allocate(program.initial_slots.count) && cells_.allocate(program.cell_count) &&
+         buffers_.allocate(program.most_buffers + 1) && scalars_.allocate(program.most_scalars);
+}
+
+bool Executor::start(const Program& program, Engine& engine, const Pointer& weights) {
+  if (!allocate_tables(program, engine) || !storages_.allocate(program.storage_cells.count) || !start_strands()) {
     return false;
   }
   memcpy(slots_.begin(), program.initial_slots.items, program.initial_slots.count * sizeof(int64_t));
@@ -46,19 +49,29 @@ onnxc_status Executor::call(const CallPath& path, onnxc_error* error) {
   const CallPath* caller = path_;
   path_ = &path;
   const Table<Step>& steps = program_->functions[path.function];
-  for (size_t next = 0; next < steps.count;) {
+  const onnxc_status status = follow(steps, 0, steps.count, error);
+  path_ = caller;
+  return status;
+}
+
+onnxc_status Executor::follow(const Table<Step>& steps, size_t first, size_t end, onnxc_error* error) {
+  for (size_t next = first; next < end;) {
     const Step& step = steps[next++];
     if (step.kind == Step::Kind::jump_unless) {
       if (slots_[step.slot] == 0) next = step.index;
+    } else if (step.kind == Step::Kind::fork) {
+      if (pays_to_fork(steps, next - 1)) {
+        if (const onnxc_status status = fork(steps, next - 1, error)) return status;
+        next = step.index;
+      }
     } else if (const onnxc_status status = take(step, error); status != ONNXC_OK) {
       return status;
     }
   }
-  path_ = caller;
   return ONNXC_OK;
 }
 
-onnxc_status Executor::take(const Step& step, onnxc_error* error) {
+[[gnu::always_inline]] inline onnxc_status Executor::take(const Step& step, onnxc_error* error) {
   int64_t& slot = slots_[step.slot];
   Pointer& target = cells_[step.target.cell];
   switch (step.kind) {

@@ -7,6 +7,11 @@ namespace onnxc::runtime {
 /// Follows the steps of one program.
 class Executor {
  public:
+  Executor();
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
   /// False if there is no memory.
   [[nodiscard]] bool start(const Program& program, Engine& engine, const Pointer& weights);
   [[nodiscard]] const Program& program() const { return *program_; }
@@ -26,8 +31,18 @@ class Executor {
   [[nodiscard]] Pointer& cell(Cell cell) { return cells_[cell]; }
 
  private:
+  struct Strand;
+
+  [[nodiscard]] bool allocate_tables(const Program& program, Engine& engine);
+  [[nodiscard]] bool start_strands();
+  /// These take the position of a fork. If it does not pay, its strands simply follow each other.
+  [[nodiscard]] bool pays_to_fork(const Table<Step>& steps, size_t position) const;
+  onnxc_status fork(const Table<Step>& steps, size_t position, onnxc_error* error);
+  static int32_t run_strands(void* const* buffers, const int64_t*, int64_t first_task, int64_t end_task, void*);
+
   [[nodiscard]] Pointer resolve(Address address) const { return cells_[address.cell].plus(slots_[address.offset]); }
   onnxc_status call(const CallPath& path, onnxc_error* error);
+  onnxc_status follow(const Table<Step>& steps, size_t first, size_t end, onnxc_error* error);
   onnxc_status take(const Step& step, onnxc_error* error);
   onnxc_status compute(const Formula& formula, onnxc_error* error);
   onnxc_status check(const Check& check, uint32_t first_message, onnxc_error* error) const;
@@ -47,6 +62,7 @@ class Executor {
   Array<Mirror> storages_;
   Array<void*> buffers_;
   Array<int64_t> scalars_;
+  Array<Strand> strands_;
   bool sizes_are_current_ = false;
 };
 

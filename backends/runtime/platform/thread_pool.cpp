@@ -108,8 +108,12 @@ void ThreadPool::wake(Worker& worker) {
   syscall(futex_call, &worker.asleep, futex_wake_private, 1);
 }
 
+int64_t ThreadPool::sharers_for(int64_t cycles, int64_t threads) {
+  return min(threads, cycles / least_cycles_per_thread);
+}
+
 int32_t ThreadPool::run(const Job& job, int64_t cycles) {
-  const int64_t sharers = min(min(threads_, job.tasks), cycles / least_cycles_per_thread);
+  const int64_t sharers = sharers_for(cycles, min(threads_, job.tasks));
   if (sharers <= 1)
     return job.kernel(job.buffers, job.scalars, job.first_task, job.first_task + job.tasks, job.scratch);
 

@@ -33,6 +33,8 @@ class ThreadPool {
   void restart_if_forked();
   [[nodiscard]] int64_t threads() const { return threads_; }
 
+  /// How many of `threads` a job of so many cycles is worth.
+  static int64_t sharers_for(int64_t cycles, int64_t threads);
   /// `cycles` estimates all the work. Returns zero, or the greatest failure that the kernel gave.
   int32_t run(const Job& job, int64_t cycles);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/import/untangle.h"
 #include "compiler/frontend/ops/containers.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/ops/sizes.h"
@@ -19,15 +20,9 @@ bool can_merge(const Item& a, const Item& b) {
   return a.kind == b.kind && a.optional == b.optional && std::ranges::equal(a.values, b.values, alike);
 }
 
-/// For each name, one more than the position of the last node that reads it.
-std::unordered_map<std::string, size_t> ends_of_use(const Graph& graph, size_t first) {
-  std::unordered_map<std::string, size_t> ends;
-  for (size_t position = first; position < graph.nodes.size(); ++position) {
-    for (const std::string& name : graph.nodes[position].inputs) ends[name] = position + 1;
-    for (const std::string& name : captured_names(graph.nodes[position])) ends[name] = position + 1;
-  }
-  for (const ValueInfo& output : graph.outputs) ends[output.name] = graph.nodes.size() + 1;
-  return ends;
+Condition condition_of(const Fork& fork) {
+  const std::optional<std::vector<Dim>> known = ir::known_elements(fork.condition);
+  return {known ? std::optional(known->front()) : std::nullopt, fork.condition_name};
 }
 
 /// The two functions of an If, while they are being made.
@@ -56,6 +51,7 @@ class Branches {
   std::optional<Failure> import_sides() {
     for (size_t side = 0; side < next_.size(); ++side) {
       functions_[side]->set_origins(ops::current_origins(outer_.function()));
+      scopes_[side].assume(condition_of(fork_), side == 0);
       try {
         next_[side] = fork_.import_side(scopes_[side], side);
       } catch (const Unimplemented&) {
@@ -71,11 +67,12 @@ class Branches {
   /// Takes in following nodes until all that is still needed can be merged. Stops if they do not fit one branch.
   std::optional<Failure> take_consumers() {
     if (next_[0] == after_node_ && next_[1] == after_node_ && !first_conflict()) return std::nullopt;
-    ends_ = ends_of_use(graph_, after_node_);
+    const ForkBudget::OpenFork open(importer_.forks());
+    ends_ = &importer_.forks().ends_of_use(graph_);
     while (next_[0] != next_[1] || first_conflict()) {
       const size_t side = next_[1] < next_[0] ? 1 : 0;
       if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
-      importer_.count_copied_node();
+      importer_.forks().count_copies(1);
       try {
         next_[side] = importer_.import_node(scopes_[side], graph_, next_[side]);
       } catch (const Unimplemented&) {
@@ -92,6 +89,7 @@ class Branches {
     ir::If operation = {functions_[0], functions_[1], {}, {}};
     std::array<ir::Values, 2> results;
     std::vector<std::pair<std::string_view, Item>> merged;
+    const std::optional<Dim> tested = tested_size();
     for (const std::string_view name : live_names()) {
       Item item = scopes_[0].lookup(name);
       const Item other = scopes_[1].lookup(name);
@@ -103,7 +101,7 @@ class Branches {
           value = outer_.function().make(value.node().operation());
           continue;
         }
-        const std::array sides = with_shared_sizes({value, others[k]});
+        const std::array sides = tested ? with_shared_sizes({value, others[k]}, *tested) : std::array{value, others[k]};
         results[0].push_back(sides[0]);
         results[1].push_back(sides[1]);
         add_result(operation, sides[0].type(), sides[1].type());
@@ -126,14 +124,15 @@ class Branches {
   }
 
  private:
-  [[nodiscard]] std::vector<std::string_view> live_names() const {
-    std::vector<std::string_view> names = scopes_[0].definitions();
-    if (!ends_) return names;
-    std::erase_if(names, [&](std::string_view name) {
+  const std::vector<std::string_view>& live_names() {
+    const std::vector<std::string_view>& defined = scopes_[0].definitions();
+    while (names_seen_ < defined.size()) live_.push_back(defined[names_seen_++]);
+    if (ends_ == nullptr) return live_;
+    std::erase_if(live_, [&](std::string_view name) {
       const auto end = ends_->find(std::string(name));
       return end == ends_->end() || end->second <= next();
     });
-    return names;
+    return live_;
   }
 
   /// Gives sequences and optionals a form that both branches can have. Returns whether they can be merged then.
@@ -159,6 +158,7 @@ class Branches {
 
   /// For an output of the graph that cannot be merged: the branch that does not give it the declared rank.
   Failure undeclared_side(std::string_view name) {
+    if (outer_.frame().is_outlined && !importer_.forks().is_untangled()) throw TangledForks();
     const std::array items = {scopes_[0].lookup(name), scopes_[1].lookup(name)};
     const std::string message =
         fmt::format("{} is {} after one branch and {} after the other, but its rank and type must not depend on data",
@@ -173,10 +173,21 @@ class Branches {
     return {*fork_.rare_side, message};
   }
 
+  /// The size that the condition compares with 1, as PyTorch does before it squeezes an axis.
+  [[nodiscard]] std::optional<Dim> tested_size() const {
+    const std::optional<Dim> condition = condition_of(fork_).value;
+    if (fork_.tested_size || !condition) return fork_.tested_size;
+    for (const ir::Value argument : captures_.arguments()) {
+      for (const Dim& size : argument.shape()) {
+        if (is_equal(size, 1) == *condition) return size;
+      }
+    }
+    return std::nullopt;
+  }
+
   /// Where the condition is about a size, so is the choice between two others, and it need not wait for the run.
-  [[nodiscard]] std::array<ir::Value, 2> with_shared_sizes(const std::array<ir::Value, 2>& sides) const {
-    if (!fork_.tested_size) return sides;
-    const Dim& tested = *fork_.tested_size;
+  [[nodiscard]] std::array<ir::Value, 2> with_shared_sizes(const std::array<ir::Value, 2>& sides,
+                                                           const Dim& tested) const {
     const auto when_one = [&](const Dim& size) {
       return size == tested ? 1 : substitute(size, [&](const Atom& atom) {
         return tested.as_atom() != nullptr && tested.as_atom()->hash == atom.hash ? std::optional<Dim>(1)
@@ -218,13 +229,17 @@ class Branches {
   ops::Captures captures_;
   std::array<Scope, 2> scopes_;
   std::array<size_t, 2> next_{};
-  std::optional<std::unordered_map<std::string, size_t>> ends_;
+  const ForkBudget::Ends* ends_ = nullptr;
+  std::vector<std::string_view> live_;
+  size_t names_seen_ = 0;
   std::vector<std::pair<Dim, Dim>> differing_;
 };
 
 }  // namespace
 
 size_t import_fork(Importer& importer, Scope& scope, const Graph& graph, size_t position, const Fork& fork) {
+  if (const std::optional<bool> truth = scope.truth_of(condition_of(fork)))
+    return fork.import_side(scope, *truth ? 0 : 1);
   Branches branches(importer, scope, graph, position, fork);
   const std::optional<Branches::Failure> failure = branches.import_sides();
   if (!failure) {
@@ -235,6 +250,7 @@ size_t import_fork(Importer& importer, Scope& scope, const Graph& graph, size_t 
   const std::string message = fmt::format("{}: {}", fork.side_names[failure->side], failure->message);
   const Dim taken = ops::size_in(ir::cast(fork.condition, ElementType::i64), "condition", {0, 1});
   ir::require_equal(scope.function(), taken, static_cast<int64_t>(failure->side), message);
+  scope.assume(condition_of(fork), failure->side == 1);
   const size_t next = fork.import_side(scope, 1 - failure->side);
   if (failure->is_own) importer.warn(fmt::format("{}: a run will fail {}", describe(graph.nodes[position]), message));
   return next;
@@ -256,7 +272,8 @@ size_t import_if(Importer& importer, Scope& scope, ops::Op& op, const Graph& gra
                      {.condition = condition,
                       .import_side = import_side,
                       .side_names = {"with the then_branch", "with the else_branch"},
-                      .tolerates_faults = true});
+                      .tolerates_faults = true,
+                      .condition_name = graph.nodes[position].inputs.front()});
 }
 
 }  // namespace onnxc::frontend

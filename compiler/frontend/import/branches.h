@@ -20,6 +20,8 @@ struct Fork {
   std::optional<size_t> rare_side;
   /// A size that the condition compares with 1.
   std::optional<Dim> tested_size;
+  /// Of the condition, if the graph gives it one.
+  std::string_view condition_name;
 };
 
 /// Makes an If. Where its sides differ in rank, the nodes that follow go into both, until the ranks agree again. A side

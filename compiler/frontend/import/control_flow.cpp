@@ -37,6 +37,9 @@ class Body {
     const bool has_axes = k < inputs.size() && inputs[k]->type.shape;
     return has_axes ? regroup(scalar, Shape(inputs[k]->type.shape->size(), 1)) : scalar;
   }
+  Values make_loop(Value limit, Value go, const Values& initial, const BuildTrip& build) const {
+    return importer_.make_loop(graph_, limit, go, initial, build);
+  }
   /// `loop` is null to translate the graph in place.
   Items run(const LoopBody* loop, const Items& inputs) const {
     const size_t expected = fed_inputs(graph_).size();
@@ -151,12 +154,14 @@ class LoopImporter {
 
   /// Defines the outputs, and returns the position of the next node.
   size_t finish(Scope& scope, const Progress& done) {
+    const int64_t nodes_before = importer_.nodes_imported();
     try {
       define_outputs(scope, remaining_trips(scope, done));
       return position_ + 1;
     } catch (const RankChange& change) {
       if (done.trips == most_peeled_trips) fail("{}, and keeps changing its rank", change.message);
     }
+    importer_.forks().count_copies(importer_.nodes_imported() - nodes_before);
     Value goes_on = is_below(int_scalar(scope.function(), done.trips), done.limit);
     if (done.go) goes_on = both(goes_on, as_scalar(done.go));
     const auto import_side = [&](Scope& inner, size_t side) {
@@ -200,7 +205,7 @@ class LoopImporter {
     const int64_t count = std::ssize(done.carried);
     Carrier carrier(scope.function(), done.carried);
     const Value limit = done.trips == 0 ? done.limit : done.limit - int_scalar(scope.function(), done.trips);
-    done.carried = carrier.items_of(make_loop(limit, done.go, carrier.initial(), [&](LoopBody loop) {
+    done.carried = carrier.items_of(body.make_loop(limit, done.go, carrier.initial(), [&](LoopBody loop) {
       if (done.trips > 0) loop.trip = loop.trip + int_scalar(loop.function, done.trips);
       const Items before = carrier.items_of(loop.carried);
       const Items outputs = body.run(&loop, loop_inputs(body, loop.trip, before));
@@ -291,7 +296,7 @@ Values scan(const Body& body, const Op& op, const Values& inputs) {
     require_equal(moved.function(), moved.dim(0), scanned.front().dim(0), "the scanned inputs must be equally long");
   }
   const Value limit = int_scalar(scanned.front().function(), scanned.front().dim(0));
-  Values results = make_loop(limit, {}, Values(inputs.begin(), inputs.begin() + count), [&](const LoopBody& loop) {
+  Values results = body.make_loop(limit, {}, Values(inputs.begin(), inputs.begin() + count), [&](const LoopBody& loop) {
     Items items(loop.carried.begin(), loop.carried.end());
     for (const Value input : scanned) items.emplace_back(gather(loop.capture(input), loop.trip, 0));
     const Items outputs = body.run(&loop, items);

@@ -17,7 +17,7 @@ class FunctionFacts {
 
   /// Null unless the node is a call.
   [[nodiscard]] const Function* callee(const Node& node) const;
-  [[nodiscard]] bool is_called_once(const Function& function) const { return size_of(function).call_sites == 1; }
+  [[nodiscard]] int64_t call_sites(const Function& function) const { return size_of(function).call_sites; }
   /// Whether sharing the code would save less than the calls cost in fusion across them.
   [[nodiscard]] bool is_small(const Function& function) const;
 

@@ -10,6 +10,7 @@
 #include "compiler/frontend/import/importer.h"
 #include "compiler/frontend/import/interface.h"
 #include "compiler/frontend/import/unsupported.h"
+#include "compiler/frontend/import/untangle.h"
 #include "compiler/interpreter/fold.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -136,6 +137,20 @@ void set_outputs(ir::Module& module, const Graph& graph, const ops::Items& items
   }
 }
 
+std::unique_ptr<ir::Module> translate(const Model& model, const ImportOptions& options, const Warn& warn,
+                                      bool is_untangled) {
+  auto module = std::make_unique<ir::Module>();
+  module->folder = interpreter::fold;
+  module->entry = &module->add_function("main");
+  const ops::Items inputs = add_inputs(*module, model.graph, options);
+  const Frame frame = {.opsets = &model.opsets, .random_key = [&] { return module->entry->make(ir::RunKey{}); }};
+  Scope scope(*module->entry, frame);
+  Importer importer(model, is_untangled);
+  set_outputs(*module, model.graph, importer.import_graph(scope, model.graph, inputs));
+  if (warn) std::ranges::for_each(importer.warnings(), warn);
+  return module;
+}
+
 }  // namespace
 
 bool is_named(const Dimension& dimension) {
@@ -150,13 +165,12 @@ bool is_named(const Dimension& dimension) {
 
 std::unique_ptr<ir::Module> import_model(const Model& model, const ImportOptions& options, const Warn& warn) {
   require_supported(model);
-  auto module = std::make_unique<ir::Module>();
-  module->folder = interpreter::fold;
-  module->entry = &module->add_function("main");
-  const ops::Items inputs = add_inputs(*module, model.graph, options);
-  const Frame frame = {.opsets = &model.opsets, .random_key = [&] { return module->entry->make(ir::RunKey{}); }};
-  Scope scope(*module->entry, frame);
-  set_outputs(*module, model.graph, Importer(model, warn).import_graph(scope, model.graph, inputs));
+  std::unique_ptr<ir::Module> module;
+  try {
+    module = translate(model, options, warn, /*is_untangled=*/false);
+  } catch (const TangledForks&) {
+    module = translate(untangled(model), options, warn, /*is_untangled=*/true);
+  }
   module->entry->sweep();
   module->remove_unused_functions();
   widen_half_chains(*module);

@@ -10,6 +10,7 @@
 #include "compiler/frontend/ops/random.h"
 #include "compiler/frontend/ops/region.h"
 #include "compiler/frontend/qefficient.h"
+#include "compiler/frontend/repeats/find_repeats.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/module.h"
 #include "compiler/support/text.h"
@@ -21,8 +22,8 @@ namespace {
 constexpr int deepest_nesting = 200;
 /// Calls translated in place, unrolled loops and copied consumers can multiply a small file's nodes without end.
 constexpr int64_t most_nodes = 1'000'000;
-/// Enough for a Squeeze in each of some hundred layers, and translated in a fraction of a second.
-constexpr int64_t most_copied_nodes = 4000;
+/// Fewer calls are translated apart in no time, and keep their slices fused.
+constexpr int64_t fewest_sliced_calls = 16;
 
 /// Counts one more level for as long as it lives.
 class Nesting {
@@ -109,7 +110,14 @@ bool has_bundle(const ops::Items& items) {
 
 }  // namespace
 
-bool Importer::may_copy_nodes() const { return nodes_copied_ < most_copied_nodes && depth_ < deepest_nesting / 8; }
+bool Importer::allows_optional_fork() const { return forks_.allows_optional_fork() && depth_ < deepest_nesting / 4; }
+
+ir::Values Importer::make_loop(const Graph& body, ir::Value limit, ir::Value go, const ir::Values& initial,
+                               const ops::BuildTrip& build) {
+  if (loop_depth_ == 0) changing_axes_.clear();
+  const Nesting nesting(loop_depth_);
+  return ops::make_loop(limit, go, initial, build, changing_axes_[&body]);
+}
 
 ops::Items Importer::import_graph(Scope& scope, const Graph& graph, const ops::Items& inputs) {
   const std::vector<const ValueInfo*> names = fed_inputs(graph);
@@ -182,25 +190,49 @@ ops::Items Importer::import_call(Scope& scope, const Node& node, const Function&
                  .random_key = [&] { return ops::key_of_node(scope.random_key(), node); },
                  .call = origin,
                  .reported_name = scope.frame().reported_name,
-                 .dropped_index = dropped_index_in(callee)};
-  const bool called_once = facts_.is_called_once(callee);
+                 .dropped_index = dropped_index_in(callee),
+                 .is_outlined = callee.domain == outlined_domain};
+  const bool called_once = facts_.call_sites(callee) == 1;
   if (!called_once && !facts_.is_small(callee) && !has_bundle(inputs)) {
-    const Signature signature = signature_of(callee, inputs, frame.attributes);
-    if (!instances_.contains(signature))
-      instances_.emplace(signature, instantiate(scope.function().module(), signature));
-    if (const std::optional<Instance>& instance = instances_.at(signature)) {
-      ir::Values arguments;
-      for (size_t k = 0; k < inputs.size(); ++k) {
-        const Signature::Argument& argument = signature.arguments[k];
-        if (argument && std::holds_alternative<ir::Parameter>(*argument)) arguments.push_back(inputs[k].tensor());
-      }
-      if (instance->parameter_count() > arguments.size()) arguments.push_back(frame.random_key());
-      return instance->call(scope.function(), arguments);
-    }
+    ops::Items arguments = inputs;
+    const Function& shared = slice_in_caller(scope, callee, frame, arguments);
+    if (std::optional<ops::Items> outputs = call_instance(scope, shared, frame, arguments)) return *outputs;
   }
   if (!called_once && facts_.is_small(callee) && origin.renaming->empty()) frame.reported_name = origin.name;
   Scope body(scope.function(), frame);
   return import_graph(body, callee.body, inputs);
+}
+
+/// Gives the function that is left to call, and adds to `inputs` what that takes.
+const Function& Importer::slice_in_caller(Scope& scope, const Function& callee, const Frame& frame,
+                                          ops::Items& inputs) {
+  if (facts_.call_sites(callee) < fewest_sliced_calls) return callee;
+  if (!leading_slices_.contains(&callee)) leading_slices_.emplace(&callee, split_off_slices(callee));
+  const std::optional<LeadingSlices>& parts = leading_slices_.at(&callee);
+  if (!parts) return callee;
+  const ir::Origins origins = ops::current_origins(scope.function());
+  Scope head(scope.function(), frame);
+  const ops::Items slices = import_graph(head, parts->slices, inputs);
+  scope.function().set_origins(origins);
+  if (!std::ranges::all_of(slices, is_cheap_to_pass)) return callee;
+  inputs.resize(fed_inputs(callee.body).size());
+  inputs.insert(inputs.end(), slices.begin(), slices.end());
+  return parts->rest;
+}
+
+std::optional<ops::Items> Importer::call_instance(Scope& scope, const Function& callee, const Frame& frame,
+                                                  const ops::Items& inputs) {
+  const Signature signature = signature_of(callee, inputs, frame.attributes);
+  if (!instances_.contains(signature)) instances_.emplace(signature, instantiate(scope.function().module(), signature));
+  const std::optional<Instance>& instance = instances_.at(signature);
+  if (!instance) return std::nullopt;
+  ir::Values arguments;
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const Signature::Argument& argument = signature.arguments[k];
+    if (argument && std::holds_alternative<ir::Parameter>(*argument)) arguments.push_back(inputs[k].tensor());
+  }
+  if (instance->parameter_count() > arguments.size()) arguments.push_back(frame.random_key());
+  return instance->call(scope.function(), arguments);
 }
 
 Signature Importer::signature_of(const Function& callee, const ops::Items& inputs, ops::BoundAttributes attributes) {
@@ -235,7 +267,8 @@ std::optional<Instance> Importer::instantiate(ir::Module& module, const Signatur
   const Frame frame = {.opsets = &signature.function->opsets,
                        .attributes = signature.attributes,
                        .random_key = random_key,
-                       .dropped_index = dropped_index_in(*signature.function)};
+                       .dropped_index = dropped_index_in(*signature.function),
+                       .is_outlined = signature.function->domain == outlined_domain};
   Scope scope(function, frame);
   const size_t symbols = module.symbols().size();
   try {

@@ -25,7 +25,7 @@ size_t import_squeeze(Importer& importer, Scope& scope, const Graph& graph, size
     kept.push_back(size);
     if (!may_or_may_not_be_one(size) || std::ranges::count(settled.others, size) > 0) continue;
     const std::string what = fmt::format("Squeeze without axes drops {} when that is 1", size.to_string());
-    if (!importer.may_copy_nodes()) {
+    if (!importer.allows_optional_fork()) {
       ir::require_equal(scope.function(), is_equal(size, 1), 0, what + "; pin that dimension");
       continue;
     }

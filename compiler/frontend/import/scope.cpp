@@ -32,6 +32,16 @@ ir::Value Scope::capture(ir::Value value) {
   return captures_ != nullptr ? captures_->capture(value, *function_) : value;
 }
 
+std::optional<bool> Scope::truth_of(const Condition& condition) const {
+  for (const auto& [assumed, truth] : assumptions_) {
+    if (!condition.name.empty() && condition.name == assumed.name) return truth;
+    if (!condition.value || !assumed.value) continue;
+    if (*condition.value == *assumed.value) return truth;
+    if (*condition.value == 1 - *assumed.value) return !truth;
+  }
+  return parent_ == nullptr ? std::nullopt : parent_->truth_of(condition);
+}
+
 ir::Value Scope::random_key() const {
   if (parent_ == nullptr) return frame_->random_key();
   ir::Value key = parent_->random_key();

@@ -23,6 +23,14 @@ struct Frame {
   std::string reported_name;
   /// An index that ScatterND takes to mean that there is nothing to write.
   std::optional<int64_t> dropped_index;
+  /// Whether the function is a repeated block, whose edges the model's author did not choose.
+  bool is_outlined = false;
+};
+
+/// What a fork tests: the number 0 or 1 if it follows from sizes, and its name if it has one.
+struct Condition {
+  std::optional<Dim> value;
+  std::string_view name;
 };
 
 /// The values that the names of one graph stand for.
@@ -45,6 +53,10 @@ class Scope {
   /// The names defined here rather than in a parent, in order.
   [[nodiscard]] const std::vector<std::string_view>& definitions() const { return definitions_; }
 
+  /// Notes what the condition is in all runs that get here, for this scope and those inside it.
+  void assume(Condition condition, bool truth) { assumptions_.emplace_back(std::move(condition), truth); }
+  [[nodiscard]] std::optional<bool> truth_of(const Condition& condition) const;
+
   /// For the body of a loop: an i64 scalar of this scope's function.
   void set_trip(ir::Value trip) { trip_ = trip; }
   [[nodiscard]] ir::Value random_key() const;
@@ -63,6 +75,7 @@ class Scope {
   ir::Value trip_;
   std::unordered_map<std::string_view, ops::Item> items_;
   std::vector<std::string_view> definitions_;
+  std::vector<std::pair<Condition, bool>> assumptions_;
 };
 
 /// The largest tensor whose size is known at compile time. The largest weights of real models take a few gigabytes.

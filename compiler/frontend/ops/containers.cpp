@@ -134,9 +134,10 @@ Item with_item(const Item& sequence, Value tensor, Value position) {
   const Dim& length = layout.dim(0);
   const Dim place = place_in(position, length, length, tensor.function());
   const Value row = dims(tensor.function(), layout_row(elements.dim(0), tensor), {1, layout_width});
-  return from_parts(concat({elements, flattened(tensor)}, 0),
-                    concat({slice(layout, 0, 0, place), row, slice(layout, 0, place, length - place)}, 0),
-                    tensor.rank(), common_sizes(sequence.item_sizes, sizes_of(tensor)));
+  Values rows = {slice(layout, 0, 0, place), row};
+  if (place != length) rows.push_back(slice(layout, 0, place, length - place));
+  return from_parts(concat({elements, flattened(tensor)}, 0), concat(rows, 0), tensor.rank(),
+                    common_sizes(sequence.item_sizes, sizes_of(tensor)));
 }
 
 Item without_item(const Item& sequence, Value position) {

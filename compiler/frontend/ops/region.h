@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "compiler/frontend/ops/common.h"
 
 namespace onnxc::frontend::ops {
@@ -47,8 +49,15 @@ struct LoopStep {
   bool is_outdated = false;
 };
 
+using BuildTrip = std::function<LoopStep(const LoopBody&)>;
+/// Pairs of a carried value and an axis whose size changes between trips.
+using ChangingAxes = std::set<std::pair<size_t, int64_t>>;
+
 /// Gives the last carried values, then the stacked ones. `limit` is an i64 scalar and `go` a boolean one or null.
 /// `build` runs again for as long as it shows a carried shape to change between trips.
-Values make_loop(Value limit, Value go, const Values& initial, const std::function<LoopStep(const LoopBody&)>& build);
+Values make_loop(Value limit, Value go, const Values& initial, const BuildTrip& build);
+/// Starts from what is in `changing`, and adds to it. Without that memory, n loops inside one another build the
+/// innermost body 2^n times.
+Values make_loop(Value limit, Value go, const Values& initial, const BuildTrip& build, ChangingAxes& changing);
 
 }  // namespace onnxc::frontend::ops

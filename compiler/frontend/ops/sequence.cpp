@@ -101,6 +101,19 @@ Item split_to_sequence(Op& op) {
   return sequence;
 }
 
+/// The tensors of a packed sequence along a new first axis. They must all have the `shape` of the first.
+Value stacked_items(const Item& sequence, const Shape& shape) {
+  const Value layout = sequence.values[1];
+  const Value forms = slice(layout, 1, 1, 1 + std::ssize(shape));
+  const Value differs = select(is_same(forms, slice(forms, 0, 0, 1)), scalar_like(forms, 0), 1);
+  require_equal(layout.function(), size_in(reduce(ReduceKind::max, differs, {0, 1}), "differs", {0, 1}), 0,
+                "the parts to join differ in shape");
+  Formula formula(layout.function(), {layout.dim(0), product(shape)});
+  const Expr start = formula.read(layout, {formula.index(0), 0});
+  return regroup(formula.finish(formula.read_flat(sequence.values[0], start + Expr(formula.index(1)))),
+                 joined({layout.dim(0)}, shape));
+}
+
 Value concat_from_sequence(Op& op) {
   Item sequence = op.item(0);
   const int64_t axis = op.required<int64_t>("axis");
@@ -110,12 +123,19 @@ Value concat_from_sequence(Op& op) {
     return concat(sequence.values, axis);
   }
   const Dim length = length_of(sequence);
-  const Value first = shaped(item_at(sequence, int_scalar(op.function(), 0)));
+  require_at_most(op.function(), 1, length, "there is nothing to join");
+  const Value first = item_at(sequence, int_scalar(op.function(), 0));
+  if (op.flag("new_axis")) return move_axis(stacked_items(sequence, first.shape()), 0, axis);
+  if (const int64_t along = normalized_axis(axis, first.rank());
+      first.dim(along).is_constant() && first.dim(along) != 0) {
+    return regroup(move_axis(stacked_items(sequence, first.shape()), 0, along),
+                   replacing(first.shape(), along, length * first.dim(along)));
+  }
   return grow(first, length - 1,
               [&](const Item& so_far, const LoopBody& loop) {
                 Item inside = sequence;
                 for (Value& part : inside.values) part = loop.capture(part);
-                return concat({so_far.tensor(), shaped(item_at(inside, loop.trip + 1))}, axis);
+                return concat({so_far.tensor(), item_at(inside, loop.trip + 1)}, axis);
               })
       .tensor();
 }

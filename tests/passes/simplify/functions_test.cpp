@@ -97,6 +97,18 @@ const std::string two_different_calls = R"(
     %b = call(%a, f32{3}) callee=@f
     return %b })";
 
+TEST(PropagateArguments, MovesInConstantsOfAnySize) {
+  const auto module = test::expect_same_outputs(propagate_arguments, R"(
+    func @f(%x: f32[5000], %shift: f32[5000]) {
+      %r = add(%x, %shift)
+      return %r }
+    func @main(%x: f32[5000]) {
+      %a = call(%x, f32[5000]{2}) callee=@f
+      %b = call(%a, f32[5000]{2}) callee=@f
+      return %b })");
+  EXPECT_EQ(module->functions().front()->parameters()[1].uses(), 0);
+}
+
 TEST(PropagateArguments, LeavesConstantsThatDifferBetweenCalls) {
   expect_unchanged(propagate_arguments, two_different_calls);
 }
