@@ -218,7 +218,7 @@ Value tanh(const Value& x) {
   return times_sign_of(x, t / (t + 2));
 }
 
-Value sigmoid(const Value& x) { return 1 / (exp(-x) + 1); }
+Value sigmoid(const Value& x) { return 1 / (vectors::exp(-x) + 1); }
 
 Value erf(const Value& x) {
   const Value a = lesser(6, magnitude(x));
@@ -243,7 +243,7 @@ Value log1p(const Value& x) {
 
 Value softplus(const Value& x) {
   const Value positive = greater(0, x);
-  if (x.base() == Base::f64) return positive + log1p(exp(-magnitude(x)));
+  if (x.base() == Base::f64) return positive + log1p(vectors::exp(-magnitude(x)));
   const Value t = exp_of_nonpositive(-magnitude(x));
   const Value series = polynomial(t, log1p_f32);
   return positive + mul_add(series * t, t, t);

@@ -11,7 +11,7 @@ namespace {
 /// A formula of this many steps is about as long as fusion lets one grow.
 constexpr int64_t steps_per_formula = 8;
 
-Expr read_field(Formula& formula, const Values& operands, const Expr& node, Field field) {
+Expr read_field(Formula& formula, const Values& operands, const Expr& node, int64_t field) {
   return formula.read_flat(operands[nodes], node + Expr(Dim(int64_t{field})));
 }
 

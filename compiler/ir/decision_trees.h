@@ -20,7 +20,10 @@ namespace onnxc::ir::trees {
 enum Operand : uint8_t { keys, nodes, roots, votes };
 
 /// From the position of a node.
-enum Field : uint8_t { threshold = 0, column = 2, children = 4, vote_row = 6 };
+constexpr int64_t threshold = 0;
+constexpr int64_t column = 2;
+constexpr int64_t children = 4;
+constexpr int64_t vote_row = 6;
 inline constexpr int64_t pair_words = 8;
 
 Type type_of(const DecisionTrees& op, std::span<const Type* const> operands);

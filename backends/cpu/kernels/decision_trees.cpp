@@ -116,10 +116,10 @@ class TreeWalker {
     });
   }
 
-  Value field_of(const Value& node, trees::Field field) {
+  Value field_of(const Value& node, int64_t field) {
     return builder_.load({word_}, offset(offset(frame_.operand(trees::nodes), node, word_), int64_t{field}, word_));
   }
-  Value number_in(const Value& node, trees::Field field) { return convert_unsigned(field_of(node, field), Base::i64); }
+  Value number_in(const Value& node, int64_t field) { return convert_unsigned(field_of(node, field), Base::i64); }
 
   void walk(const std::vector<Walk>& walks, const Value& depth, const Value& keys, const Value& totals) {
     std::vector<Variable> nodes;

@@ -104,7 +104,7 @@ class GraphMaker {
 
  private:
   void add_leaves(std::vector<Forest::Vote> votes) {
-    std::ranges::stable_sort(votes, {}, [](const Forest::Vote& vote) { return std::pair(vote.leaf, vote.target); });
+    std::ranges::sort(votes, {}, [](const Forest::Vote& vote) { return std::pair(vote.leaf, vote.target); });
     for (size_t next = 0; next < votes.size();) {
       const int64_t leaf = votes[next].leaf;
       DecisionGraph::Ballot ballot;
