@@ -1,6 +1,8 @@
 #include "backends/kernel/vector_maths.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "backends/kernel/elements.h"
 #include "backends/kernel/float_bits.h"
@@ -60,6 +62,61 @@ Value remainder_f32(const Value& x, const Value& y) {
   return unless_hard(times_sign_of(x, rest), inverted(easy), "fmod", {x, y});
 }
 
+/// The divisor is split into a head, rounded up to 26 bits, and a tail. For a small quotient both multiples are then
+/// exact, and so is each difference. A quotient that has rounded up to an integer leaves a negative rest.
+Value remainder_f64(const Value& x, const Value& y) {
+  constexpr double largest_quotient = 0x1p24;
+  constexpr double far_from_overflow = 0x1p1000;
+  constexpr int64_t tail_bits = (int64_t{1} << 27) - 1;
+  const Value dividend = magnitude(x);
+  const Value divisor = magnitude(y);
+  const Value ratio = dividend / divisor;
+  const Value whole = convert(convert(ratio, Base::i32), Base::f64);
+  const Value head = bitcast((bitcast(divisor, Base::i64) | tail_bits) + 1, Base::f64);
+  const Value rest = mul_add(whole, head - divisor, mul_add(-whole, head, dividend));
+  const Value easy =
+      (ratio < largest_quotient) & (greater(dividend, divisor) < far_from_overflow) & (1 / far_from_overflow < divisor);
+  return unless_hard(times_sign_of(x, select(rest < 0, rest + divisor, rest)), inverted(easy), "fmod", {x, y});
+}
+
+/// CPUs divide integers a lane at a time, but the f64 quotient of two that fit 32 bits truncates to the right one.
+Value divide_in_vectors(ScalarOp op, ElementType type, const Value& a, const Value& b) {
+  constexpr int64_t largest = std::numeric_limits<int32_t>::max();
+  const bool is_signed = is_signed_integer(type);
+  const auto as_i32 = [&](const Value& x) {
+    return x.base() == Base::i32 ? x : is_signed ? convert(x, Base::i32) : convert_unsigned(x, Base::i32);
+  };
+  const Value dividend = as_i32(a);
+  const Value by_zero = equal(as_i32(b), 0);
+  const Value divisor = select(by_zero, 1, as_i32(b));
+  const Value whole = convert(convert(dividend, Base::f64) / convert(divisor, Base::f64), Base::i32);
+  Value small = op == ScalarOp::div ? select(by_zero, 0, whole) : dividend - whole * divisor;
+  if (op == ScalarOp::mod)
+    small = select(not_equal(small, 0) & not_equal(small < 0, divisor < 0), small + divisor, small);
+  const Value quick = convert(small, a.base());
+  if (bit_width(type) < 32) return quick;
+  const auto is_large = [&](const Value& x) {
+    return binary(Op::less_unsigned, largest, is_signed ? magnitude(x) : x);
+  };
+  Builder& builder = *quick.builder();
+  const Variable result(builder, quick.type(), quick);
+  builder.when(any(is_large(a) | is_large(b)), [&] { result.set(apply(op, type, {a, b}, type)); });
+  return result.get();
+}
+
+/// Division by a constant becomes a multiplication, which is quicker still.
+Value on_integers(const ir::Expr& call, const Value& a, const Value& b) {
+  const bool divides = call.is(ScalarOp::div) || call.is(ScalarOp::rem) || call.is(ScalarOp::mod);
+  if (!divides || bit_width(call.type()) < 8 || std::max(a.lanes(), b.lanes()) == 1) return {};
+  const ir::Expr& divisor = call.argument(1);
+  const bool is_known = divisor.kind() == ir::Expr::Kind::constant ||
+                        (divisor.kind() == ir::Expr::Kind::dim && divisor.dim().is_constant());
+  if (is_known) return {};
+  Builder& builder = *(a.lanes() > 1 ? a : b).builder();
+  const Type type = (a.lanes() > 1 ? a : b).type();
+  return divide_in_vectors(call.op(), call.type(), builder.as(a, type), builder.as(b, type));
+}
+
 Value only_for_f64(ScalarOp op, const Value& x) {
   // clang-format off
   switch (op) {
@@ -93,7 +150,7 @@ Value in_register_type(const ir::Expr& call, const Value& x, const Value& y) {
     case ScalarOp::acosh: return vectors::acosh(x);
     case ScalarOp::atanh: return vectors::atanh(x);
     case ScalarOp::pow: return power(x, y, call.argument(1));
-    case ScalarOp::rem: return x.base() == Base::f32 ? remainder_f32(x, y) : Value();
+    case ScalarOp::rem: return x.base() == Base::f32 ? remainder_f32(x, y) : remainder_f64(x, y);
     default: return x.base() == Base::f64 ? only_for_f64(call.op(), x) : Value();
   }
   // clang-format on
@@ -102,7 +159,7 @@ Value in_register_type(const ir::Expr& call, const Value& x, const Value& y) {
 }  // namespace
 
 Value vector_function(const ir::Expr& call, const Values& arguments) {
-  if (!is_float(call.type())) return {};
+  if (!is_float(call.type())) return on_integers(call, arguments.front(), arguments.back());
   const Value result = in_register_type(call, arguments.front(), arguments.back());
   if (!result || !is_narrow_float(call.type())) return result;
   return apply(ScalarOp::cast, ElementType::f32, {result}, call.type());

@@ -62,3 +62,8 @@ def more_examples() -> Iterator[tuple[str, Example]]:
     keys = rng.integers(0, 10**12, 20000)
     codes = {"keys_int64s": keys.tolist(), "values_int64s": list(range(len(keys)))}
     yield "label_encoder", node("LabelEncoder", Input(rng.choice(keys, 5000), (0,)), domain=ML, **codes)
+    few = x(1, 256, 200, 272), Input(boxes(10, 200), (0,)), Input(np.zeros(10, np.int64), (0,))
+    yield "roi_align_few_regions", node("RoiAlign", *few, output_height=7, output_width=7, sampling_ratio=2)
+    yield "remainder_float64", node("Mod", x(500, 1000, dtype=np.float64), x(500, 1000, dtype=np.float64), fmod=1)
+    dividends, divisors = (rng.integers(1, limit, (500, 1000)).astype(np.int32) for limit in (10**6, 100))
+    yield "integer_division", node("Div", Input(dividends), Input(divisors))

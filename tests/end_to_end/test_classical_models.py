@@ -66,6 +66,7 @@ class Forest:
         return [combine([weight for target, weight in votes if target == own] or [0]) for own in range(targets)]
 
     def check(self, targets, aggregate=SUM, dtype=np.float32):
+        """Gives the scores, and those that are expected."""
         modes, features, splits, missing, if_true, if_false = zip(*self.nodes, strict=True)
         attributes = {
             "nodes_modes": np.array(modes, np.uint8),
@@ -90,9 +91,11 @@ class Forest:
             aggregate_function=aggregate,
         )
         (scores,) = session.run(None, {"x": x})
-        assert_allclose(scores, [self.scores(row, targets, aggregate) for row in x.tolist()], rtol=1e-6)
+        expected = np.array([self.scores(row, targets, aggregate) for row in x.tolist()])
+        assert_allclose(scores, expected, rtol=1e-6)
         for rows in (0, 1, 8, 13):
             assert_array_equal(session.run(None, {"x": x[:rows]})[0], scores[:rows])
+        return scores, expected
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -109,6 +112,16 @@ def test_many_trees_that_each_vote_for_one_target():
     forest.check(targets=4)
 
 
+def test_classes_with_equally_many_votes_tie():
+    forest = Forest([0])
+    forest.roots = [forest.subtree(2, [0, 1]) for _ in range(300)]
+    forest.leaves = [(target, float(np.float32(1 / 300))) for target, _ in forest.leaves]
+    scores, expected = forest.check(targets=2)
+    ties = expected[:, 0] == expected[:, 1]
+    assert ties.any()
+    assert_array_equal(scores[ties, 0], scores[ties, 1])
+
+
 def test_a_set_written_as_a_chain_of_equalities():
     forest = Forest([EQUAL])
     for weights in ([1, 1, 1, 1], [2, 2, 4, 2]):
@@ -120,10 +133,11 @@ def test_a_set_written_as_a_chain_of_equalities():
 
 
 @pytest.mark.parametrize("dtype", [np.int16, np.int64, np.float32, np.float64])
-def test_a_large_label_encoder(dtype):
+@pytest.mark.parametrize("special_keys", [0, 3])
+def test_a_large_label_encoder(dtype, special_keys):
     random = np.random.default_rng(1)
     special = [-0.0, np.nan, np.inf] if np.dtype(dtype).kind == "f" else [0, np.iinfo(dtype).min]
-    keys = np.concatenate([random.integers(-900, 900, 1000).astype(dtype), np.array(special, dtype)])
+    keys = np.concatenate([random.integers(-900, 900, 1000).astype(dtype), np.array(special[:special_keys], dtype)])
     x = np.concatenate([np.arange(-1000, 1000).astype(dtype), np.array(special, dtype)])
     # Of equal keys the last counts, and NaN equals NaN.
     places = {repr(key + 0): place for place, key in enumerate(keys.tolist())}

@@ -266,6 +266,8 @@ def fused():
         ("BiasGelu", [tokens, gain], {}),
         ("FastGelu", [tokens, gain], {}),
         ("QuickGelu", [tokens], {}),
+        ("CDist", [x("h", 8), weights(21, 8)], {"metric": "euclidean"}),
+        ("CDist", [x("h", 8), x("w", 8)], {"metric": "sqeuclidean"}),
         ("FusedMatMul", [x(8, "n", "h"), x("n", 3, 8)], {"transA": 1, "transB": 1, "transBatchA": 1, "alpha": 0.5}),
         ("FusedGemm", [x("h", 8), weights(8, 8), gain], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
         (

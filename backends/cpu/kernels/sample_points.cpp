@@ -1,8 +1,14 @@
 // Samples images whose channels are last. A task takes as many points as a vector has lanes. For each it lists the
 // terms once, as a place and a weight, and then combines them for all channels in whole vectors. The points' channels
 // are transposed on their way out.
+//
+// Where each point has its own few taps, as in GridSample, the terms of all the task's points are listed at once, in
+// vectors, and a term that is left out reads zeros. Otherwise each point gets a list of just the terms that count.
 
+#include <algorithm>
+#include <bit>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/kernels/sampling.h"
 #include "backends/cpu/kernels/squares.h"
@@ -22,52 +28,71 @@ constexpr int64_t vectors_at_once = 4;
 constexpr int64_t most_unrolled_taps = 2;
 /// Listing a term takes about this many cycles.
 constexpr int64_t cycles_per_term = 4;
+/// Those of a cubic filter along two axes. The code grows with each.
+constexpr int64_t most_fixed_terms = 16;
+
+/// Few channels get a narrow vector, which is less work to transpose.
+int64_t lanes_for(const Dim& channels, int64_t widest) {
+  constexpr int64_t narrowest = 4;
+  const int64_t wanted = std::min(std::max(channels.range().max, narrowest), widest);
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted)));
+}
 
 class PointSampler {
  public:
   PointSampler(Frame& frame, const CpuTarget& target)
       : frame_(frame),
         builder_(frame.builder()),
-        emitter_(frame, target.lanes),
+        channel_lanes_(lanes_for(frame.node().result().dim(1), target.lanes)),
+        emitter_(frame, channel_lanes_),
         node_(frame.node()),
         op_(*node_.as<ir::SamplePoints>()),
         lanes_(target.lanes),
         images_(node_.operand(0).shape()),
         points_(std::span(node_.result().shape()).subspan(2)),
         term_count_(builder_, {Base::i64}) {
-    for (size_t k = 0; k < spatial_axes(); ++k) most_terms_ = most_terms_ * table(k).dim(0);
-    places_ = frame.scratch(most_terms_, Base::i64);
-    weights_ = frame.scratch(most_terms_);
+    bool own_taps = true;
+    for (size_t k = 0; k < spatial_axes(); ++k) {
+      most_terms_ = most_terms_ * table(k).dim(0);
+      own_taps = own_taps && product(std::span(table(k).shape()).subspan(2)) == product(points_);
+    }
+    fixed_terms_ = own_taps && op_.combine == ir::ReduceKind::sum && most_terms_.is_constant() && most_terms_ != 0 &&
+                   most_terms_.value() <= most_fixed_terms;
+    const Dim listed = fixed_terms_ ? most_terms_ * lanes_ : most_terms_;
+    places_ = frame.scratch(listed, Base::i64);
+    weights_ = frame.scratch(listed);
   }
 
   void generate() {
     const Dim& groups = node_.result().dim(0);
     const Dim blocks = ceil_div(product(points_), lanes_);
-    const Dim vectors = ceil_div(channels(), lanes_);
+    const Dim vectors = ceil_div(channels(), channel_lanes_);
     frame_.launch().tasks = groups * blocks;
     frame_.launch().cycles = groups * product(points_) * (most_terms_ + 2) * (vectors + cycles_per_term);
     // An odd number of vectors spreads the rows over the cache's sets.
-    const Dim pitch = (2 * floor_div(vectors, 2) + 1) * lanes_;
+    const Dim pitch = (2 * floor_div(vectors, 2) + 1) * channel_lanes_;
     const Rows sums{frame_.scratch(pitch * lanes_), frame_.size(pitch)};
-    const Value points = frame_.size(product(points_));
-    const Value width = frame_.size(channels());
+    const Value zeros = fixed_terms_ ? zeros_in_scratch(vectors * channel_lanes_) : Value();
     frame_.for_each_task([&](const Value& task) {
       const Value group = quotient(task, frame_.size(blocks));
       const Value first = remainder(task, frame_.size(blocks)) * lanes_;
-      const Value count = lesser(points - first, lanes_);
+      const Value count = lesser(frame_.size(product(points_)) - first, lanes_);
       const Value image = builder_.load({Base::i64}, offset(frame_.operand(1), group, Base::i64));
+      if (fixed_terms_) {
+        const Value entry = entry_of(0, group, first);
+        const Value mask = builder_.iota({Base::i32, lanes_}) < convert(builder_.as(count, {Base::i64}), Base::i32);
+        builder_.when(
+            count < lanes_, [&] { list_fixed_terms(entry, image, mask); }, [&] { list_fixed_terms(entry, image, {}); });
+      }
       builder_.loop(count, [&](const Value& k) {
+        if (fixed_terms_) return add_fixed_terms(k, zeros, sums.row(k));
         term_count_.set(0);
         Values entries;
         for (size_t axis = 0; axis < spatial_axes(); ++axis) entries.push_back(entry_of(axis, group, first + k));
         list_terms(entries, 0, image, {});
         combine_terms(sums.row(k));
       });
-      builder_.loop(0, width, lanes_, [&](const Value& channel) {
-        const Rows results{offset(frame_.result(), (group * width + channel) * points + first), points};
-        const Value rows = mod(channels(), lanes_) == 0 ? lanes_ : width - channel;
-        store_transposed(lanes_, {offset(sums.start, channel), sums.pitch}, results, rows, count);
-      });
+      store_points(sums, group, first, count);
     });
   }
 
@@ -75,6 +100,81 @@ class PointSampler {
   [[nodiscard]] size_t spatial_axes() const { return images_.size() - 2; }
   [[nodiscard]] const Dim& channels() const { return images_.back(); }
   [[nodiscard]] ir::Value table(size_t k) const { return node_.operand(positions_operand(op_, k)); }
+  /// The distance from one tap to the next in the tables of axis `k`.
+  Value tap_stride(size_t k) { return frame_.size(product(std::span(table(k).shape()).subspan(1))); }
+
+  Value zeros_in_scratch(const Dim& count) {
+    const Value zeros = frame_.scratch(count);
+    builder_.loop(0, frame_.size(count), channel_lanes_, [&](const Value& at) {
+      builder_.store(offset(zeros, at), builder_.as(0, {Base::f32, channel_lanes_}));
+    });
+    return zeros;
+  }
+
+  void store_points(const Rows& sums, const Value& group, const Value& first, const Value& count) {
+    const Value points = frame_.size(product(points_));
+    const Value width = frame_.size(channels());
+    builder_.loop(0, width, channel_lanes_, [&](const Value& channel) {
+      const Value result = offset(frame_.result(), (group * width + channel) * points + first);
+      const Value rows = mod(channels(), channel_lanes_) == 0      ? channel_lanes_
+                         : channels().range().max < channel_lanes_ ? width
+                                                                   : width - channel;
+      builder_.loop(0, count, channel_lanes_, [&](const Value& k) {
+        store_transposed(channel_lanes_, {offset(sums.row(k), channel), sums.pitch}, {offset(result, k), points}, rows,
+                         count - k);
+      });
+    });
+  }
+
+  /// Each term gets a vector of places, which are negative where it is left out, and one of weights.
+  void list_fixed_terms(const Value& entry, const Value& image, const Value& mask) {
+    struct Term {
+      Value place;
+      Value weight;
+      Value counts;
+    };
+    const auto stride_of = [&](size_t axis) { return frame_.size(product(std::span(images_).subspan(axis + 1))); };
+    std::vector<Term> terms{{image * stride_of(0)}};
+    for (size_t k = 0; k < spatial_axes(); ++k) {
+      std::vector<Term> inner;
+      for (int64_t tap = 0; tap < table(k).dim(0).value(); ++tap) {
+        const auto read = [&](size_t operand, Base base) {
+          const Value start = frame_.operand(static_cast<int64_t>(operand));
+          return builder_.load({base, lanes_}, offset(start, tap_stride(k) * tap + entry, base), mask);
+        };
+        const Value position = read(positions_operand(op_, k), Base::i32);
+        const Term own{convert(position, Base::i64) * stride_of(k + 1), read(weights_operand(op_, k), Base::f32),
+                       0 <= position};
+        for (const Term& outer : terms) {
+          inner.push_back({outer.place + own.place, k == 0 ? own.weight : outer.weight * own.weight,
+                           k == 0 ? own.counts : outer.counts & own.counts});
+        }
+      }
+      terms = std::move(inner);
+    }
+    for (int64_t k = 0; k < std::ssize(terms); ++k) {
+      builder_.store(offset(places_, k * lanes_, Base::i64), select(terms[k].counts, terms[k].place, -1));
+      builder_.store(offset(weights_, k * lanes_), select(terms[k].counts, terms[k].weight, 0));
+    }
+  }
+
+  void add_fixed_terms(const Value& point, const Value& zeros, const Value& result) {
+    Values sources;
+    Values weights;
+    for (int64_t k = 0; k < most_terms_.value(); ++k) {
+      const Value place = builder_.load({Base::i64}, offset(places_, point + k * lanes_, Base::i64));
+      sources.push_back(select(place < 0, zeros, offset(frame_.operand(0), place)));
+      weights.push_back(builder_.load({Base::f32}, offset(weights_, point + k * lanes_)));
+    }
+    emitter_.for_each_vector(0, channels(), channel_lanes_, [&](const Value& channel) {
+      Value sum = 0;
+      for (size_t k = 0; k < sources.size(); ++k) {
+        const Value source = offset(sources[k], channel);
+        sum = mul_add(weights[k], builder_.load({Base::f32, emitter_.lanes()}, source, emitter_.mask()), sum);
+      }
+      builder_.store(offset(result, channel), sum);
+    });
+  }
 
   /// Where the first tap of a point is in the tables of axis `k`.
   Value entry_of(size_t k, const Value& group, const Value& point) {
@@ -91,7 +191,7 @@ class PointSampler {
   /// `pixel` and `weight` are those over the axes before `k`.
   void list_terms(const Values& entries, size_t k, const Value& pixel, const Value& weight) {
     const auto take_tap = [&](const Value& tap) {
-      const Value entry = tap * frame_.size(product(std::span(table(k).shape()).subspan(1))) + entries[k];
+      const Value entry = tap * tap_stride(k) + entries[k];
       const auto read = [&](size_t operand, Base base) {
         return builder_.load_constant({base}, offset(frame_.operand(static_cast<int64_t>(operand)), entry, base));
       };
@@ -115,7 +215,7 @@ class PointSampler {
 
   void combine_terms(const Value& result) {
     const bool sums = op_.combine == ir::ReduceKind::sum;
-    emitter_.for_each_vector(0, channels(), vectors_at_once * lanes_, [&](const Value& channel) {
+    emitter_.for_each_vector(0, channels(), vectors_at_once * channel_lanes_, [&](const Value& channel) {
       const Type type{Base::f32, emitter_.lanes()};
       const Value source = offset(frame_.operand(0), channel);
       const auto combine = [&](const Value& first, const Value& count) {
@@ -141,6 +241,7 @@ class PointSampler {
 
   Frame& frame_;
   Builder& builder_;
+  int64_t channel_lanes_;
   FormulaEmitter emitter_;
   const ir::Node& node_;
   const ir::SamplePoints& op_;
@@ -148,6 +249,7 @@ class PointSampler {
   const Shape& images_;
   std::span<const Dim> points_;
   Dim most_terms_ = 1;
+  bool fixed_terms_ = false;
   /// The terms of the current point.
   Variable term_count_;
   Value places_;

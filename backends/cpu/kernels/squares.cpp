@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/squares.h"
 
+#include <algorithm>
+
 namespace onnxc::backends::cpu {
 
 using namespace kernel;
@@ -10,11 +12,12 @@ void store_transposed(int64_t side, const Rows& from, const Rows& to, const Valu
   Values square;
   for (int64_t k = 0; k < side; ++k) square.push_back(builder.load(vector, from.row(k)));
   square = transposed(square);
+  const int64_t height = std::min(rows.known().value_or(side), side);
   const auto store_all = [&](const Rows& target) {
-    for (int64_t k = 0; k < side; ++k) builder.store(target.row(k), square[k]);
+    for (int64_t k = 0; k < height; ++k) builder.store(target.row(k), square[k]);
   };
   builder.when(
-      side <= lesser(rows, columns), [&] { store_all(to); },
+      side <= (rows.known() ? columns : lesser(rows, columns)), [&] { store_all(to); },
       [&] {
         store_all(from);
         const Value count = convert(builder.as(lesser(columns, side), {Base::i64}), Base::i32);

@@ -1,6 +1,7 @@
 #include "backends/cpu/passes/lower_sampling.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <span>
 
@@ -22,9 +23,9 @@ using namespace ir;
 /// The kernel of Resample may spread rows over its lanes. With fewer, gathers are as good.
 constexpr double fewest_rows = 3;
 /// Fewer channels fill so little of a vector that gathers along the points are as good.
-constexpr double fewest_channels = 4;
-/// Moving a pixel's channels last costs about half of what gathering them does. The margin is for wrong estimates.
-constexpr double most_pixels_per_term = 8;
+constexpr double fewest_channels = 3;
+/// Measured on Zen 5: moving an element of an image that exceeds the cache costs about a third of gathering one.
+constexpr int64_t most_pixels_per_term = 3;
 
 Value resample(const Ints& axes, Value data, std::span<const Value> tables) {
   Values operands{data};
@@ -92,6 +93,38 @@ Value lower_resample(Value value, const TargetFacts& target) {
   return data == value.operand(0) ? Value() : reshaped(resample(axes, data, tables), value.shape());
 }
 
+Value by_kernel(const SamplePoints& op, Values operands, Value channels_last) {
+  operands[0] = channels_last;
+  return channels_last.function().make(SamplePoints{op.combine, true}, operands);
+}
+
+/// Gives each point its own entries in the tables, so that vectors run across the short rows of a region's bins.
+Value by_gathers(const SamplePoints& op, Values operands, const Shape& shape) {
+  for (Value& table : std::span(operands).subspan(positions_operand(op, 0))) {
+    Shape whole = shape;
+    whole[0] = table.dim(0);
+    whole[1] = table.dim(1);
+    table = stretched(table, whole);
+  }
+  return operands[0].function().make(op, operands);
+}
+
+/// An If whose branches make a value of `type` from their own view of `operands`.
+Value either(Value condition, Values operands, const Type& type,
+             const std::function<Value(const Values&, bool)>& make) {
+  const auto branch = [&](bool holds) {
+    Function& function = condition.function().module().add_function(holds ? "dense_points" : "sparse_points");
+    function.set_origins(condition.node().origins());
+    for (const Value operand : operands) function.add_parameter(operand.type());
+    function.set_results({make(function.parameters(), holds)});
+    return &function;
+  };
+  const If choice{branch(true), branch(false), {type}};
+  operands.insert(operands.begin(), condition);
+  return condition.function().make(choice, operands);
+}
+
+/// Putting the channels last pays unless the points read little of the images. Open sizes leave that to each run.
 Value lower_points(Value value) {
   const SamplePoints& op = *value.as<SamplePoints>();
   const Value images = value.operand(0);
@@ -100,19 +133,26 @@ Value lower_points(Value value) {
     remark_missed({value}, "gathers each element, because only float32 has a kernel");
     return {};
   }
+  const Values& operands = value.node().operands();
   const Ints order = to_channels_last(images.rank());
-  const bool was_last =
-      images.as<Transpose>() != nullptr && images.as<Transpose>()->order == inverse_permutation(order);
-  double terms = high_estimate(value.type().element_count());
-  for (size_t k = 0; k + 2 < images.shape().size(); ++k)
-    terms *= high_estimate(value.operand(positions_operand(op, k)).dim(0));
-  if (!was_last && high_estimate(images.type().element_count()) > most_pixels_per_term * terms) {
-    remark_missed({value}, "gathers each element, because it reads too little of its input to put the channels last");
-    return {};
+  if (images.as<Transpose>() != nullptr && images.as<Transpose>()->order == inverse_permutation(order))
+    return by_kernel(op, operands, images.operand(0));
+  const auto lowered = [&](const Values& given, bool dense) {
+    return dense ? by_kernel(op, given, transpose(given[0], order)) : by_gathers(op, given, value.shape());
+  };
+  const auto per_channel = [](Value x) { return x.dim(0) * product(std::span(x.shape()).subspan(2)); };
+  Dim terms = per_channel(value);
+  for (size_t k = 0; k + 2 < images.shape().size(); ++k) terms = terms * operands[positions_operand(op, k)].dim(0);
+  const Dim surplus = most_pixels_per_term * terms - per_channel(images);
+  if (surplus.range().min >= 0) return lowered(operands, true);
+  if (surplus.range().max > 0) {
+    const Value at_run_time = dims(value.function(), {surplus}, {});
+    return either(map(ScalarOp::less_equal, {scalar_like(at_run_time, 0), at_run_time}), operands, value.type(),
+                  lowered);
   }
-  Values operands = value.node().operands();
-  operands[0] = was_last ? images.operand(0) : transpose(images, order);
-  return value.function().make(SamplePoints{op.combine, true}, operands);
+  remark_missed({value}, "gathers each element, because it reads too little of its input to put the channels last");
+  const Value gathered = lowered(operands, false);
+  return gathered == value ? Value() : gathered;
 }
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <span>
+#include <tuple>
 #include <unordered_map>
 
 #include "compiler/frontend/dependency_order.h"
@@ -104,7 +106,10 @@ class GraphMaker {
 
  private:
   void add_leaves(std::vector<Forest::Vote> votes) {
-    std::ranges::sort(votes, {}, [](const Forest::Vote& vote) { return std::pair(vote.leaf, vote.target); });
+    // The bits of the weights settle the order of a leaf's votes for one target, and so the rounding of their sum.
+    std::ranges::sort(votes, {}, [](const Forest::Vote& vote) {
+      return std::tuple(vote.leaf, vote.target, std::bit_cast<uint64_t>(vote.weight));
+    });
     for (size_t next = 0; next < votes.size();) {
       const int64_t leaf = votes[next].leaf;
       DecisionGraph::Ballot ballot;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "compiler/frontend/ops/decision_graph.h"
@@ -91,12 +92,24 @@ class NodeTable {
   Ints words_;
 };
 
-Tensor vote_table(const DecisionGraph& graph, int64_t width, Scalar none) {
+/// The pure leaves of a random forest all vote 1 / trees. Counted in that unit their sums are exact in any order, so
+/// classes with equally many votes tie, and the first wins, as in scikit-learn. For other votes the unit is 1.
+double vote_unit(const std::vector<Forest::Vote>& votes, ElementType type) {
+  double largest = 0;
+  for (const Forest::Vote& vote : votes) largest = std::max(largest, std::abs(vote.weight));
+  const auto full = std::ranges::count(votes, largest, &Forest::Vote::weight);
+  const auto cast_votes = std::ssize(votes) - std::ranges::count(votes, 0.0, &Forest::Vote::weight);
+  const double unit = Scalar::from_double(type, largest).as_double();
+  return 2 * full > cast_votes && unit >= std::numeric_limits<float>::min() && unit < 1 ? unit : 1;
+}
+
+Tensor vote_table(const DecisionGraph& graph, int64_t width, Scalar none, double unit) {
   check_table_size(std::ssize(graph.ballots), width);
   Tensor table = Tensor::uninitialized(none.type(), {std::ssize(graph.ballots), width});
   for (int64_t k = 0; k < table.size(); ++k) table.set(k, none);
   for (int64_t row = 0; row < std::ssize(graph.ballots); ++row) {
-    for (const auto& [target, weight] : graph.ballots[row]) table.set(row * width + (width == 1 ? 0 : target), weight);
+    for (const auto& [target, weight] : graph.ballots[row])
+      table.set(row * width + (width == 1 ? 0 : target), Scalar::from_double(none.type(), weight.as_double() / unit));
   }
   return table;
 }
@@ -143,14 +156,15 @@ Value Forest::evaluate(Value features, int64_t targets, ReduceKind combine) cons
   walk.usual_depth = std::llround(depths / static_cast<double>(std::max<size_t>(roots.size(), 1)));
 
   const Scalar none = identity_of(combine, features.element());
+  const double unit = combine == ReduceKind::sum ? vote_unit(votes, features.element()) : 1;
   const int64_t width = lists.size() > 1 ? 1 : targets;
   const Tensor starts = Tensor::from_ints(ElementType::i32, {std::ssize(lists) * groups, count, 2}, entries);
   const Value of_groups = function.make(walk, {keys, constant(function, table.tensor()), constant(function, starts),
-                                               constant(function, vote_table(graph, width, none))});
+                                               constant(function, vote_table(graph, width, none, unit))});
   const Value totals =
       regroup(reduce(combine, regroup(of_groups, {keys.dim(0), std::ssize(lists), groups, width}), {2}),
               {keys.dim(0), targets});
-  if (combine == ReduceKind::sum) return totals;
+  if (combine == ReduceKind::sum) return unit == 1 ? totals : totals * unit;
   return select(is_same(totals, scalar(function, none)), scalar_like(totals, 0), totals);
 }
 

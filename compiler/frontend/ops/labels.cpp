@@ -49,18 +49,30 @@ int64_t as_hash_key(Scalar key) {
   return std::isnan(key.as_double()) ? -1 : std::bit_cast<int64_t>(key.as_double() + 0.0);
 }
 
+bool needs_table(Op& op, const Tensor& keys) {
+  return keys.type() != ElementType::string && keys.size() > most_compared_keys && op.input(0).element() == keys.type();
+}
+
+/// Of equal keys, the last counts.
+Value look_up(Value x, const Tensor& keys, const Tensor& values, Scalar fallback) {
+  Ints last_first;
+  Tensor their_values = Tensor::zeros(values.type(), values.shape());
+  for (int64_t k = keys.size(); k-- > 0;) {
+    their_values.set(std::ssize(last_first), values.at(k));
+    last_first.push_back(as_hash_key(keys.at(k)));
+  }
+  return look_up_integers(as_hash_keys(x), last_first, their_values, fallback);
+}
+
 /// For each element of input 0, its last position among `keys`, or -1.
 Value positions_in(Op& op, const Tensor& keys) {
   if (keys.type() == ElementType::string) return find_strings(string_input(op, 0), keys.strings());
-  const Value x = op.input(0);
-  if (keys.size() <= most_compared_keys || x.element() != keys.type()) {
-    const Value hits = matches(unsqueeze(x, -1), constant(op.function(), keys));
-    return squeeze(maximum(reduce(ReduceKind::max, select(hits, iota(op.function(), keys.size()), -1), {-1}), -1), -1);
+  if (needs_table(op, keys)) {
+    const Tensor positions = Tensor::from_ints(ElementType::i64, {keys.size()}, axis_range(0, keys.size()));
+    return look_up(op.input(0), keys, positions, Scalar::from_int(ElementType::i64, -1));
   }
-  Ints last_first;
-  for (int64_t k = keys.size(); k-- > 0;) last_first.push_back(as_hash_key(keys.at(k)));
-  const Value from_end = find_integers(as_hash_keys(x), last_first);
-  return select(is_below(from_end, 0), from_end, size_as(from_end, keys.size() - 1) - from_end);
+  const Value hits = matches(unsqueeze(op.input(0), -1), constant(op.function(), keys));
+  return squeeze(maximum(reduce(ReduceKind::max, select(hits, iota(op.function(), keys.size()), -1), {-1}), -1), -1);
 }
 
 Item translate(Op& op, const Tensor& keys, const Tensor& values) {
@@ -80,6 +92,7 @@ Item translate(Op& op, const Tensor& keys, const Tensor& values) {
                           : is_float(values.type())
                               ? Scalar::from_double(values.type(), op.attribute("default_float", -0.0F))
                               : Scalar::from_int(values.type(), op.attribute("default_int64", -1));
+  if (needs_table(op, keys)) return look_up(op.input(0), keys, values, fallback);
   const Value table =
       concat({constant(op.function(), values), constant(op.function(), Tensor::filled(fallback, {1}))}, 0);
   return gather(table, positions_in(op, keys), 0);

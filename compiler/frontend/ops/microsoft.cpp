@@ -51,6 +51,22 @@ Value fused_gemm(Op& op) {
                           op.attribute("activation_beta", activation.beta));
 }
 
+/// From the differences themselves: a GEMM would cancel the digits of just the nearest neighbours.
+Value pairwise_distances(Op& op) {
+  const Value rows = op.input(0, 2);
+  const Value others = op.input(1, 2);
+  require_float(rows);
+  if (others.element() != rows.element()) fail("both inputs must have one type");
+  const Value columns =
+      swap_axes(with_shape(others, {others.dim(0), rows.dim(1)}, "both inputs must have as many features"), 0, 1);
+  Formula formula(op.function(), {rows.dim(0), others.dim(0)});
+  const Value squares = formula.finish(Expr::reduce(ReduceKind::sum, rows.dim(1), [&](const Dim& k) {
+    const Expr difference = formula.read(rows, {formula.index(0), k}) - formula.read(columns, {k, formula.index(1)});
+    return difference * difference;
+  }));
+  return op.choice("metric", {"sqeuclidean", "euclidean"}) == "euclidean" ? unary(ScalarOp::sqrt, squares) : squares;
+}
+
 Values skip_norm(Op& op, bool centered) {
   const Value x = op.input(0);
   require_rank_at_least(x, 1);
@@ -92,6 +108,7 @@ void add_microsoft(Table& table) {
   table.add("TransposeMatMul", microsoft, fused_matmul);
   table.add("FusedConv", microsoft, fused_conv);
   table.add("FusedGemm", microsoft, fused_gemm);
+  table.add("CDist", microsoft, pairwise_distances);
   table.add("SkipLayerNormalization", microsoft, [](Op& op) { return skip_norm(op, true); });
   table.add("SkipSimplifiedLayerNormalization", microsoft, [](Op& op) { return skip_norm(op, false); });
   table.add("EmbedLayerNormalization", microsoft, [](Op& op) { return embed_norm(op, false); });

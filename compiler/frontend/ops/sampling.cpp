@@ -8,44 +8,28 @@
 namespace onnxc::frontend::ops {
 namespace {
 
-/// `choice` says which image each group of points reads. Each spatial axis has its taps, of which those outside the
-/// image are left out.
-Value sample(Value images, Value choice, const std::vector<Taps>& taps, ReduceKind kind = ReduceKind::sum) {
+/// `choice` says which image each group of points reads. Each spatial axis has its tables.
+Value sample(Value images, Value choice, const std::vector<Taps>& tables, ReduceKind kind = ReduceKind::sum) {
   Values operands{images, choice};
-  for (size_t k = 0; k < taps.size(); ++k) {
-    operands.push_back(table_positions(taps[k].positions, images.shape()[k + 2]));
-    operands.push_back(cast(taps[k].weights, images.element()));
-  }
+  for (const Taps& taps : tables)
+    operands.insert(operands.end(), {taps.positions, cast(taps.weights, images.element())});
   return images.function().make(ir::SamplePoints{kind}, operands);
 }
 
-/// A coordinate that is not finite has no place, and makes its point NaN.
-Taps keeping_nans(const Taps& taps) {
-  return {select(unary(ScalarOp::is_nan, taps.weights), scalar_like(taps.positions, 0), taps.positions), taps.weights};
-}
-
-Value reflect(Value positions, const Dim& size, bool about_centers) {
-  const Dim period = about_centers ? 2 * size - 2 : 2 * size;
-  const Value phase = map(ScalarOp::mod, {positions, size_as(positions, period)});
-  return minimum(phase, size_as(positions, about_centers ? period : period - 1) - phase);
-}
-
-Taps grid_taps(const Op& op, Value normalized, const Dim& size) {
+/// For the axis of `size` whose normalized coordinates are in `column` of the grid.
+Taps grid_tables(const Op& op, Value grid, int64_t column, const Dim& size) {
   const std::string_view mode = op.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view padding = op.choice("padding_mode", {"zeros", "border", "reflection"});
   const bool corners = op.flag("align_corners");
-  const Value x = corners ? (normalized + 1) / 2 * size_as(normalized, size - 1)
-                          : ((normalized + 1) * size_as(normalized, size) - 1) / 2;
-  // Far outside, every tap is the border, but the weights and positions would lose their meaning.
-  const Value place = padding == "border" ? minimum(maximum(x, -2), size_as(x, size + 1)) : x;
-  Taps taps = taps_at(place, {mode.ends_with("cubic") ? 2 : 1});
-  if (mode == "nearest") {
-    const Value positions = unsqueeze(to_position(unary(ScalarOp::round, place)), 0);
-    taps = {positions, broadcast_to(scalar_like(x, 1), positions.shape())};
-  }
-  if (padding == "border") taps.positions = clamp_to_axis(taps.positions, size);
-  if (padding == "reflection") taps.positions = reflect(taps.positions, size, corners);
-  return keeping_nans(taps);
+  const auto coordinate = [&](Formula& formula, const Index& point) {
+    const Expr from_zero = formula.read(grid, joined(point, {column})) + 1;
+    return corners ? from_zero * 0.5 * cast(Expr(size - 1), grid.element())
+                   : (from_zero * cast(Expr(size), grid.element()) - 1) * 0.5;
+  };
+  const Outside mirrored = corners ? Outside::mirrored_at_centers : Outside::mirrored_at_edges;
+  const Outside outside = padding == "zeros" ? Outside::left_out : padding == "border" ? Outside::border : mirrored;
+  const int64_t radius = mode == "nearest" ? 0 : mode.ends_with("cubic") ? 2 : 1;
+  return point_tables(op.function(), axes_of(grid.shape(), 0, grid.rank() - 1), coordinate, radius, size, outside);
 }
 
 Value grid_sample(Op& op) {
@@ -57,8 +41,7 @@ Value grid_sample(Op& op) {
   const Value grid =
       with_shape(widened(op.input(1)), joined(joined({x.dim(0)}, places), {rank}), "the grid does not fit the input");
   std::vector<Taps> taps;
-  for (int64_t axis = 0; axis < rank; ++axis)
-    taps.push_back(grid_taps(op, pick(grid, -1, rank - 1 - axis), x.dim(axis + 2)));
+  for (int64_t axis = 0; axis < rank; ++axis) taps.push_back(grid_tables(op, grid, rank - 1 - axis, x.dim(axis + 2)));
   return cast(sample(x, iota(op.function(), x.dim(0)), taps), input.element());
 }
 
@@ -111,7 +94,8 @@ BinSamples bin_samples(const Op& op, Value start, Value end, int64_t bins, const
   const Value weights = select(inside, kind == ReduceKind::sum ? taps.weights / divisor : taps.weights, 0);
   const Value positions = select(is_below(number, used), clamp_to_axis(taps.positions, size), -1);
   const Shape table{2 * most, bin.dim(0), bins};
-  return {{regroup(positions, table), regroup(weights, table)}, used * size_as(used, min(size, 1))};
+  return {{table_positions(regroup(positions, table), size), regroup(weights, table)},
+          used * size_as(used, min(size, 1))};
 }
 
 Value roi_align(Op& op) {
@@ -148,10 +132,12 @@ Value deformed_columns(Op& op, Value x, const Window& window) {
   };
   std::vector<Taps> taps;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    Formula regular(op.function(), points);
-    const Dim source = window.source(axes_of(regular.index(), 1 + rank), axes_of(regular.index(), 1, 1 + rank))[axis];
-    const Value offset = regroup(pick(per_point(2, rank), 1, axis), points);
-    taps.push_back(keeping_nans(taps_at(regular.finish(cast(Expr(source), x.element())) + offset, {})));
+    const Value offsets = regroup(pick(per_point(2, rank), 1, axis), points);
+    const auto coordinate = [&](Formula& formula, const Index& point) {
+      const Dim regular = window.source(axes_of(point, 1 + rank), axes_of(point, 1, 1 + rank))[axis];
+      return cast(Expr(regular), x.element()) + formula.read(offsets, point);
+    };
+    taps.push_back(point_tables(op.function(), points, coordinate, 1, x.dim(axis + 2), Outside::left_out));
   }
   if (op.optional_input(4)) taps[0].weights = taps[0].weights * regroup(per_point(4, 1), points);
   const Value images = regroup(x, joined({points[0], group_size}, axes_of(x.shape(), 2)));

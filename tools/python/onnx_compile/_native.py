@@ -88,6 +88,7 @@ class Binding:
         failure: c.Failure,
         inputs: Sequence[Port],
         outputs: Sequence[tuple[Port, Allocator]],
+        all_outputs: bool,
     ) -> None:
         self._of_inputs = (
             (_Port * len(inputs))(*[_Port(port.name, port.dtype, None) for port in inputs]),
@@ -96,7 +97,7 @@ class Binding:
         )
         self._of_outputs = (
             (_Port * len(outputs))(*[_Port(port.name, port.dtype, allocate) for port, allocate in outputs]),
-            _values([port for port, _ in outputs], named=True),
+            _values([port for port, _ in outputs], named=not all_outputs),
         )
         self._struct = _Binding(
             *(addressof(_interpreter()), addressof(api), session, addressof(failure)),

@@ -90,8 +90,8 @@ class Runner:
             for index in (range(len(ports)) if wanted is None else wanted)
         ]
         inputs = [port for port, _ in self._inputs]
-        binding = self._bindings[wanted] = Binding(entry, self._api, self._handle, self._failure, inputs, outputs)
-        return binding
+        self._bindings[wanted] = Binding(entry, self._api, self._handle, self._failure, inputs, outputs, wanted is None)
+        return self._bindings[wanted]
 
     def run_natively(self, feeds: object, wanted: Wanted) -> list[Any] | None:
         """None, with nothing done, unless the library has code for Python that takes `feeds` as they are."""

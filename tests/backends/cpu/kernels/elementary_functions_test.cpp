@@ -120,6 +120,11 @@ TEST_P(ElementaryFunctions, PowersAndRemainders) {
     left.insert(left.end(), {all[k], all[k]});
     right.insert(right.end(), {all[k * 7919 % all.size()], static_cast<double>(k % 41) - 20});
   }
+  // Their quotients round to an integer, from either side.
+  for (size_t k = all.size() - 2000; k < all.size(); ++k) {
+    left.push_back(all[k] * static_cast<double>(k % 2 == 0 ? k % 100 : k * 200));
+    right.push_back(all[k]);
+  }
   const std::vector<double> edges{0, -0.0, 1,          -1,   0.5,      -0.5,      2,     -2,
                                   3, -3,   0x1p23 + 1, 1e30, infinity, -infinity, all[2]};
   for (const double edge : edges) {

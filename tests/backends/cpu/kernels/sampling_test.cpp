@@ -94,6 +94,18 @@ TEST_P(Sampling, SamplesPointsForAnyChannels) {
   EXPECT_EQ(lowered("sample_points"), 1);
 }
 
+TEST_P(Sampling, SamplesFewChannelsInNarrowVectors) {
+  expect_agreement([](Function& f) {
+    const Shape table{2, 2, 37};
+    Values results;
+    for (const int64_t channels : {3, 4, 5})
+      results.push_back(sampled(input(f, {4, channels, 3, 5}), 2, {table, table}, ReduceKind::sum));
+    results.push_back(sampled(input(f, {4, 3, 3, 5}), 2, {{2, 2, 5, 1}, {2, 2, 1, 7}}, ReduceKind::sum));
+    return results;
+  });
+  EXPECT_EQ(lowered("sample_points"), 4);
+}
+
 TEST_P(Sampling, SamplesRegionsAndVolumes) {
   expect_agreement([](Function& f) {
     const Value images = input(f, {4, 17, 3, 4});

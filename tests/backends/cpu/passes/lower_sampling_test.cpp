@@ -57,5 +57,16 @@ TEST(LowerSampling, PutsChannelsLastWherePointsRepayIt) {
   expect_unchanged(lower, sampling("f32[4, 8, 500]", plain));
 }
 
+TEST(LowerSampling, LeavesThatToTheRunWhereSizesAreOpen) {
+  const auto module =
+      expect_same_outputs(lower, "symbol m in [4, 900]\n" +
+                                     function_text("%x: f32[4, 8, m], %n: i64[4], %p: i32[2, 4, 6], %w: f32[2, 4, 6]",
+                                                   "%r = sample_points(%x, %n, %p, %w)"));
+  const auto* choice = module->entry->results()[0].as<ir::If>();
+  ASSERT_NE(choice, nullptr);
+  EXPECT_TRUE(passes::has_sampling_kernel(choice->then_branch->results()[0].node()));
+  EXPECT_FALSE(passes::has_sampling_kernel(choice->else_branch->results()[0].node()));
+}
+
 }  // namespace
 }  // namespace onnxc::test
