@@ -89,16 +89,31 @@ def stacked_ifs(count: int) -> Example:
     return with_squeezes(["batch"] * count, [1] * count, lines)
 
 
-def nested_loops(depth: int) -> Example:
-    """The innermost appends to what all of them carry."""
-    body = f"out{depth} = Concat<axis = 0>(v{depth}, x)"
+def nested(
+    depth: int, growth: str, kind: str = "float[]", before: str = "v0 = Identity(x)", after: str = ""
+) -> Example:
+    """Loops that carry one value, which the innermost changes. Three of them take two trips, and the others one."""
+    body = growth.format(old=f"v{depth}", new=f"out{depth}")
     for k in reversed(range(depth)):
-        trips = "trips" if k % 8 == 0 and k < 32 else "once"
-        body = f"""out{k} = Loop({trips}, yes, {f"v{k}" if k else "x"}) <body = b{k}
-            (int64 i{k}, bool go{k}, float[] v{k + 1}) => (bool more{k}, float[] out{k + 1}) {{
+        body = f"""out{k} = Loop({"trips" if k in (0, 3, 6) else "once"}, yes, v{k}) <body = b{k}
+            (int64 i{k}, bool go{k}, {kind} v{k + 1}) => (bool more{k}, {kind} out{k + 1}) {{
             more{k} = Identity(go{k})  {body} }}>"""
-    feeds = {"x": floats(2), "trips": np.array(2), "once": np.array(1)}
-    return model("float[2] x, int64 trips, int64 once", "float[?] out0", [body], yes=np.array(True)), feeds
+    lines = [before, body, after or "y = Identity(out0)"]
+    made = model("float[2] x, int64 trips, int64 once", "float[?] y", lines, yes=np.array(True), ends=np.array([1, 1]))
+    return made, {"x": floats(2), "trips": np.array(2), "once": np.array(1)}
+
+
+def nested_appends(depth: int) -> Example:
+    return nested(depth, "{new} = Concat<axis = 0>({old}, x)")
+
+
+def nested_pads(depth: int) -> Example:
+    return nested(depth, "wide = Pad({old}, ends)  {new} = Cos(wide)")
+
+
+def nested_lists(depth: int) -> Example:
+    growth, joined = "{new} = SequenceInsert({old}, x)", "y = ConcatFromSequence<axis = 0>(out0)"
+    return nested(depth, growth, "seq(float[?])", "v0 = SequenceEmpty<dtype = 1>()", joined)
 
 
 def unrolled_rnn(steps: int, step: str) -> Example:
@@ -131,6 +146,14 @@ def open_sum(count: int) -> Example:
     return model(inputs, "float[?, 8] y", [f"y = Sum({names('x', count)})"]), feeds
 
 
+def broadcast_chain(length: int) -> Example:
+    """Likewise, with a node for each."""
+    feeds = {f"x{k}": floats(5 if k % 3 else 1, 8, seed=k) for k in range(length)}
+    inputs = ", ".join(f"float[n{k}, 8] x{k}" for k in range(length))
+    lines = ["v0 = Abs(x0)"] + [f"v{k} = {'Add' if k % 2 else 'Max'}(v{k - 1}, x{k})" for k in range(1, length)]
+    return model(inputs, f"float[?, 8] v{length - 1}", lines), feeds
+
+
 def long_chain(length: int) -> Example:
     """Element-wise nodes in an order that never repeats."""
     steps = ["Abs(v{})", "Neg(v{})", "Add(v{}, v0)", "Mul(v{}, half)", "Min(v{}, v0)"]
@@ -143,8 +166,8 @@ def long_chain(length: int) -> Example:
 class Family(NamedTuple):
     make: Callable[[int], Example]
     usual_size: int
-    # Whether ten times that is beyond a limit in docs/operators.md.
-    is_limited: bool = False
+    # If not ten times that. Protobuf reads no graphs that nest much deeper than 30.
+    large_size: int | None = None
 
 
 FAMILIES = {
@@ -152,11 +175,14 @@ FAMILIES = {
     "open_concat": Family(open_concat, 200),
     "columns": Family(columns, 1000),
     "live_ifs": Family(live_ifs, 30),
-    "summed_ifs": Family(summed_ifs, 30, is_limited=True),
+    "summed_ifs": Family(summed_ifs, 30),
     "stacked_ifs": Family(stacked_ifs, 30),
-    "nested_loops": Family(nested_loops, 20, is_limited=True),
+    "nested_appends": Family(nested_appends, 20, 30),
+    "nested_pads": Family(nested_pads, 20, 30),
+    "nested_lists": Family(nested_lists, 20, 30),
     "gathered_steps": Family(gathered_steps, 500),
     "sliced_steps": Family(sliced_steps, 500),
     "open_sum": Family(open_sum, 200),
+    "broadcast_chain": Family(broadcast_chain, 200),
     "long_chain": Family(long_chain, 10_000),
 }

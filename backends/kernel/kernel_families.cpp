@@ -18,6 +18,18 @@ using ir::Expr;
 constexpr size_t most_own_kernels = 4;
 constexpr std::string_view symbol_prefix = "number of a kernel family ";
 
+/// The terms of `position` that have no loop index in them.
+Dim without_indices(const Dim& position) {
+  Dim sum = position.offset();
+  for (const Term& term : position.terms()) {
+    if (std::ranges::any_of(term.factors, [](const auto& atom) { return atom->index_mask != 0; })) continue;
+    Dim part = term.coefficient;
+    for (const auto& atom : term.factors) part = part * Dim::of(atom);
+    sum = sum + part;
+  }
+  return sum;
+}
+
 /// Puts symbols in the place of the numbers in a node's formulas, which it counts in the order of a walk.
 class Lifter {
  public:
@@ -31,18 +43,22 @@ class Lifter {
     return operation;
   }
 
-  [[nodiscard]] const ir::Ints& numbers() const { return numbers_; }
+  [[nodiscard]] const std::vector<Dim>& numbers() const { return numbers_; }
 
  private:
-  std::optional<Dim> symbol_for(int64_t number, int64_t largest) {
+  std::optional<Dim> symbol_for(const Dim& number, Range range) {
     const size_t k = numbers_.size();
     numbers_.push_back(number);
     if (!chosen_.empty() && !chosen_[k]) return std::nullopt;
-    return Dim::symbol(std::string(symbol_prefix) + std::to_string(k), {0, largest});
+    return Dim::symbol(std::string(symbol_prefix) + std::to_string(k), range);
   }
 
   std::optional<Expr> lifted(const Expr& part) {
     if (part.kind() == Expr::Kind::load) return lifted_load(part);
+    if (part.kind() == Expr::Kind::checked)
+      return Expr::checked(part.argument(0), lifted_size(part.argument(1)), part.message());
+    if (part.is(ir::ScalarOp::less) && part.index_mask() == 0)
+      return Expr::apply(part.op(), {lifted_size(part.argument(0)), part.argument(1)});
     // Other operations, such as powers and selects, have special code for some constants.
     if (!part.is(ir::ScalarOp::add) && !part.is(ir::ScalarOp::sub) && !part.is(ir::ScalarOp::mul) &&
         !part.is(ir::ScalarOp::div)) {
@@ -51,10 +67,18 @@ class Lifter {
     std::vector<Expr> arguments = part.arguments();
     for (Expr& argument : arguments) {
       if (argument.kind() != Expr::Kind::constant || argument.type() != ElementType::f32) continue;
-      if (const auto bits = symbol_for(static_cast<uint32_t>(argument.value().bits()), UINT32_MAX))
+      if (const auto bits = symbol_for(int64_t{static_cast<uint32_t>(argument.value().bits())}, {0, UINT32_MAX}))
         argument = Expr::apply(ir::ScalarOp::bitcast, {ir::cast(*bits, ElementType::u32)}, ElementType::f32);
     }
     return arguments == part.arguments() ? std::nullopt : std::optional(Expr::apply(part.op(), arguments));
+  }
+
+  /// A fixed index into an open axis is compared with its size, and then used.
+  Expr lifted_size(const Expr& size) {
+    if (size.kind() != Expr::Kind::dim || !size.dim().is_constant()) return size;
+    if (size.dim().value() < 0 || size.dim().value() > largest_dimension) return size;
+    const std::optional<Dim> symbol = symbol_for(size.dim(), {0, largest_dimension});
+    return symbol ? Expr(*symbol) : size;
   }
 
   std::optional<Expr> lifted_load(const Expr& load) {
@@ -62,15 +86,17 @@ class Lifter {
     const Dim& position = load.argument(0).dim();
     const int64_t largest =
         std::min(node_.operand(load.operand()).type().element_count().range().max, largest_dimension);
-    if (position.offset() < 0 || position.offset() > largest) return std::nullopt;
-    const std::optional<Dim> start = symbol_for(position.offset(), largest);
+    const Dim first = without_indices(position);
+    // Nothing is known about a size that may be as large as any, but a read starts inside its tensor.
+    if (first.range().min < 0 || (first.range().max > largest && largest < largest_dimension)) return std::nullopt;
+    const std::optional<Dim> start = symbol_for(first, {0, largest});
     if (!start) return std::nullopt;
-    return Expr::load(load.operand(), load.type(), position - position.offset() + *start);
+    return Expr::load(load.operand(), load.type(), position - first + *start);
   }
 
   const ir::Node& node_;
   const std::vector<bool>& chosen_;
-  ir::Ints numbers_;
+  std::vector<Dim> numbers_;
 };
 
 KernelLaunch for_stand_in(const ir::Node& node, const std::vector<bool>& varies,
@@ -82,7 +108,7 @@ KernelLaunch for_stand_in(const ir::Node& node, const std::vector<bool>& varies,
   return generate(function.make(Lifter(node, varies).lift(), function.parameters()).node());
 }
 
-KernelLaunch with_numbers(KernelLaunch launch, const ir::Ints& numbers) {
+KernelLaunch with_numbers(KernelLaunch launch, const std::vector<Dim>& numbers) {
   const Substitution number_for = [&](const Atom& atom) -> std::optional<Dim> {
     if (!atom.name.starts_with(symbol_prefix)) return std::nullopt;
     size_t k = numbers.size();
@@ -101,7 +127,7 @@ KernelLaunch with_numbers(KernelLaunch launch, const ir::Ints& numbers) {
 }  // namespace
 
 KernelFamilies::Family& KernelFamilies::family_of(const ir::Node& node, ir::Operation pattern,
-                                                  const ir::Ints& numbers) {
+                                                  const std::vector<Dim>& numbers) {
   uint64_t hash = pattern.index();
   for (const Expr& formula : formulas_of(std::as_const(pattern))) hash = hash_combine(hash, formula.hash());
   std::vector<ir::Type> operands;
@@ -122,15 +148,18 @@ KernelLaunch KernelFamilies::launch_for(const ir::Node& node, const Generate& ge
   const std::vector<bool> all;
   Lifter lifter(node, all);
   ir::Operation pattern = lifter.lift();
-  const ir::Ints& numbers = lifter.numbers();
+  const std::vector<Dim>& numbers = lifter.numbers();
   Family& family = family_of(node, std::move(pattern), numbers);
   for (size_t k = 0; k < numbers.size(); ++k) {
     if (numbers[k] == family.numbers[k] || family.varies[k]) continue;
     family.varies[k] = true;
     family.shared.reset();
   }
-  if (family.own_kernels.size() < most_own_kernels) family.own_kernels.insert(numbers);
-  if (family.own_kernels.contains(numbers)) return generate(node);
+  if (std::ranges::count(family.own_kernels, numbers) > 0) return generate(node);
+  if (family.own_kernels.size() < most_own_kernels) {
+    family.own_kernels.push_back(numbers);
+    return generate(node);
+  }
   if (!family.shared) family.shared = for_stand_in(node, family.varies, generate);
   return with_numbers(family.shared.value_or(KernelLaunch()), numbers);
 }

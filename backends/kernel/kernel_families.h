@@ -3,7 +3,6 @@
 #include <functional>
 #include <list>
 #include <optional>
-#include <set>
 #include <unordered_map>
 
 #include "backends/backend.h"
@@ -25,15 +24,15 @@ class KernelFamilies {
     /// With symbols for all its numbers.
     ir::Operation pattern;
     std::vector<ir::Type> operands;
-    std::set<ir::Ints> own_kernels;
+    std::vector<std::vector<Dim>> own_kernels;
     /// Those of the first member, and which of them have differed.
-    ir::Ints numbers;
+    std::vector<Dim> numbers;
     std::vector<bool> varies;
     /// In terms of the symbols. Empty until it is needed, and again when one more number differs.
     std::optional<backends::KernelLaunch> shared;
   };
 
-  Family& family_of(const ir::Node& node, ir::Operation pattern, const ir::Ints& numbers);
+  Family& family_of(const ir::Node& node, ir::Operation pattern, const std::vector<Dim>& numbers);
 
   std::unordered_map<uint64_t, std::list<Family>> families_;
 };

@@ -6,6 +6,7 @@
 #include "compiler/ir/formula.h"
 #include "compiler/ir/module.h"
 #include "compiler/support/error.h"
+#include "compiler/symbolic/long_sizes.h"
 
 namespace onnxc::ir {
 namespace {
@@ -26,7 +27,9 @@ bool must_equal_to_broadcast(const Dim& from, const Dim& to) {
 void require_broadcast(Function& function, const Dim& from, const Dim& to, std::string_view what) {
   if (from == 1 || from == to) return;
   if (must_equal_to_broadcast(from, to)) return require_equal(function, from, to, what);
-  require_equal(function, choose(is_equal(from, 1), to, from), to, what);
+  // Since `from` may be 1, no proof could refute this.
+  const Dim stretched = choose(is_equal(from, 1), to, from);
+  if (stretched != to) function.make_results(Check{stretched, to, false, std::string(what)});
 }
 
 Dim larger_unless_zero(const Dim& a, const Dim& b) { return max(a, b) * min(min(a, b), 1); }
@@ -47,7 +50,7 @@ Dim broadcast_dim(const Dim& a, const Dim& b) {
   if (!may_be_one(a)) return a;
   if (!may_be_one(b)) return b;
   if (covers(a, b)) return a;
-  return covers(b, a) ? b : larger_unless_zero(a, b);
+  return covers(b, a) ? b : opaque_if_mixed(larger_unless_zero(a, b));
 }
 
 /// `x` with each dimension either 1 or that of `shape`, to which it is known to broadcast.

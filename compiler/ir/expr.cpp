@@ -9,6 +9,7 @@
 #include "compiler/ir/positions.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
+#include "compiler/symbolic/long_sizes.h"
 
 namespace onnxc::ir {
 
@@ -105,27 +106,37 @@ std::optional<Expr> fold(ScalarOp op, const std::vector<Expr>& arguments, Elemen
 class Rebuilder {
  public:
   using Replace = std::function<std::optional<Expr>(const Expr&)>;
-  Rebuilder(Substitution substitution, const Replace& replace)
-      : substitution_(std::move(substitution)), replace_(replace) {}
+  Rebuilder(Substitution substitution, const Replace& replace, bool only_indices = false)
+      : substitution_(std::move(substitution)), replace_(replace), only_indices_(only_indices || !substitution_) {}
 
   Expr rebuild(const Expr& expr) {
     if (const auto found = done_.find(expr); found != done_.end()) return found->second;
     Expr result = rebuild_part(expr);
     // A part that simplified to one of its arguments has been through the replacement already.
-    const bool fresh = result.kind() == expr.kind() && !finished_.contains(result.identity());
+    const bool fresh = result.identity() == expr.identity() ||
+                       (result.kind() == expr.kind() && !finished_.contains(result.identity()));
     if (replace_ && fresh) result = replace_(result).value_or(result);
-    finished_.insert(result.identity());
+    // What has not changed stays shared with the original, so a long chain of fusions copies little.
+    if (expr.kind() == Kind::load && result == expr) result = expr;
+    if (replace_) finished_.insert(result.identity());
     return done_[expr] = result;
   }
 
  private:
-  Dim rebuild(const Dim& dim) { return substitution_ ? recombine_digits(substitute(dim, substitution_)) : dim; }
+  Dim rebuild(const Dim& dim) {
+    if (!substitution_) return dim;
+    return recombine_digits(only_indices_ ? substitute_indices(dim, substitution_) : substitute(dim, substitution_));
+  }
 
   Expr rebuild_part(const Expr& expr) {
-    if (is_dim(expr)) return rebuild(expr.dim());
+    if (is_dim(expr)) {
+      const Dim dim = rebuild(expr.dim());
+      return dim == expr.dim() ? expr : Expr(dim);
+    }
     if (expr.kind() == Kind::reduce) return rebuild_reduction(expr);
     std::vector<Expr> arguments;
     for (const Expr& argument : expr.arguments()) arguments.push_back(rebuild(argument));
+    if (std::ranges::equal(arguments, expr.arguments(), {}, &Expr::identity, &Expr::identity)) return expr;
     if (expr.kind() == Kind::load) return Expr::load(expr.operand(), expr.type(), arguments[0]);
     if (expr.kind() == Kind::checked) return Expr::checked(arguments[0], arguments[1], expr.message());
     return expr.kind() == Kind::apply ? Expr::apply(expr.op(), std::move(arguments), expr.type()) : expr;
@@ -138,12 +149,13 @@ class Rebuilder {
         std::optional<Dim> value = bound(atom);
         return value || !substitution_ ? value : substitution_(atom);
       };
-      return Rebuilder(inside, replace_).rebuild(expr.argument(0));
+      return Rebuilder(inside, replace_, only_indices_).rebuild(expr.argument(0));
     });
   }
 
   Substitution substitution_;
   const Replace& replace_;
+  bool only_indices_;
   /// By structure, so that equal parts come out shared. Otherwise each fusion of a diamond would double the formula.
   std::unordered_map<Expr, Expr, ExprHash> done_;
   std::unordered_set<const void*> finished_;
@@ -311,10 +323,12 @@ Expr substitute(const Expr& expr, const Substitution& replacement) {
 }
 
 Expr at_index(const Expr& expr, std::span<const Dim> index) {
-  return substitute(expr, [&](const Atom& atom) {
+  const Substitution replacement = [&](const Atom& atom) {
     const bool free = atom.kind == Atom::Kind::index && atom.number < std::ssize(index);
     return free ? std::optional(index[atom.number]) : std::nullopt;
-  });
+  };
+  const Rebuilder::Replace nothing;
+  return Rebuilder(replacement, nothing, /*only_indices=*/true).rebuild(expr);
 }
 
 }  // namespace onnxc::ir

@@ -228,12 +228,6 @@ bool Function::rewrite(const Rule& rule) {
   return changed;
 }
 
-bool Function::rewrite_repeatedly(const Rule& rule) {
-  bool changed = false;
-  while (rewrite(rule)) changed = true;
-  return changed;
-}
-
 void Function::reorder(std::span<const size_t> order) {
   ONNXC_ASSERT(order.size() == nodes_.size());
   std::vector<std::unique_ptr<Node>> old_nodes = std::exchange(nodes_, {});

@@ -7,6 +7,7 @@
 
 #include "compiler/symbolic/dim.h"
 #include "compiler/symbolic/dim_factory.h"
+#include "compiler/symbolic/long_sizes.h"
 
 namespace onnxc {
 namespace {
@@ -18,40 +19,62 @@ bool is_leaf(const Atom& atom) { return atom.kind == Atom::Kind::symbol || atom.
 
 class Substituter {
  public:
-  explicit Substituter(const Substitution& replacement) : replacement_(replacement) {}
+  Substituter(const Substitution& replacement, bool only_indices)
+      : replacement_(replacement), only_indices_(only_indices) {}
 
   Dim in(const Dim& dim) {
-    Dim result = dim.offset();
+    if (dim.is_constant() || (only_indices_ && dim.index_mask() == 0)) return dim;
+    std::vector<Term> terms;
+    int64_t offset = dim.offset();
+    bool changed = false;
     for (const Term& term : dim.terms()) {
-      Dim product = term.coefficient;
-      for (const AtomPointer& atom : term.factors) product = product * in(atom);
-      result = result + product;
+      Term kept{term.coefficient, {}};
+      std::vector<Dim> others;
+      for (const AtomPointer& atom : term.factors) {
+        if (std::optional<Dim> other = in(atom)) {
+          others.push_back(std::move(*other));
+        } else {
+          kept.factors.push_back(atom);
+        }
+      }
+      if (others.empty()) {
+        terms.push_back(std::move(kept));
+        continue;
+      }
+      changed = true;
+      Dim product = DimFactory::sum({std::move(kept)}, 0);
+      for (const Dim& other : others) product = product * other;
+      terms.insert(terms.end(), product.terms().begin(), product.terms().end());
+      offset = checked_add(offset, product.offset());
     }
-    return result;
+    return changed ? DimFactory::sum(std::move(terms), offset) : dim;
   }
 
  private:
-  Dim in(const AtomPointer& atom) {
+  /// Nothing if the atom stays as it is.
+  std::optional<Dim> in(const AtomPointer& atom) {
+    if (only_indices_ && atom->index_mask == 0) return std::nullopt;
     if (is_leaf(*atom) || atom->abbreviation) {
-      if (std::optional<Dim> other = replacement_(*atom)) return *other;
+      if (std::optional<Dim> other = replacement_(*atom)) return other;
     }
     if (!atom->abbreviation) return in_operands(atom);
     if (const auto found = done_.find(atom->hash); found != done_.end()) return found->second;
     // Every symbol is offered, since some callers only look at them.
     const auto replaced = std::ranges::count_if(
         atom->abbreviation->symbols, [&](const Dim& symbol) { return replacement_(*symbol.as_atom()).has_value(); });
-    return done_[atom->hash] = replaced > 0 ? in_operands(atom) : Dim::of(atom);
+    return done_[atom->hash] = replaced > 0 ? in_operands(atom) : std::nullopt;
   }
 
-  Dim in_operands(const AtomPointer& atom) {
+  std::optional<Dim> in_operands(const AtomPointer& atom) {
     const Dim left = in(atom->left);
     const Dim right = in(atom->right);
-    if (left == atom->left && right == atom->right) return Dim::of(atom);
+    if (left == atom->left && right == atom->right) return std::nullopt;
     switch (atom->kind) {
       case Atom::Kind::index:
         return Dim::index(atom->number, left);
       case Atom::Kind::floor_div:
-        return floor_div(left, right);
+        // A division by one only stands for an abbreviation.
+        return atom->right == 1 && left.index_mask() == 0 ? opaque_if_mixed(left) : floor_div(left, right);
       case Atom::Kind::mod:
         return mod(left, right);
       case Atom::Kind::min:
@@ -62,7 +85,8 @@ class Substituter {
   }
 
   const Substitution& replacement_;
-  std::unordered_map<uint64_t, Dim> done_;
+  bool only_indices_;
+  std::unordered_map<uint64_t, std::optional<Dim>> done_;
 };
 
 struct Exactly {
@@ -145,7 +169,10 @@ struct SymbolCollector {
 
 }  // namespace
 
-Dim substitute(const Dim& dim, const Substitution& replacement) { return Substituter(replacement).in(dim); }
+Dim substitute(const Dim& dim, const Substitution& replacement) { return Substituter(replacement, false).in(dim); }
+Dim substitute_indices(const Dim& dim, const Substitution& replacement) {
+  return Substituter(replacement, true).in(dim);
+}
 int64_t evaluate(const Dim& dim, const ValueOf& value_of) { return Evaluator<Exactly>(value_of).of(dim); }
 double estimate(const Dim& dim, const ValueOf& value_of) { return Evaluator<Roughly>(value_of).of(dim); }
 

@@ -23,6 +23,8 @@ constexpr double round_trip_cost = 6;
 constexpr double launch_cost = 2000;
 /// Keeps code generation quick on long chains.
 constexpr int64_t largest_formula = 160;
+/// A formula of fewer parts is estimated in some microseconds.
+constexpr int64_t shortest_chain = 24;
 /// Each view whose divisions do not cancel multiplies the length of a position. Exported models stay far below this.
 constexpr int64_t most_index_uses = 64;
 
@@ -133,6 +135,19 @@ std::optional<Draft> joined_epilogue(const Node& node, const Compute& compute) {
   return std::nullopt;
 }
 
+/// Whether `node` reads `source` once at each of its own positions, and nowhere else. Joining them repeats no work.
+bool reads_in_step(const Node& node, Value source) {
+  const auto* compute = node.as<Compute>();
+  if (compute == nullptr || compute->shape != source.shape() || compute->element.reduction_depth() > 0) return false;
+  const Expr position = flatten_index(indices_over(compute->shape), compute->shape);
+  bool in_step = true;
+  for_each_part(compute->element, [&](const Expr& part) {
+    if (part.kind() == Kind::load && without_reshapes(node.operand(part.operand())) == source)
+      in_step = in_step && part.argument(0) == position;
+  });
+  return in_step;
+}
+
 /// Computes `operand` inside the formulas of `node`.
 std::optional<Value> absorb_producer(const Node& node, Value operand) {
   const Value source = without_reshapes(operand);
@@ -153,8 +168,13 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
     if (place->empty()) return std::nullopt;
   }
   if (is_too_large(draft.operation)) return std::nullopt;
-  const double budget = cost_of(node) + (dies ? cost_of(source.node()) + saved_by_removing(source) : 0);
-  if (cost_of(draft.operation, node.result().shape()) > budget) return std::nullopt;
+  // Estimating each link of a long chain would take most of the compiler's time.
+  const bool extends_chain = dies && producer->element.reduction_depth() == 0 &&
+                             formula_size(producer->element) > shortest_chain && reads_in_step(node, source);
+  if (!extends_chain) {
+    const double budget = cost_of(node) + (dies ? cost_of(source.node()) + saved_by_removing(source) : 0);
+    if (cost_of(draft.operation, node.result().shape()) > budget) return std::nullopt;
+  }
   draft.operands = formula.operands();
   return finish(node.function(), std::move(draft));
 }

@@ -113,7 +113,8 @@ struct PlainPanel {
     constexpr int64_t unroll = 2;
     const Type type{microkernel.sum_base(), target.lanes};
     const std::vector<Strip> strips = strips_of(panels, panel, target.lanes);
-    const size_t sets = strips.size() < busy_sums ? unroll : 1;
+    // Which panels go together depends on the threads, so the order of a sum must not depend on their number.
+    const size_t sets = strips.size() / panels.size() < busy_sums ? unroll : 1;
     const std::vector<Variable> sums = zeroed(builder, type, sets * strips.size());
     const auto add_steps = [&](const Value& first, int64_t count) {
       const Values starts =

@@ -46,13 +46,14 @@ bool Executor::start_strands() {
 bool Executor::pays_to_fork(const Table<Step>& steps, size_t position) const {
   const int64_t launch = slots_[steps[position].slot];
   // A profile times one launch at a time.
-  if (engine_->threads() == 1 || engine_->profile().enabled || launch > most_cycles_of_launch) return false;
+  if (strands_.begin() == strands_.end() || engine_->profile().enabled || launch > most_cycles_of_launch) return false;
   int64_t total = 0;
   int64_t longest = 0;
   for (size_t at = position + 1; at < steps[position].index; at = steps[at].index) {
     total += slots_[steps[at].slot];
     longest = max(longest, slots_[steps[at].slot]);
   }
+  if (ThreadPool::sharers_for(total, engine_->threads()) <= 1) return false;
   const int64_t sharers = ThreadPool::sharers_for(launch, engine_->threads());
   const int64_t at_once = max(longest, total / engine_->threads());
   const int64_t in_turn = sharers <= 1 ? total : total / sharers + total / launch * serial_cycles_of_trip;

@@ -8,6 +8,7 @@
 #include "compiler/frontend/ops/sizes.h"
 #include "compiler/ir/module.h"
 #include "compiler/support/text.h"
+#include "compiler/symbolic/long_sizes.h"
 
 namespace onnxc::frontend {
 namespace {
@@ -72,7 +73,8 @@ class Branches {
     while (next_[0] != next_[1] || first_conflict()) {
       const size_t side = next_[1] < next_[0] ? 1 : 0;
       if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
-      importer_.forks().count_copies(1);
+      if (std::optional<Failure> failure = undeclared_output()) return failure;
+      importer_.forks().count_copies(ForkBudget::weight_of(graph_.nodes[next_[side]]));
       try {
         next_[side] = importer_.import_node(scopes_[side], graph_, next_[side]);
       } catch (const Unimplemented&) {
@@ -99,6 +101,10 @@ class Branches {
         ir::Value& value = item.values[k];
         if (ops::is_known(value) && value.node().operation() == others[k].node().operation()) {
           value = outer_.function().make(value.node().operation());
+          continue;
+        }
+        if (const ir::Value outside = passed_through(value, others[k])) {
+          value = outside;
           continue;
         }
         const std::array sides = tested ? with_shared_sizes({value, others[k]}, *tested) : std::array{value, others[k]};
@@ -156,21 +162,47 @@ class Branches {
     return std::nullopt;
   }
 
-  /// For an output of the graph that cannot be merged: the branch that does not give it the declared rank.
+  /// The branch that does not give an output its declared rank, if just one does not.
+  std::optional<size_t> side_against_declaration(std::string_view name) {
+    const auto output = std::ranges::find(graph_.outputs, name, &ValueInfo::name);
+    if (output == graph_.outputs.end() || !output->type.shape) return std::nullopt;
+    const auto is_declared = [&](const Item& item) {
+      return item.kind == Item::Kind::tensor && item.tensor().rank() == std::ssize(*output->type.shape);
+    };
+    const bool first = is_declared(scopes_[0].lookup(name));
+    return first == is_declared(scopes_[1].lookup(name)) ? std::nullopt : std::optional<size_t>(first ? 1 : 0);
+  }
+
+  std::string describe_conflict(std::string_view name) {
+    return fmt::format(
+        "{} is {} after one branch and {} after the other, but its rank and type must not depend on data", quote(name),
+        scopes_[0].lookup(name).describe(), scopes_[1].lookup(name).describe());
+  }
+
+  /// For an output of the graph that cannot be merged.
   Failure undeclared_side(std::string_view name) {
     if (outer_.frame().is_outlined && !importer_.forks().is_untangled()) throw TangledForks();
-    const std::array items = {scopes_[0].lookup(name), scopes_[1].lookup(name)};
-    const std::string message =
-        fmt::format("{} is {} after one branch and {} after the other, but its rank and type must not depend on data",
-                    quote(name), items[0].describe(), items[1].describe());
-    const auto output = std::ranges::find(graph_.outputs, name, &ValueInfo::name);
-    const auto is_declared = [&](const Item& item) {
-      return output != graph_.outputs.end() && output->type.shape && item.kind == Item::Kind::tensor &&
-             item.tensor().rank() == std::ssize(*output->type.shape);
-    };
-    if (is_declared(items[0]) != is_declared(items[1])) return {is_declared(items[0]) ? 1U : 0U, message};
-    if (!fork_.rare_side) throw UserError(message);
-    return {*fork_.rare_side, message};
+    const std::optional<size_t> side = side_against_declaration(name);
+    if (!side && !fork_.rare_side) throw UserError(describe_conflict(name));
+    return {side ? *side : fork_.rare_side.value_or(0), describe_conflict(name)};
+  }
+
+  /// No later node can settle the rank of an output. Among many forks, waiting for the end takes exponential time.
+  std::optional<Failure> undeclared_output() {
+    if (!importer_.forks().is_untangled() || next_[0] != next_[1]) return std::nullopt;
+    for (const std::string_view name : live_names()) {
+      if (const std::optional<size_t> side = side_against_declaration(name))
+        return Failure{*side, describe_conflict(name)};
+    }
+    return std::nullopt;
+  }
+
+  /// The value outside that both branches give unchanged, or null. A weight then stays one after the If.
+  [[nodiscard]] ir::Value passed_through(ir::Value first, ir::Value second) const {
+    if (first.as<ir::Parameter>() == nullptr) return {};
+    const ir::Values& parameters = functions_[0]->parameters();
+    const size_t k = std::ranges::find(parameters, first) - parameters.begin();
+    return functions_[1]->parameters()[k] == second ? captures_.arguments()[k] : ir::Value();
   }
 
   /// The size that the condition compares with 1, as PyTorch does before it squeezes an axis.
@@ -199,7 +231,9 @@ class Branches {
       Dim& first = shapes[0][axis];
       Dim& second = shapes[1][axis];
       if (!ops::has_only_earlier_symbols({first, second}, outer_.function().module(), outer_symbols_)) continue;
-      first = second = when_one(first) == when_one(second) ? second : choose(is_equal(tested, 1), first, second);
+      if (first == second) continue;
+      const bool agree = !is_mixed(second) && when_one(first) == when_one(second);
+      first = second = agree ? second : opaque_if_mixed(choose(is_equal(tested, 1), first, second));
     }
     return {ops::regroup(sides[0], shapes[0]), ops::regroup(sides[1], shapes[1])};
   }

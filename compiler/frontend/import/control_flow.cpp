@@ -37,6 +37,7 @@ class Body {
     const bool has_axes = k < inputs.size() && inputs[k]->type.shape;
     return has_axes ? regroup(scalar, Shape(inputs[k]->type.shape->size(), 1)) : scalar;
   }
+  [[nodiscard]] bool may_unroll(int64_t trips) const { return importer_.claim_unrolled_trips(trips); }
   Values make_loop(Value limit, Value go, const Values& initial, const BuildTrip& build) const {
     return importer_.make_loop(graph_, limit, go, initial, build);
   }
@@ -72,7 +73,7 @@ Items loop_inputs(const Body& body, Value trip, const Carried& carried) {
 /// Nothing if it turns out that the number of trips depends on data.
 std::optional<Items> unroll_loop(const Body& body, Value limit, Value go, Items carried) {
   const std::optional<Scalar> trips = uniform_value(limit);
-  if (!trips || trips->as_int() > most_unrolled_trips) return std::nullopt;
+  if (!trips || trips->as_int() > most_unrolled_trips || !body.may_unroll(trips->as_int())) return std::nullopt;
   const int64_t count = std::ssize(carried);
   std::vector<Values> stacks(body.output_count() - 1 - count);
   for (int64_t trip = 0; trip < trips->as_int(); ++trip) {

@@ -1,5 +1,7 @@
 #include "compiler/frontend/import/fork_budget.h"
 
+#include <algorithm>
+
 #include "compiler/frontend/function_index.h"
 #include "compiler/frontend/import/untangle.h"
 #include "compiler/frontend/unimplemented.h"
@@ -18,10 +20,12 @@ constexpr int64_t spare_copies = 10'000;
 
 ForkBudget::ForkBudget(const Model& model, bool is_untangled)
     : is_untangled_(is_untangled), most_copies_(spare_copies) {
-  const auto count = [&](const Node& /*node*/) { most_copies_ += copies_of_each_node; };
+  const auto count = [&](const Node& node) { most_copies_ += copies_of_each_node * weight_of(node); };
   for_each_node(model.graph, count);
   for (const Function& function : model.functions) for_each_node(function.body, count);
 }
+
+int64_t ForkBudget::weight_of(const Node& node) { return std::max<int64_t>(std::ssize(node.inputs) / 2, 1); }
 
 ForkBudget::OpenFork::OpenFork(ForkBudget& budget) : budget_(budget) {
   if (budget.open_forks_ >= most_open_forks && !budget.is_untangled_) throw TangledForks();

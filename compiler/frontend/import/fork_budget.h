@@ -26,6 +26,8 @@ class ForkBudget {
     ForkBudget& budget_;
   };
 
+  /// A node of many inputs counts as the chain that it stands for.
+  static int64_t weight_of(const Node& node);
   /// Throws Unimplemented beyond the limit.
   void count_copies(int64_t nodes);
   /// Forks that are optional stop long before that.

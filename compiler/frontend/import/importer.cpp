@@ -22,6 +22,8 @@ namespace {
 constexpr int deepest_nesting = 200;
 /// Calls translated in place, unrolled loops and copied consumers can multiply a small file's nodes without end.
 constexpr int64_t most_nodes = 1'000'000;
+/// Of all loops together. Sixteen of the longest that are unrolled, or two nested ones of 31 trips.
+constexpr int64_t most_unrolled_trips = 1024;
 /// Fewer calls are translated apart in no time, and keep their slices fused.
 constexpr int64_t fewest_sliced_calls = 16;
 
@@ -111,6 +113,12 @@ bool has_bundle(const ops::Items& items) {
 }  // namespace
 
 bool Importer::allows_optional_fork() const { return forks_.allows_optional_fork() && depth_ < deepest_nesting / 4; }
+
+bool Importer::claim_unrolled_trips(int64_t trips) {
+  if (unrolled_trips_ + trips > most_unrolled_trips) return false;
+  unrolled_trips_ += std::max<int64_t>(trips, 0);
+  return true;
+}
 
 ir::Values Importer::make_loop(const Graph& body, ir::Value limit, ir::Value go, const ir::Values& initial,
                                const ops::BuildTrip& build) {

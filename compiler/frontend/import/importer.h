@@ -29,6 +29,8 @@ class Importer {
   [[nodiscard]] bool allows_optional_fork() const;
   [[nodiscard]] int64_t nodes_imported() const { return nodes_imported_; }
 
+  /// Whether a loop of so many trips may still be unrolled. Nested ones would multiply without end.
+  [[nodiscard]] bool claim_unrolled_trips(int64_t trips);
   /// As ops::make_loop, for a `body` that the loops around it may translate again.
   ir::Values make_loop(const Graph& body, ir::Value limit, ir::Value go, const ir::Values& initial,
                        const ops::BuildTrip& build);
@@ -50,6 +52,7 @@ class Importer {
   std::unordered_map<const Function*, std::optional<LeadingSlices>> leading_slices_;
   /// Of the bodies inside the outermost loop that is being translated.
   std::unordered_map<const Graph*, ops::ChangingAxes> changing_axes_;
+  int64_t unrolled_trips_ = 0;
   int loop_depth_ = 0;
   int depth_ = 0;
   int64_t nodes_imported_ = 0;

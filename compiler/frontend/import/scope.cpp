@@ -39,7 +39,9 @@ std::optional<bool> Scope::truth_of(const Condition& condition) const {
     if (*condition.value == *assumed.value) return truth;
     if (*condition.value == 1 - *assumed.value) return !truth;
   }
-  return parent_ == nullptr ? std::nullopt : parent_->truth_of(condition);
+  if (parent_ == nullptr) return std::nullopt;
+  // An input of a subgraph may hide a name outside.
+  return parent_->truth_of(items_.contains(condition.name) ? Condition{condition.value, {}} : condition);
 }
 
 ir::Value Scope::random_key() const {
