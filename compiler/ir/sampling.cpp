@@ -10,6 +10,8 @@ namespace {
 
 /// Those of a cubic filter along one axis, or of a linear one along two. With more, a pass for each axis is less work.
 constexpr int64_t few_terms = 4;
+/// Those of a cubic filter along two axes. A kernel's code grows with each.
+constexpr int64_t most_fixed_terms = 16;
 
 bool is_wide_float(ElementType type) { return type == ElementType::f32 || type == ElementType::f64; }
 
@@ -77,6 +79,18 @@ Type type_of(const SamplePoints& op, std::span<const Type* const> operands) {
     if (!fits) fail("the table {} does not fit the other operands", positions.to_string());
   }
   return {images.element, shape};
+}
+
+bool has_fixed_terms(const Node& node) {
+  const SamplePoints& op = *node.as<SamplePoints>();
+  const auto points_of = [](Value x) { return product(std::span(x.shape()).subspan(2)); };
+  Dim terms = 1;
+  for (size_t k = 0; k + 2 < node.operand(0).shape().size(); ++k) {
+    const Value table = node.operand(positions_operand(op, k));
+    if (points_of(table) != points_of(node.result())) return false;
+    terms = terms * table.dim(0);
+  }
+  return op.combine == ReduceKind::sum && terms.is_constant() && terms != 0 && terms.value() <= most_fixed_terms;
 }
 
 Expr sum_over_taps(const Dim& taps, const std::function<Expr(const Dim&)>& term) {

@@ -18,6 +18,9 @@ inline size_t positions_operand(const Resample& /*op*/, size_t k) { return 1 + 2
 inline size_t positions_operand(const SamplePoints& /*op*/, size_t k) { return 2 + 2 * k; }
 inline size_t weights_operand(const auto& op, size_t k) { return positions_operand(op, k) + 1; }
 
+/// Whether each point of a SamplePoints has its own entries in the tables, and sums a small, constant number of terms.
+bool has_fixed_terms(const Node& node);
+
 /// A few taps are written out, which lets the sum fuse wherever element-wise work does.
 Expr sum_over_taps(const Dim& taps, const std::function<Expr(const Dim& tap)>& term);
 

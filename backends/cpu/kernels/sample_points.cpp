@@ -4,9 +4,13 @@
 //
 // Where each point has its own few taps, as in GridSample, the terms of all the task's points are listed at once, in
 // vectors, and a term that is left out reads zeros. Otherwise each point gets a list of just the terms that count.
+//
+// Such vectors of terms also serve images whose channels are first, which take a gather for each term and channel.
 
 #include <algorithm>
 #include <bit>
+#include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -28,8 +32,18 @@ constexpr int64_t vectors_at_once = 4;
 constexpr int64_t most_unrolled_taps = 2;
 /// Listing a term takes about this many cycles.
 constexpr int64_t cycles_per_term = 4;
-/// Those of a cubic filter along two axes. The code grows with each.
-constexpr int64_t most_fixed_terms = 16;
+/// Enough to repay listing the terms, and few enough that their planes' pages stay in the TLB.
+constexpr int64_t planes_in_task = 16;
+constexpr int64_t cycles_per_gathered_element = 2;
+
+/// Of a vector of points.
+struct FixedTerm {
+  /// Within an image, or within a plane if the channels are first.
+  Value place;
+  Value weight;
+  /// False where it is left out.
+  Value counts;
+};
 
 /// Few channels get a narrow vector, which is less work to transpose.
 int64_t lanes_for(const Dim& channels, int64_t widest) {
@@ -50,20 +64,16 @@ class PointSampler {
         lanes_(target.lanes),
         images_(node_.operand(0).shape()),
         points_(std::span(node_.result().shape()).subspan(2)),
+        fixed_terms_(ir::has_fixed_terms(node_)),
         term_count_(builder_, {Base::i64}) {
-    bool own_taps = true;
-    for (size_t k = 0; k < spatial_axes(); ++k) {
-      most_terms_ = most_terms_ * table(k).dim(0);
-      own_taps = own_taps && product(std::span(table(k).shape()).subspan(2)) == product(points_);
-    }
-    fixed_terms_ = own_taps && op_.combine == ir::ReduceKind::sum && most_terms_.is_constant() && most_terms_ != 0 &&
-                   most_terms_.value() <= most_fixed_terms;
+    for (size_t k = 0; k < spatial_axes(); ++k) most_terms_ = most_terms_ * table(k).dim(0);
     const Dim listed = fixed_terms_ ? most_terms_ * lanes_ : most_terms_;
     places_ = frame.scratch(listed, Base::i64);
     weights_ = frame.scratch(listed);
   }
 
   void generate() {
+    if (!op_.channels_last) return gather_from_planes();
     const Dim& groups = node_.result().dim(0);
     const Dim blocks = ceil_div(product(points_), lanes_);
     const Dim vectors = ceil_div(channels(), channel_lanes_);
@@ -79,10 +89,7 @@ class PointSampler {
       const Value count = lesser(frame_.size(product(points_)) - first, lanes_);
       const Value image = builder_.load({Base::i64}, offset(frame_.operand(1), group, Base::i64));
       if (fixed_terms_) {
-        const Value entry = entry_of(0, group, first);
-        const Value mask = builder_.iota({Base::i32, lanes_}) < convert(builder_.as(count, {Base::i64}), Base::i32);
-        builder_.when(
-            count < lanes_, [&] { list_fixed_terms(entry, image, mask); }, [&] { list_fixed_terms(entry, image, {}); });
+        with_mask_below(count, [&](const Value& mask) { list_fixed_terms(image, fixed_terms(group, first, mask)); });
       }
       builder_.loop(count, [&](const Value& k) {
         if (fixed_terms_) return add_fixed_terms(k, zeros, sums.row(k));
@@ -98,7 +105,7 @@ class PointSampler {
 
  private:
   [[nodiscard]] size_t spatial_axes() const { return images_.size() - 2; }
-  [[nodiscard]] const Dim& channels() const { return images_.back(); }
+  [[nodiscard]] const Dim& channels() const { return node_.result().dim(1); }
   [[nodiscard]] ir::Value table(size_t k) const { return node_.operand(positions_operand(op_, k)); }
   /// The distance from one tap to the next in the tables of axis `k`.
   Value tap_stride(size_t k) { return frame_.size(product(std::span(table(k).shape()).subspan(1))); }
@@ -126,36 +133,82 @@ class PointSampler {
     });
   }
 
-  /// Each term gets a vector of places, which are negative where it is left out, and one of weights.
-  void list_fixed_terms(const Value& entry, const Value& image, const Value& mask) {
-    struct Term {
-      Value place;
-      Value weight;
-      Value counts;
-    };
-    const auto stride_of = [&](size_t axis) { return frame_.size(product(std::span(images_).subspan(axis + 1))); };
-    std::vector<Term> terms{{image * stride_of(0)}};
+  /// Whole vectors go without a mask, which is slow on some CPUs.
+  void with_mask_below(const Value& count, const std::function<void(const Value& mask)>& body) {
+    const Value active = convert(builder_.as(count, {Base::i64}), Base::i32);
+    builder_.when(count < lanes_, [&] { body(builder_.iota({Base::i32, lanes_}) < active); }, [&] { body({}); });
+  }
+
+  Value stride_of(size_t axis) { return frame_.size(product(std::span(images_).subspan(axis + 1))); }
+
+  std::vector<FixedTerm> fixed_terms(const Value& group, const Value& first, const Value& mask) {
+    const Value entry = entry_of(0, group, first);
+    std::vector<FixedTerm> terms{{0}};
     for (size_t k = 0; k < spatial_axes(); ++k) {
-      std::vector<Term> inner;
+      std::vector<FixedTerm> inner;
       for (int64_t tap = 0; tap < table(k).dim(0).value(); ++tap) {
         const auto read = [&](size_t operand, Base base) {
           const Value start = frame_.operand(static_cast<int64_t>(operand));
           return builder_.load({base, lanes_}, offset(start, tap_stride(k) * tap + entry, base), mask);
         };
         const Value position = read(positions_operand(op_, k), Base::i32);
-        const Term own{convert(position, Base::i64) * stride_of(k + 1), read(weights_operand(op_, k), Base::f32),
-                       0 <= position};
-        for (const Term& outer : terms) {
+        const FixedTerm own{convert(position, Base::i64) * stride_of(k + (op_.channels_last ? 1 : 2)),
+                            read(weights_operand(op_, k), Base::f32), 0 <= position};
+        for (const FixedTerm& outer : terms) {
           inner.push_back({outer.place + own.place, k == 0 ? own.weight : outer.weight * own.weight,
                            k == 0 ? own.counts : outer.counts & own.counts});
         }
       }
       terms = std::move(inner);
     }
+    for (FixedTerm& term : terms) term.weight = select(term.counts, term.weight, 0);
+    return terms;
+  }
+
+  /// A place is negative where its term is left out.
+  void list_fixed_terms(const Value& image, const std::vector<FixedTerm>& terms) {
     for (int64_t k = 0; k < std::ssize(terms); ++k) {
-      builder_.store(offset(places_, k * lanes_, Base::i64), select(terms[k].counts, terms[k].place, -1));
-      builder_.store(offset(weights_, k * lanes_), select(terms[k].counts, terms[k].weight, 0));
+      const Value place = image * stride_of(0) + terms[k].place;
+      builder_.store(offset(places_, k * lanes_, Base::i64), select(terms[k].counts, place, -1));
+      builder_.store(offset(weights_, k * lanes_), terms[k].weight);
     }
+  }
+
+  void gather_from_planes() {
+    const Shape tasks{node_.result().dim(0), ceil_div(channels(), planes_in_task), ceil_div(product(points_), lanes_)};
+    frame_.launch().tasks = product(tasks);
+    frame_.launch().cycles = node_.result().type().element_count() * most_terms_ * cycles_per_gathered_element;
+    const Value points = frame_.size(product(points_));
+    const Value width = frame_.size(channels());
+    // A term that is left out reads the first element of its plane, which an empty image lacks.
+    const Value images = select(0 < stride_of(1), frame_.operand(0), weights_);
+    frame_.for_each_task([&](const Value& task) {
+      const Values index = frame_.unflatten(task, tasks);
+      const Value image = builder_.load({Base::i64}, offset(frame_.operand(1), index[0], Base::i64));
+      const Value channel = index[1] * planes_in_task;
+      const Value first = index[2] * lanes_;
+      const Rows planes{offset(images, (image * width + channel) * stride_of(1)), stride_of(1)};
+      const Rows results{offset(frame_.result(), (index[0] * width + channel) * points + first), points};
+      with_mask_below(lesser(points - first, lanes_), [&](const Value& mask) {
+        const std::vector<FixedTerm> terms = fixed_terms(index[0], first, mask);
+        const Value count = lesser(width - channel, planes_in_task);
+        // Gathers are quicker with short positions.
+        builder_.when(
+            planes.pitch <= INT32_MAX, [&] { gather_terms(terms, Base::i32, planes, results, count, mask); },
+            [&] { gather_terms(terms, Base::i64, planes, results, count, mask); });
+      });
+    });
+  }
+
+  void gather_terms(std::vector<FixedTerm> terms, Base place_type, const Rows& planes, const Rows& results,
+                    const Value& count, const Value& mask) {
+    for (FixedTerm& term : terms) term.place = select(term.counts, convert(term.place, place_type), 0);
+    builder_.loop(count, [&](const Value& k) {
+      Value sum = 0;
+      for (const FixedTerm& term : terms)
+        sum = mul_add(term.weight, select(term.counts, builder_.gather(Base::f32, planes.row(k), term.place), 0), sum);
+      builder_.store(results.row(k), sum, mask);
+    });
   }
 
   void add_fixed_terms(const Value& point, const Value& zeros, const Value& result) {
@@ -249,7 +302,7 @@ class PointSampler {
   const Shape& images_;
   std::span<const Dim> points_;
   Dim most_terms_ = 1;
-  bool fixed_terms_ = false;
+  bool fixed_terms_;
   /// The terms of the current point.
   Variable term_count_;
   Value places_;

@@ -24,6 +24,8 @@ using namespace ir;
 constexpr double fewest_rows = 3;
 /// Fewer channels fill so little of a vector that gathers along the points are as good.
 constexpr double fewest_channels = 3;
+/// An open number of channels gets the widest vectors, which need more to pay.
+constexpr int64_t fewest_open_channels = 6;
 /// Measured on Zen 5: moving an element of an image that exceeds the cache costs about a third of gathering one.
 constexpr int64_t most_pixels_per_term = 3;
 
@@ -93,7 +95,7 @@ Value lower_resample(Value value, const TargetFacts& target) {
   return data == value.operand(0) ? Value() : reshaped(resample(axes, data, tables), value.shape());
 }
 
-Value by_kernel(const SamplePoints& op, Values operands, Value channels_last) {
+Value by_channels(const SamplePoints& op, Values operands, Value channels_last) {
   operands[0] = channels_last;
   return channels_last.function().make(SamplePoints{op.combine, true}, operands);
 }
@@ -136,14 +138,15 @@ Value lower_points(Value value) {
   const Values& operands = value.node().operands();
   const Ints order = to_channels_last(images.rank());
   if (images.as<Transpose>() != nullptr && images.as<Transpose>()->order == inverse_permutation(order))
-    return by_kernel(op, operands, images.operand(0));
+    return by_channels(op, operands, images.operand(0));
   const auto lowered = [&](const Values& given, bool dense) {
-    return dense ? by_kernel(op, given, transpose(given[0], order)) : by_gathers(op, given, value.shape());
+    return dense ? by_channels(op, given, transpose(given[0], order)) : by_gathers(op, given, value.shape());
   };
   const auto per_channel = [](Value x) { return x.dim(0) * product(std::span(x.shape()).subspan(2)); };
   Dim terms = per_channel(value);
   for (size_t k = 0; k + 2 < images.shape().size(); ++k) terms = terms * operands[positions_operand(op, k)].dim(0);
-  const Dim surplus = most_pixels_per_term * terms - per_channel(images);
+  Dim surplus = most_pixels_per_term * terms - per_channel(images);
+  if (!images.dim(1).is_constant()) surplus = min(surplus, images.dim(1) - fewest_open_channels);
   if (surplus.range().min >= 0) return lowered(operands, true);
   if (surplus.range().max > 0) {
     const Value at_run_time = dims(value.function(), {surplus}, {});
@@ -168,7 +171,8 @@ bool lower_sampling(Function& function, const TargetFacts& target) {
 }
 
 bool has_sampling_kernel(const Node& node) {
-  if (const auto* op = node.as<SamplePoints>()) return op->channels_last && node.result().element() == ElementType::f32;
+  if (const auto* op = node.as<SamplePoints>())
+    return node.result().element() == ElementType::f32 && (op->channels_last || has_fixed_terms(node));
   const auto* op = node.as<Resample>();
   if (op == nullptr) return false;
   const Value result = node.result();

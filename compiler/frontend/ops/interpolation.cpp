@@ -24,7 +24,7 @@ void require_short_axis(ir::Function& function, const Dim& size) {
   require_at_most(function, size, std::numeric_limits<int32_t>::max(), "an axis is too long to interpolate");
 }
 
-/// A whole number as an i32 position, which is -1 if it is left out.
+/// A whole number as an i32 position, which is -1 if it is left out. A NaN counts as lying before the axis.
 Expr place_on_axis(Expr whole, const Dim& size, Outside outside) {
   constexpr double largest_position = 0x1.fffffep30;
   const auto size_like = [](const Expr& model, const Dim& value) { return cast(Expr(value), model.type()); };
@@ -81,8 +81,11 @@ Taps point_tables(ir::Function& function, const Shape& points,
   const Expr offset = cast(Expr(formula.index(0) + 1 - radius), x.type());
   const Expr distance = apply(ScalarOp::abs, offset - (x - base));
   const Expr is_nan = apply(ScalarOp::is_nan, distance);
-  const Value positions = formula.finish(place_on_axis(select(is_nan, like(x, 0), base + offset), size, outside));
-  return {positions, formula.finish(select(is_nan, distance, filter_weight(distance, {radius}, like(x, 0))))};
+  const Expr whole = outside == Outside::left_out ? select(is_nan, like(x, 0), base + offset) : base + offset;
+  const Value positions = formula.finish(place_on_axis(whole, size, outside));
+  const Expr weight =
+      radius == 1 ? 1 - distance : select(is_nan, distance, filter_weight(distance, {radius}, like(x, 0)));
+  return {positions, formula.finish(weight)};
 }
 
 Value clamp_to_axis(Value positions, const Dim& size) {

@@ -91,7 +91,7 @@ TEST_P(Sampling, SamplesPointsForAnyChannels) {
   sizes.insert(sizes.end(),
                {{{"g", 1}, {"p", 32}, {"c", 64}}, {{"g", 2}, {"p", 0}, {"c", 3}}, {{"g", 2}, {"p", 3}, {"c", 0}}});
   expect_agreement(graph, sizes);
-  EXPECT_EQ(lowered("sample_points"), 1);
+  EXPECT_EQ(lowered("sample_points"), 2);
 }
 
 TEST_P(Sampling, SamplesFewChannelsInNarrowVectors) {
@@ -104,6 +104,16 @@ TEST_P(Sampling, SamplesFewChannelsInNarrowVectors) {
     return results;
   });
   EXPECT_EQ(lowered("sample_points"), 4);
+}
+
+TEST_P(Sampling, GathersFromPlanesWherePointsAreFew) {
+  expect_agreement([](Function& f) {
+    const Value images = input(f, {4, 19, 30, 40});
+    return Values{sampled(images, 3, {{2, 3, 5, 1}, {2, 3, 1, 7}}, ReduceKind::sum),
+                  sampled(images, 1, {{4, 1, 1}, {4, 1, 1}}, ReduceKind::sum),
+                  sampled(input(f, {4, 1, 3}), 2, {{1, 2, 32}}, ReduceKind::sum)};
+  });
+  EXPECT_EQ(lowered("sample_points"), 3);
 }
 
 TEST_P(Sampling, SamplesRegionsAndVolumes) {

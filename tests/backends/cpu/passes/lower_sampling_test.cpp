@@ -64,8 +64,8 @@ TEST(LowerSampling, LeavesThatToTheRunWhereSizesAreOpen) {
                                                    "%r = sample_points(%x, %n, %p, %w)"));
   const auto* choice = module->entry->results()[0].as<ir::If>();
   ASSERT_NE(choice, nullptr);
-  EXPECT_TRUE(passes::has_sampling_kernel(choice->then_branch->results()[0].node()));
-  EXPECT_FALSE(passes::has_sampling_kernel(choice->else_branch->results()[0].node()));
+  EXPECT_TRUE(choice->then_branch->results()[0].as<ir::SamplePoints>()->channels_last);
+  EXPECT_FALSE(choice->else_branch->results()[0].as<ir::SamplePoints>()->channels_last);
 }
 
 }  // namespace
