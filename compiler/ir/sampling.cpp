@@ -71,10 +71,11 @@ Type type_of(const SamplePoints& op, std::span<const Type* const> operands) {
   for (size_t k = 0; k + 2 < images.shape.size(); ++k) {
     const Type& positions = *operands[positions_operand(op, k)];
     check_tables(positions, *operands[weights_operand(op, k)], images.element, std::ssize(shape));
-    bool fits = positions.shape[1] == shape[0];
+    bool fits = positions.shape[0] == shape[0];
     for (size_t axis = 2; axis < shape.size(); ++axis) {
-      if (shape[axis] == 1) shape[axis] = positions.shape[axis];
-      fits = fits && (positions.shape[axis] == 1 || positions.shape[axis] == shape[axis]);
+      const Dim& own = positions.shape[axis - 1];
+      if (shape[axis] == 1) shape[axis] = own;
+      fits = fits && (own == 1 || own == shape[axis]);
     }
     if (!fits) fail("the table {} does not fit the other operands", positions.to_string());
   }
@@ -83,12 +84,12 @@ Type type_of(const SamplePoints& op, std::span<const Type* const> operands) {
 
 bool has_fixed_terms(const Node& node) {
   const SamplePoints& op = *node.as<SamplePoints>();
-  const auto points_of = [](Value x) { return product(std::span(x.shape()).subspan(2)); };
+  const Dim points = product(std::span(node.result().shape()).subspan(2));
   Dim terms = 1;
   for (size_t k = 0; k + 2 < node.operand(0).shape().size(); ++k) {
     const Value table = node.operand(positions_operand(op, k));
-    if (points_of(table) != points_of(node.result())) return false;
-    terms = terms * table.dim(0);
+    if (product(points_in_table(table.shape())) != points) return false;
+    terms = terms * table.dim(-1);
   }
   return op.combine == ReduceKind::sum && terms.is_constant() && terms != 0 && terms.value() <= most_fixed_terms;
 }
@@ -124,10 +125,10 @@ Value as_formulas(const SamplePoints& op, const Values& operands, const Shape& s
   const std::function<Expr(size_t, const Expr&)> terms = [&](size_t k, const Expr& outer_weight) {
     if (k == spatial_axes) return outer_weight * formula.read_at(images, source);
     const Value positions = operands[positions_operand(op, k)];
-    return Expr::reduce(op.combine, positions.dim(0), [&](const Dim& tap) {
+    return Expr::reduce(op.combine, positions.dim(-1), [&](const Dim& tap) {
       std::vector<Dim> entry = formula.index();
-      entry[1] = entry[0];
-      entry[0] = tap;
+      entry.erase(entry.begin() + 1);
+      entry.push_back(tap);
       const Expr position = formula.read_broadcast(positions, entry);
       const Expr weight = formula.read_broadcast(operands[weights_operand(op, k)], entry);
       source[k + (op.channels_last ? 1 : 2)] = position;

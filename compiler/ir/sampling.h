@@ -18,6 +18,12 @@ inline size_t positions_operand(const Resample& /*op*/, size_t k) { return 1 + 2
 inline size_t positions_operand(const SamplePoints& /*op*/, size_t k) { return 2 + 2 * k; }
 inline size_t weights_operand(const auto& op, size_t k) { return positions_operand(op, k) + 1; }
 
+/// A table of SamplePoints is [G, points..., taps]. With the taps last, the thread that writes a point's entries is the
+/// one that reads them.
+inline std::span<const Dim> points_in_table(const Shape& table) {
+  return std::span(table).subspan(1, table.size() - 2);
+}
+
 /// Whether each point of a SamplePoints has its own entries in the tables, and sums a small, constant number of terms.
 bool has_fixed_terms(const Node& node);
 

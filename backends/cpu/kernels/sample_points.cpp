@@ -66,7 +66,7 @@ class PointSampler {
         points_(std::span(node_.result().shape()).subspan(2)),
         fixed_terms_(ir::has_fixed_terms(node_)),
         term_count_(builder_, {Base::i64}) {
-    for (size_t k = 0; k < spatial_axes(); ++k) most_terms_ = most_terms_ * table(k).dim(0);
+    for (size_t k = 0; k < spatial_axes(); ++k) most_terms_ = most_terms_ * table(k).dim(-1);
     const Dim listed = fixed_terms_ ? most_terms_ * lanes_ : most_terms_;
     places_ = frame.scratch(listed, Base::i64);
     weights_ = frame.scratch(listed);
@@ -89,7 +89,7 @@ class PointSampler {
       const Value count = lesser(frame_.size(product(points_)) - first, lanes_);
       const Value image = builder_.load({Base::i64}, offset(frame_.operand(1), group, Base::i64));
       if (fixed_terms_) {
-        with_mask_below(count, [&](const Value& mask) { list_fixed_terms(image, fixed_terms(group, first, mask)); });
+        whole_or_part(count, [&](const Value& part) { list_fixed_terms(image, fixed_terms(group, first, part)); });
       }
       builder_.loop(count, [&](const Value& k) {
         if (fixed_terms_) return add_fixed_terms(k, zeros, sums.row(k));
@@ -107,8 +107,6 @@ class PointSampler {
   [[nodiscard]] size_t spatial_axes() const { return images_.size() - 2; }
   [[nodiscard]] const Dim& channels() const { return node_.result().dim(1); }
   [[nodiscard]] ir::Value table(size_t k) const { return node_.operand(positions_operand(op_, k)); }
-  /// The distance from one tap to the next in the tables of axis `k`.
-  Value tap_stride(size_t k) { return frame_.size(product(std::span(table(k).shape()).subspan(1))); }
 
   Value zeros_in_scratch(const Dim& count) {
     const Value zeros = frame_.scratch(count);
@@ -133,27 +131,45 @@ class PointSampler {
     });
   }
 
-  /// Whole vectors go without a mask, which is slow on some CPUs.
-  void with_mask_below(const Value& count, const std::function<void(const Value& mask)>& body) {
-    const Value active = convert(builder_.as(count, {Base::i64}), Base::i32);
-    builder_.when(count < lanes_, [&] { body(builder_.iota({Base::i32, lanes_}) < active); }, [&] { body({}); });
+  /// Gives `body` the count only if it is less than a vector, since masks are slow on some CPUs.
+  void whole_or_part(const Value& count, const std::function<void(const Value& part)>& body) {
+    const Value part = convert(builder_.as(count, {Base::i64}), Base::i32);
+    builder_.when(count < lanes_, [&] { body(part); }, [&] { body({}); });
   }
 
   Value stride_of(size_t axis) { return frame_.size(product(std::span(images_).subspan(axis + 1))); }
 
-  std::vector<FixedTerm> fixed_terms(const Value& group, const Value& first, const Value& mask) {
-    const Value entry = entry_of(0, group, first);
+  /// A vector for each tap, from a table's entries for a vector of points, or for `part` of one.
+  Values load_taps(size_t operand, Base base, const Value& entry, const Value& part) {
+    const int64_t taps = node_.operand(operand).dim(-1).value();
+    const Value start = offset(frame_.operand(static_cast<int64_t>(operand)), entry, base);
+    Values result(taps);
+    for (int64_t first = 0; first < taps * lanes_; first += lanes_) {
+      const Value mask = part ? builder_.iota({Base::i32, lanes_}) < part * taps - first : Value();
+      const Value run = builder_.load({base, lanes_}, offset(start, first, base), mask);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        std::vector<int> picks;
+        for (int64_t lane = 0; lane < lanes_; ++lane) {
+          const int64_t place = lane * taps + tap - first;
+          picks.push_back(static_cast<int>(place >= 0 && place < lanes_ ? lanes_ + place : lane));
+        }
+        result[tap] = builder_.shuffle(result[tap] ? result[tap] : run, run, picks);
+      }
+    }
+    return result;
+  }
+
+  std::vector<FixedTerm> fixed_terms(const Value& group, const Value& first, const Value& part) {
     std::vector<FixedTerm> terms{{0}};
     for (size_t k = 0; k < spatial_axes(); ++k) {
+      const Value entry = entry_of(k, group, first);
+      const Values positions = load_taps(positions_operand(op_, k), Base::i32, entry, part);
+      const Values weights = load_taps(weights_operand(op_, k), Base::f32, entry, part);
       std::vector<FixedTerm> inner;
-      for (int64_t tap = 0; tap < table(k).dim(0).value(); ++tap) {
-        const auto read = [&](size_t operand, Base base) {
-          const Value start = frame_.operand(static_cast<int64_t>(operand));
-          return builder_.load({base, lanes_}, offset(start, tap_stride(k) * tap + entry, base), mask);
-        };
-        const Value position = read(positions_operand(op_, k), Base::i32);
-        const FixedTerm own{convert(position, Base::i64) * stride_of(k + (op_.channels_last ? 1 : 2)),
-                            read(weights_operand(op_, k), Base::f32), 0 <= position};
+      for (size_t tap = 0; tap < positions.size(); ++tap) {
+        const Value& position = positions[tap];
+        const FixedTerm own{convert(position, Base::i64) * stride_of(k + (op_.channels_last ? 1 : 2)), weights[tap],
+                            0 <= position};
         for (const FixedTerm& outer : terms) {
           inner.push_back({outer.place + own.place, k == 0 ? own.weight : outer.weight * own.weight,
                            k == 0 ? own.counts : outer.counts & own.counts});
@@ -189,9 +205,10 @@ class PointSampler {
       const Value first = index[2] * lanes_;
       const Rows planes{offset(images, (image * width + channel) * stride_of(1)), stride_of(1)};
       const Rows results{offset(frame_.result(), (index[0] * width + channel) * points + first), points};
-      with_mask_below(lesser(points - first, lanes_), [&](const Value& mask) {
-        const std::vector<FixedTerm> terms = fixed_terms(index[0], first, mask);
+      whole_or_part(lesser(points - first, lanes_), [&](const Value& part) {
+        const std::vector<FixedTerm> terms = fixed_terms(index[0], first, part);
         const Value count = lesser(width - channel, planes_in_task);
+        const Value mask = part ? builder_.iota({Base::i32, lanes_}) < part : Value();
         // Gathers are quicker with short positions.
         builder_.when(
             planes.pitch <= INT32_MAX, [&] { gather_terms(terms, Base::i32, planes, results, count, mask); },
@@ -231,20 +248,21 @@ class PointSampler {
 
   /// Where the first tap of a point is in the tables of axis `k`.
   Value entry_of(size_t k, const Value& group, const Value& point) {
-    const auto own = std::span(table(k).shape()).subspan(2);
-    if (product(own) == product(points_)) return group * frame_.size(product(own)) + point;
+    const std::span<const Dim> own = ir::points_in_table(table(k).shape());
+    const Value taps = frame_.size(table(k).dim(-1));
+    if (product(own) == product(points_)) return (group * frame_.size(product(own)) + point) * taps;
     const Values index = frame_.unflatten(point, points_);
     Value entry = group;
     for (size_t axis = 0; axis < own.size(); ++axis) {
       if (own[axis] != 1) entry = entry * frame_.size(own[axis]) + index[axis];
     }
-    return entry;
+    return entry * taps;
   }
 
   /// `pixel` and `weight` are those over the axes before `k`.
   void list_terms(const Values& entries, size_t k, const Value& pixel, const Value& weight) {
     const auto take_tap = [&](const Value& tap) {
-      const Value entry = tap * tap_stride(k) + entries[k];
+      const Value entry = entries[k] + tap;
       const auto read = [&](size_t operand, Base base) {
         return builder_.load_constant({base}, offset(frame_.operand(static_cast<int64_t>(operand)), entry, base));
       };
@@ -260,7 +278,7 @@ class PointSampler {
       builder_.store(offset(weights_, count), inner_weight);
       term_count_.set(count + convert_unsigned(0 <= position, Base::i64));
     };
-    const Dim& taps = table(k).dim(0);
+    const Dim& taps = table(k).dim(-1);
     if (!taps.is_constant() || taps.value() > most_unrolled_taps || k + 3 < spatial_axes())
       return builder_.loop(frame_.size(taps), take_tap);
     for (int64_t tap = 0; tap < taps.value(); ++tap) take_tap(tap);

@@ -104,8 +104,8 @@ Value by_channels(const SamplePoints& op, Values operands, Value channels_last) 
 Value by_gathers(const SamplePoints& op, Values operands, const Shape& shape) {
   for (Value& table : std::span(operands).subspan(positions_operand(op, 0))) {
     Shape whole = shape;
-    whole[0] = table.dim(0);
-    whole[1] = table.dim(1);
+    whole.erase(whole.begin() + 1);
+    whole.push_back(table.dim(-1));
     table = stretched(table, whole);
   }
   return operands[0].function().make(op, operands);
@@ -144,7 +144,7 @@ Value lower_points(Value value) {
   };
   const auto per_channel = [](Value x) { return x.dim(0) * product(std::span(x.shape()).subspan(2)); };
   Dim terms = per_channel(value);
-  for (size_t k = 0; k + 2 < images.shape().size(); ++k) terms = terms * operands[positions_operand(op, k)].dim(0);
+  for (size_t k = 0; k + 2 < images.shape().size(); ++k) terms = terms * operands[positions_operand(op, k)].dim(-1);
   Dim surplus = most_pixels_per_term * terms - per_channel(images);
   if (!images.dim(1).is_constant()) surplus = min(surplus, images.dim(1) - fewest_open_channels);
   if (surplus.range().min >= 0) return lowered(operands, true);

@@ -68,8 +68,8 @@ Taps point_tables(ir::Function& function, const Shape& points,
                   const std::function<Expr(Formula&, const Index&)>& coordinate, int64_t radius, const Dim& size,
                   Outside outside) {
   require_short_axis(function, size);
-  Formula formula(function, joined({std::max<int64_t>(2 * radius, 1)}, points));
-  const Expr given = coordinate(formula, axes_of(formula.index(), 1));
+  Formula formula(function, joined(points, {std::max<int64_t>(2 * radius, 1)}));
+  const Expr given = coordinate(formula, axes_of(formula.index(), 0, std::ssize(points)));
   // Far outside, every tap is the border, but the weights would lose their meaning.
   const Expr x =
       outside == Outside::border ? minimum(maximum(given, like(given, -2)), cast(Expr(size + 1), given.type())) : given;
@@ -78,7 +78,7 @@ Taps point_tables(ir::Function& function, const Shape& points,
     return {positions, formula.finish(like(x, 1))};
   }
   const Expr base = apply(ScalarOp::floor, x);
-  const Expr offset = cast(Expr(formula.index(0) + 1 - radius), x.type());
+  const Expr offset = cast(Expr(formula.index(-1) + 1 - radius), x.type());
   const Expr distance = apply(ScalarOp::abs, offset - (x - base));
   const Expr is_nan = apply(ScalarOp::is_nan, distance);
   const Expr whole = outside == Outside::left_out ? select(is_nan, like(x, 0), base + offset) : base + offset;

@@ -4,11 +4,8 @@
 
 namespace onnxc::frontend::ops {
 
-/// The elements of an axis that make up a value between them. Both have an axis over the taps, and then the shape of
-/// the coordinates.
+/// The elements of an axis that make up a value between them.
 struct Taps {
-  [[nodiscard]] const Dim& count() const { return positions.dim(0); }
-
   Value positions;
   Value weights;
 };
@@ -21,7 +18,7 @@ struct Filter {
 
 /// A float that is a whole number, as an i64 that is safe to compute with.
 Value to_position(Value whole);
-/// The positions are i64, and not limited to the axis.
+/// The taps come before the axes of the coordinates. The positions are i64, and not limited to the axis.
 /// With `narrowing`, a scalar of at most 1, the filter is stretched by its reciprocal, and the weights need scaling.
 Taps taps_at(Value coordinates, const Filter& filter, Value narrowing = {});
 /// The nearest positions inside an axis.
@@ -32,8 +29,8 @@ Value table_positions(Value positions, const Dim& size);
 /// What a tap outside its axis reads.
 enum class Outside : uint8_t { left_out, border, mirrored_at_edges, mirrored_at_centers };
 
-/// The taps of points along an axis of `size`, as the IR's tables hold them. A `radius` of 0 takes the nearest element.
-/// With a filter, a coordinate that is not finite has no place, and makes its point NaN.
+/// The taps of points along an axis of `size`, last, as SamplePoints takes them. A `radius` of 0 takes the nearest
+/// element. With a filter, a coordinate that is not finite has no place, and makes its point NaN.
 Taps point_tables(ir::Function& function, const Shape& points,
                   const std::function<Expr(Formula&, const Index&)>& coordinate, int64_t radius, const Dim& size,
                   Outside outside);

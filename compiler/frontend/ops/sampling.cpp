@@ -68,7 +68,7 @@ Value affine_grid(Op& op) {
 
 /// The samples of each bin along one axis of each region.
 struct BinSamples {
-  /// [2 * samples, regions, bins].
+  /// [regions, bins, 2 * samples].
   Taps taps;
   /// [regions, 1]: how many of the samples count.
   Value used;
@@ -93,9 +93,8 @@ BinSamples bin_samples(const Op& op, Value start, Value end, int64_t bins, const
   const Value inside = both(is_at_most(scalar_like(x, -1), x), is_at_most(x, size_as(x, size)));
   const Value weights = select(inside, kind == ReduceKind::sum ? taps.weights / divisor : taps.weights, 0);
   const Value positions = select(is_below(number, used), clamp_to_axis(taps.positions, size), -1);
-  const Shape table{2 * most, bin.dim(0), bins};
-  return {{table_positions(regroup(positions, table), size), regroup(weights, table)},
-          used * size_as(used, min(size, 1))};
+  const auto table = [&](Value entries) { return move_axis(regroup(entries, {2 * most, bin.dim(0), bins}), 0, -1); };
+  return {{table_positions(table(positions), size), table(weights)}, used * size_as(used, min(size, 1))};
 }
 
 Value roi_align(Op& op) {
@@ -113,7 +112,7 @@ Value roi_align(Op& op) {
   };
   Formula choice(op.function(), batches.shape());
   Value y = sample(x, choice.finish(checked_index(choice.read(batches, choice.index()), x.dim(0))),
-                   {across(rows.taps, 3), across(columns.taps, 2)}, kind);
+                   {across(rows.taps, 2), across(columns.taps, 1)}, kind);
   if (kind == ReduceKind::max) y = select(regroup(is_above(rows.used * columns.used, 0), {y.dim(0), 1, 1, 1}), y, 0);
   return cast(y, op.input(0).element());
 }
@@ -139,7 +138,7 @@ Value deformed_columns(Op& op, Value x, const Window& window) {
     };
     taps.push_back(point_tables(op.function(), points, coordinate, 1, x.dim(axis + 2), Outside::left_out));
   }
-  if (op.optional_input(4)) taps[0].weights = taps[0].weights * regroup(per_point(4, 1), points);
+  if (op.optional_input(4)) taps[0].weights = taps[0].weights * regroup(per_point(4, 1), joined(points, {1}));
   const Value images = regroup(x, joined({points[0], group_size}, axes_of(x.shape(), 2)));
   return sample(images, iota(op.function(), points[0]), taps);
 }

@@ -84,7 +84,7 @@ Value sampled(Value images, const Dim& groups, const std::vector<Shape>& tables,
 TEST_P(Sampling, SamplesPointsForAnyChannels) {
   const Graph graph = [](Function& f) {
     const Dim groups = open_size(f, "g", 0);
-    const Shape table{2, groups, open_size(f, "p", 0)};
+    const Shape table{groups, open_size(f, "p", 0), 2};
     return Values{sampled(input(f, {4, open_size(f, "c", 0), 3, 5}), groups, {table, table}, ReduceKind::sum)};
   };
   std::vector<SymbolSizes> sizes = draw_sizes(6, {{"g", {1, 3}}, {"p", {1, 40}}, {"c", {1, 100}}});
@@ -96,11 +96,11 @@ TEST_P(Sampling, SamplesPointsForAnyChannels) {
 
 TEST_P(Sampling, SamplesFewChannelsInNarrowVectors) {
   expect_agreement([](Function& f) {
-    const Shape table{2, 2, 37};
+    const Shape table{2, 37, 2};
     Values results;
     for (const int64_t channels : {3, 4, 5})
       results.push_back(sampled(input(f, {4, channels, 3, 5}), 2, {table, table}, ReduceKind::sum));
-    results.push_back(sampled(input(f, {4, 3, 3, 5}), 2, {{2, 2, 5, 1}, {2, 2, 1, 7}}, ReduceKind::sum));
+    results.push_back(sampled(input(f, {4, 3, 3, 5}), 2, {{2, 5, 1, 2}, {2, 1, 7, 2}}, ReduceKind::sum));
     return results;
   });
   EXPECT_EQ(lowered("sample_points"), 4);
@@ -109,9 +109,9 @@ TEST_P(Sampling, SamplesFewChannelsInNarrowVectors) {
 TEST_P(Sampling, GathersFromPlanesWherePointsAreFew) {
   expect_agreement([](Function& f) {
     const Value images = input(f, {4, 19, 30, 40});
-    return Values{sampled(images, 3, {{2, 3, 5, 1}, {2, 3, 1, 7}}, ReduceKind::sum),
-                  sampled(images, 1, {{4, 1, 1}, {4, 1, 1}}, ReduceKind::sum),
-                  sampled(input(f, {4, 1, 3}), 2, {{1, 2, 32}}, ReduceKind::sum)};
+    return Values{sampled(images, 3, {{3, 5, 1, 3}, {3, 1, 7, 2}}, ReduceKind::sum),
+                  sampled(images, 1, {{1, 1, 4}, {1, 1, 4}}, ReduceKind::sum),
+                  sampled(input(f, {4, 1, 3}), 2, {{2, 32, 1}}, ReduceKind::sum)};
   });
   EXPECT_EQ(lowered("sample_points"), 3);
 }
@@ -119,9 +119,9 @@ TEST_P(Sampling, GathersFromPlanesWherePointsAreFew) {
 TEST_P(Sampling, SamplesRegionsAndVolumes) {
   expect_agreement([](Function& f) {
     const Value images = input(f, {4, 17, 3, 4});
-    return Values{sampled(images, 3, {{4, 3, 5, 1}, {3, 3, 1, 7}}, ReduceKind::max),
-                  sampled(images, 2, {{30, 2, 2, 1}, {20, 2, 1, 2}}, ReduceKind::sum),
-                  sampled(input(f, {4, 8, 3, 3, 4}), 2, std::vector<Shape>(3, {2, 2, 9}), ReduceKind::sum)};
+    return Values{sampled(images, 3, {{3, 5, 1, 4}, {3, 1, 7, 3}}, ReduceKind::max),
+                  sampled(images, 2, {{2, 2, 1, 30}, {2, 1, 2, 20}}, ReduceKind::sum),
+                  sampled(input(f, {4, 8, 3, 3, 4}), 2, std::vector<Shape>(3, {2, 9, 2}), ReduceKind::sum)};
   });
   EXPECT_EQ(lowered("sample_points"), 3);
 }

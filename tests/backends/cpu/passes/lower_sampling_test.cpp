@@ -46,7 +46,7 @@ TEST(LowerSampling, JoinsFewChannelsAndSplitsOffEarlierAxes) {
 
 TEST(LowerSampling, PutsChannelsLastWherePointsRepayIt) {
   const auto sampling = [](const std::string& images, const std::string& body) {
-    return function_text("%x: " + images + ", %n: i64[4], %p: i32[2, 4, 6], %w: f32[2, 4, 6]", body);
+    return function_text("%x: " + images + ", %n: i64[4], %p: i32[4, 6, 2], %w: f32[4, 6, 2]", body);
   };
   const std::string plain = "%r = sample_points(%x, %n, %p, %w)";
   expect_rewrites(
@@ -60,7 +60,7 @@ TEST(LowerSampling, PutsChannelsLastWherePointsRepayIt) {
 TEST(LowerSampling, LeavesThatToTheRunWhereSizesAreOpen) {
   const auto module =
       expect_same_outputs(lower, "symbol m in [4, 900]\n" +
-                                     function_text("%x: f32[4, 8, m], %n: i64[4], %p: i32[2, 4, 6], %w: f32[2, 4, 6]",
+                                     function_text("%x: f32[4, 8, m], %n: i64[4], %p: i32[4, 6, 2], %w: f32[4, 6, 2]",
                                                    "%r = sample_points(%x, %n, %p, %w)"));
   const auto* choice = module->entry->results()[0].as<ir::If>();
   ASSERT_NE(choice, nullptr);
