@@ -13,6 +13,8 @@ namespace {
 /// A spelled-out norm or activation has about ten nodes. A block of a network has several contractions.
 constexpr int most_work_nodes = 12;
 constexpr int most_contractions = 1;
+/// An imputer, a scaler and a clip, with their constants.
+constexpr int64_t most_nodes_of_column = 32;
 
 bool is_small(const ir::Function& function) {
   int work_nodes = 0;
@@ -24,6 +26,19 @@ bool is_small(const ir::Function& function) {
     if (ir::is_any_of<ir::MatMul, ir::Conv>(node->operation())) ++contractions;
   }
   return work_nodes <= most_work_nodes && contractions <= most_contractions;
+}
+
+/// Element-wise work on single columns of a table, which merge-columns can vectorize only across the calls.
+bool maps_columns(const ir::Function& function) {
+  const auto is_column = [](ir::Value value) { return std::ranges::count(value.shape(), Dim(1)) + 1 >= value.rank(); };
+  return std::ranges::all_of(function.results(),
+                             [](ir::Value value) { return value.rank() > 1 && value.dim(-1) == 1; }) &&
+         std::ssize(function.nodes()) <= most_nodes_of_column * std::ssize(function.results()) &&
+         std::ranges::all_of(function.nodes(), [&](const auto& node) {
+           using namespace ir;
+           return is_any_of<Constant, Dims, Map, Gather, Slice, Reshape>(node->operation()) &&
+                  is_column(node->result());
+         });
 }
 
 }  // namespace
@@ -45,7 +60,8 @@ bool inline_functions(ir::Module& module) {
         return inline_body(*function, *callee, node.operands(), call_among(node.origins()));
       });
     }
-    if (sites.contains(function) && (sites.at(function).size() == 1 || is_small(*function))) to_inline.insert(function);
+    if (sites.contains(function) && (sites.at(function).size() == 1 || is_small(*function) || maps_columns(*function)))
+      to_inline.insert(function);
   }
   module.remove_unused_functions();
   return changed;

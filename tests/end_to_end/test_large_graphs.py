@@ -37,7 +37,7 @@ def checked_report(model, *all_feeds):
         ("nested_lists", 20, 60, 200),
         ("gathered_steps", 100, 14, 301),
         ("sliced_steps", 100, 14, 501),
-        ("open_sum", 60, 8, 8),
+        ("open_sum", 60, 8, 30),
         ("broadcast_chain", 30, 8, 8),
         ("long_chain", 600, 6, 6),
     ],

@@ -1,1 +1,1 @@
-onnxc_tests(plan onnxc_passes)
+onnxc_tests(plan onnxc_passes onnxc_test_common)

@@ -179,15 +179,15 @@ TEST(HoistSharedWork, ComputesAMaskOnceAndLeavesItsViews) {
       return %b })");
 }
 
-TEST(HoistSharedWork, LeavesTheCastOfAZeroPoint) {
+TEST(HoistSharedWork, LeavesADequantizationWithItsProduct) {
   expect_unchanged(hoist_shared_work, R"(
-    func @f(%x: i32[n, 2], %zero: i8[2]) {
-      %wide = cast(%zero) target=i32
-      %r = sub(%x, %wide)
+    func @f(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[], %zero: i8[]) {
+      %w = dequantize(%codes, %scale, %zero)
+      %r = matmul(%x, %w)
       return %r }
-    func @main(%x: i32[n, 2], %zero: i8[2]) {
-      %a = call(%x, %zero) callee=@f
-      %b = call(%a, %zero) callee=@f
+    func @main(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[], %zero: i8[]) {
+      %a = call(%x, %codes, %scale, %zero) callee=@f
+      %b = call(%a, %codes, %scale, %zero) callee=@f
       return %b })");
 }
 
