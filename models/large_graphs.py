@@ -168,6 +168,8 @@ class Family(NamedTuple):
     usual_size: int
     # If not ten times that. Protobuf reads no graphs that nest much deeper than 30.
     large_size: int | None = None
+    # Whether the large size is beyond a limit in docs/operators.md.
+    is_limited: bool = False
 
 
 FAMILIES = {
@@ -175,7 +177,7 @@ FAMILIES = {
     "open_concat": Family(open_concat, 200),
     "columns": Family(columns, 1000),
     "live_ifs": Family(live_ifs, 30),
-    "summed_ifs": Family(summed_ifs, 30),
+    "summed_ifs": Family(summed_ifs, 30, is_limited=True),
     "stacked_ifs": Family(stacked_ifs, 30),
     "nested_appends": Family(nested_appends, 20, 30),
     "nested_pads": Family(nested_pads, 20, 30),

@@ -53,6 +53,16 @@ Dim broadcast_dim(const Dim& a, const Dim& b) {
   return covers(b, a) ? b : opaque_if_mixed(larger_unless_zero(a, b));
 }
 
+/// A size that follows from very many symbols becomes one itself, which the run works out. Whatever estimates or
+/// evaluates it would otherwise walk the whole chain, at each link.
+Dim bound_if_long(Function& function, const Dim& size) {
+  constexpr size_t most_symbols = 32;
+  if (symbols_in(size).size() <= most_symbols) return size;
+  const Dim symbol = function.module().add_symbol("size");
+  function.make_results(Bind{symbol}, {dims(function, {size}, {})});
+  return symbol;
+}
+
 /// `x` with each dimension either 1 or that of `shape`, to which it is known to broadcast.
 Value conform(Value x, std::span<const Dim> shape) {
   Shape renamed = x.shape();
@@ -212,6 +222,7 @@ Shape broadcast_shapes(Function& function, const Shape& a, const Shape& b) {
     if (size == b[axis] || b[axis] == 1) continue;
     const Dim other = std::exchange(size, broadcast_dim(size, b[axis]));
     if (other == 1) continue;
+    if (size != other && size != b[axis]) size = bound_if_long(function, size);
     const std::string what = fmt::format("the shapes {} and {} do not broadcast", to_string(a), to_string(b));
     require_broadcast(function, other, size, what);
     require_broadcast(function, b[axis], size, what);

@@ -27,6 +27,8 @@ constexpr int64_t largest_formula = 160;
 constexpr int64_t shortest_chain = 24;
 /// Each view whose divisions do not cancel multiplies the length of a position. Exported models stay far below this.
 constexpr int64_t most_index_uses = 64;
+/// Each broadcast of an open size adds such a factor to a stride. A stride over the axes of a slice has a few.
+constexpr int64_t most_clamps = 8;
 
 /// A node that is being put together.
 struct Draft {
@@ -65,12 +67,25 @@ int64_t index_uses(const Dim& dim) {
   return uses;
 }
 
+bool is_too_long(const Dim& position) {
+  return index_uses(position) > most_index_uses || std::ranges::any_of(position.terms(), [](const Term& term) {
+           const auto is_clamp = [](const auto& atom) { return atom->kind == Atom::Kind::min; };
+           return std::ranges::count_if(term.factors, is_clamp) > most_clamps;
+         });
+}
+
+/// Whether no producer could fit, which is quicker to see than to try each.
+bool is_full(const Operation& operation) {
+  return std::ranges::any_of(formulas_of(operation),
+                             [](const Expr& formula) { return formula_size(formula) >= largest_formula; });
+}
+
 bool is_too_large(const Operation& operation) {
   bool too_large = false;
   for (const Expr& formula : formulas_of(operation)) {
     too_large = too_large || formula_size(formula) > largest_formula;
     for_each_part(formula, [&](const Expr& part) {
-      too_large = too_large || (part.kind() == Kind::dim && index_uses(part.dim()) > most_index_uses);
+      too_large = too_large || (part.kind() == Kind::dim && is_too_long(part.dim()));
     });
   }
   return too_large;
@@ -211,6 +226,7 @@ std::optional<Value> fuse_once(const Node& node) {
     if (std::optional<Draft> draft = joined_epilogue(node, *compute))
       return reshape(finish(node.function(), std::move(*draft)), compute->shape);
   }
+  if (is_full(node.operation())) return tidy_operands(node);
   for (const Value operand : optional) {
     if (const std::optional<Value> fused = absorb_producer(node, operand)) return fused;
   }

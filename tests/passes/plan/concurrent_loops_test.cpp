@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "compiler/ir/parse.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -22,7 +23,8 @@ std::string two_loops(const std::string& start_of_second) {
 }
 
 TEST(AdjoinLoops, MovesOtherNodesOutOfTheWay) {
-  const auto module = test::expect_same_outputs(adjoin_loops, two_loops("%x"));
+  const auto module = ir::parse(two_loops("%x"));
+  EXPECT_TRUE(adjoin_loops(*module->entry));
   EXPECT_EQ(test::work_of(*module->entry), "map loop loop softmax");
   EXPECT_EQ(concurrent_loops_at(*module->entry, module->entry->nodes().size() - 3), 2);
 }

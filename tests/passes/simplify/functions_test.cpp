@@ -44,6 +44,16 @@ TEST(Inline, SmallFunctionsButNotBlocks) {
   expect_unchanged(inline_functions, block + calling_twice("block", "f32[2, 2]"));
 }
 
+TEST(Inline, WorkOnColumnsOfAnyLength) {
+  const auto module = [](const std::string& type) {
+    std::string text = "func @f(%v0: " + type + ") {\n";
+    for (int k = 0; k < 20; ++k) text += "%v" + std::to_string(k + 1) + " = tanh(%v" + std::to_string(k) + ")\n";
+    return text + "return %v20 }\n" + calling_twice("f", type);
+  };
+  EXPECT_EQ(test::count_nodes(*test::expect_same_outputs(inline_functions, module("f32[n, 1]")), "call"), 0);
+  expect_unchanged(inline_functions, module("f32[n, 2]"));
+}
+
 TEST(Inline, NeverBindsASymbolTwice) {
   expect_unchanged(inline_functions, R"(
     func @f(%x: i64) {
@@ -181,11 +191,11 @@ TEST(HoistSharedWork, ComputesAMaskOnceAndLeavesItsViews) {
 
 TEST(HoistSharedWork, LeavesADequantizationWithItsProduct) {
   expect_unchanged(hoist_shared_work, R"(
-    func @f(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[], %zero: i8[]) {
+    func @f(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[1, 1], %zero: i8[1, 1]) {
       %w = dequantize(%codes, %scale, %zero)
       %r = matmul(%x, %w)
       return %r }
-    func @main(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[], %zero: i8[]) {
+    func @main(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[1, 1], %zero: i8[1, 1]) {
       %a = call(%x, %codes, %scale, %zero) callee=@f
       %b = call(%a, %codes, %scale, %zero) callee=@f
       return %b })");

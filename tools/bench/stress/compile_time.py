@@ -63,7 +63,7 @@ def measure(name: str, size: int, args: argparse.Namespace) -> tuple[Compile, bo
 def scales_well(name: str, args: argparse.Namespace) -> bool:
     family = large_graphs.FAMILIES[name]
     usual, is_right = measure(name, family.usual_size, args)
-    large, _ = measure(name, SCALE * family.usual_size, args)
+    large, _ = measure(name, family.large_size or SCALE * family.usual_size, args)
     if not is_right or usual.refusal or usual.seconds >= MAX_SECONDS or usual.peak_bytes >= MAX_BYTES:
         return False
     if large.refusal:
