@@ -127,6 +127,24 @@ Dim shortened(const Dim& size) {
   return size.terms().size() > 1 && length > longest ? abbreviated(size) : size;
 }
 
+/// Whether an earlier node of the function fails the run if `size` is 0.
+bool is_checked_to_be_positive(const ir::Function& function, const Dim& size) {
+  return std::ranges::any_of(function.nodes(), [&](const auto& node) {
+    const auto* check = node->template as<Check>();
+    return check != nullptr && check->at_most && check->left == 1 && check->right == size;
+  });
+}
+
+/// Drops so many elements from the two ends, or as many as there are. The size depends only on their sum, so that
+/// `x[1:] - x[:-1]` needs no broadcast.
+Value crop(Value x, int64_t axis, int64_t before, int64_t after) {
+  const Dim& size = x.dim(axis);
+  const Dim dropped = min(size, before + after);
+  if (before + after == 1 && !dropped.is_constant() && is_checked_to_be_positive(x.function(), size))
+    return slice(x, axis, before, size - 1);
+  return slice(x, axis, min(size, before), shortened(size - dropped));
+}
+
 Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const Dim& step) {
   ir::Function& function = x.function();
   const Dim& size = x.dim(axis);
@@ -135,6 +153,10 @@ Value slice_axis(Value x, int64_t axis, const Dim& start, const Dim& end, const 
   if (step == 1 && start.is_constant() && start.value() < 0 &&
       (end == largest_dimension || provably_at_most(size, end)))
     return slice_end(x, axis, -start.value(), true);
+  if (step == 1 && start.is_constant() && start.value() >= 0) {
+    if (start != 0 && (end == largest_dimension || end == size)) return crop(x, axis, start.value(), 0);
+    if (end.is_constant() && end.value() < 0) return crop(x, axis, start.value(), -end.value());
+  }
   const bool simple = step.is_constant();
   const auto settled = [&](const Dim& value) { return simple ? value : named(function, value, any_offset); };
   const Dim backward = settled(is_less(step, 0));

@@ -130,6 +130,39 @@ TEST(Shapes, TheLastElementOfAnInputHasSizeOneButThatOfASelectionMayBeMissing) {
   EXPECT_THAT(run_error(*module, {"f32[0]{}", "bool[0]{}"}), HasSubstr("empty axis"));
 }
 
+TEST(Shapes, DifferencesOfNeighboursNeedNoBroadcast) {
+  const auto module = imported(R"(
+    m (float[n] x) => (float[] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] end = {9223372036854775807}> {
+      first = Slice(x, zero, one)
+      later = Slice(x, one, end)
+      earlier = Slice(x, zero, last)
+      steps = Sub(later, earlier)
+      y = Concat<axis = 0>(first, steps)
+    })");
+  EXPECT_EQ(type_of_output(*module), "f32[n]");
+  EXPECT_TRUE(gives(*module, {"f32[3]{1, 3, 8}"}, {"f32[3]{1, 2, 5}"}));
+  EXPECT_TRUE(gives(*module, {"f32[1]{4}"}, {"f32[1]{4}"}));
+}
+
+TEST(Shapes, ACropMayLeaveNothing) {
+  const auto module = imported(R"(
+    m (float[n] x) => (float[] y)
+    <int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {-1}, int64[1] end = {9223372036854775807}> {
+      later = Slice(x, two, end)
+      middle = Slice(x, one, last)
+      y = Sub(later, middle)
+    })");
+  EXPECT_EQ(type_of_output(*module), "f32[n - min(n, 2)]");
+  EXPECT_TRUE(gives(*module, {"f32[4]{1, 3, 8, 9}"}, {"f32[2]{5, 1}"}));
+  for (const char* input : {"f32[0]{}", "f32[1]{4}", "f32[2]{4}"}) EXPECT_TRUE(gives(*module, {input}, {"f32[0]{}"}));
+}
+
+TEST(Shapes, UniqueTakesBooleans) {
+  const auto module = imported("m (bool[n] x) => (bool[] y, int64[] first) { y, first = Unique(x) }");
+  EXPECT_TRUE(gives(*module, {"bool[3]{1, 1, 0}"}, {"bool[2]{0, 1}", "i64[2]{2, 0}"}));
+}
+
 TEST(Shapes, BadSizesThatArriveAtRunTimeFailTheRun) {
   const auto module = imported("m (float[2, 3] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }");
   EXPECT_TRUE(gives(*module, {"f32[2, 3]{1}", "i64[2]{-1, 2}"}, {"f32[3, 2]{1}"}));
