@@ -113,7 +113,11 @@ class CostModel {
     double trips;  ///< Of this loop and all around it.
   };
 
-  explicit CostModel(int64_t last_axis) : last_axis_(last_axis) {}
+  CostModel(int64_t last_axis, double least_open_size) : last_axis_(last_axis), least_open_size_(least_open_size) {}
+
+  [[nodiscard]] double trips_of(const Dim& extent) const {
+    return std::max(high_estimate(extent), std::min(least_open_size_, static_cast<double>(extent.range().max)));
+  }
 
   /// `pinned` of the loops are around a select that guards `part`, which cannot leave those.
   void add(const Expr& part, std::vector<Loop> loops, size_t pinned) {
@@ -123,7 +127,7 @@ class CostModel {
     if (!counted_.emplace(part.hash(), trips).second) return;
     if (part.kind() == Kind::reduce) {
       // An extent that depends on an index, as that of the pieces of a sum does, may be longest at either end.
-      const double steps = std::max(high_estimate(part.extent()), high_estimate(first_extent(part)));
+      const double steps = std::max(trips_of(part.extent()), trips_of(first_extent(part)));
       loops.push_back({part.bound_index(), trips * steps});
       total_ += loops.back().trips;
     } else if (part.kind() == Kind::load) {
@@ -150,6 +154,7 @@ class CostModel {
   }
 
   int64_t last_axis_;
+  double least_open_size_;
   std::set<std::pair<uint64_t, double>> counted_;
   double total_ = 0;
 };
@@ -193,11 +198,11 @@ Compute in_bytes(const Compute& compute) {
   return {shape, byte};
 }
 
-double formula_cost(const Expr& element, const Shape& shape) {
+double formula_cost(const Expr& element, const Shape& shape, double least_open_size) {
+  CostModel model(std::max<int64_t>(std::ssize(shape) - 1, 0), least_open_size);
   std::vector<CostModel::Loop> loops;
   for (const Dim& extent : shape)
-    loops.push_back({std::ssize(loops), high_estimate(extent) * (loops.empty() ? 1 : loops.back().trips)});
-  CostModel model(std::max<int64_t>(std::ssize(shape) - 1, 0));
+    loops.push_back({std::ssize(loops), model.trips_of(extent) * (loops.empty() ? 1 : loops.back().trips)});
   model.add(element, loops, 0);
   return model.total();
 }

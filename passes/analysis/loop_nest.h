@@ -12,8 +12,9 @@ ir::Compute simplest_loops(const ir::Compute& compute);
 ir::Compute in_bytes(const ir::Compute& compute);
 
 /// Estimates the work of evaluating `element` over `shape`, in simple vectorizable operations. Like the back ends, it
-/// evaluates each part in the outermost loop where it can. Open sizes count as their high_estimate().
-double formula_cost(const ir::Expr& element, const Shape& shape);
+/// evaluates each part in the outermost loop where it can. Open sizes count as their high_estimate(), or as
+/// `least_open_size` if that is more and their range allows.
+double formula_cost(const ir::Expr& element, const Shape& shape, double least_open_size = 0);
 
 /// The number of distinct parts, which is about the size of the code.
 int64_t formula_size(const ir::Expr& element);

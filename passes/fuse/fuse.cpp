@@ -54,6 +54,20 @@ double saved_by_removing(Value value) {
   return round_trip_cost * high_estimate(value.type().element_count()) + launch_cost;
 }
 
+/// Whether `joined` repeats a reduction of its `parts` along an open axis. Estimates miss that where they take the axis
+/// to be short, as they do the frames of a signal, and the time would grow with its square.
+bool repeats_reduction(const Compute& joined, std::initializer_list<Compute> parts) {
+  constexpr double long_axis = 1024;
+  constexpr double tolerated_growth = 16;
+  const auto cost_when_long = [](const Compute& compute) {
+    const Compute loops = simplest_loops(compute);
+    return formula_cost(loops.element, loops.shape, long_axis);
+  };
+  double apart = launch_cost;
+  for (const Compute& part : parts) apart += cost_when_long(part);
+  return cost_when_long(joined) > tolerated_growth * apart;
+}
+
 /// How often loop indices occur in `dim` when it is written out, counted until that is too often.
 int64_t index_uses(const Dim& dim) {
   int64_t uses = 0;
@@ -189,6 +203,10 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
   if (!extends_chain) {
     const double budget = cost_of(node) + (dies ? cost_of(source.node()) + saved_by_removing(source) : 0);
     if (cost_of(draft.operation, node.result().shape()) > budget) return std::nullopt;
+  }
+  if (producer->element.reduction_depth() > 0 && !is_static(draft.operation) &&
+      repeats_reduction(std::get<Compute>(draft.operation), {*producer, *node.as<Compute>()})) {
+    return std::nullopt;
   }
   draft.operands = formula.operands();
   return finish(node.function(), std::move(draft));

@@ -57,6 +57,19 @@ TEST(Fuse, DoesNotRepeatCostlyWorkOrFollowDataDependentReads) {
   EXPECT_EQ(fused("%e = exp(%x)\n%y = gather(%e, %i) axis=0\nreturn %y"), "compute compute");
 }
 
+TEST(Fuse, DoesNotRepeatAReductionAlongAnOpenAxisThatLooksShort) {
+  const auto centered = [](std::string_view rows) {
+    return function_text("%x: f32[n, 8]",
+                         fmt::format("%s = compute(%x) shape=[8] element={{$0 < 8 | reduce.sum($32 < {0}, "
+                                     "load.f32(0, [8*$32 + $0]))}}; "
+                                     "%r = compute(%x, %s) shape=[{0}, 8] element={{$0 < {0}, $1 < 8 | "
+                                     "sub(load.f32(0, [8*$0 + $1]), load.f32(1, [$1]))}}",
+                                     rows));
+  };
+  expect_unchanged(fuse, centered("n/160"));
+  EXPECT_EQ(work_of(*expect_same_outputs(fuse, centered("min(n, 2)"))->entry), "compute");
+}
+
 TEST(Fuse, SubstitutesAFormulaUnlessItsResultIsNeededToo) {
   const std::string steps = R"(func @main(%x: f32[6]) {
     %e = compute(%x) shape=[6] element={$0 < 6 | sin(load.f32(0, [$0]))}
