@@ -18,6 +18,8 @@ struct onnxc_session : Session {
   Bundles bundles;
 };
 
+Session& onnxc::runtime::session_of(onnxc_session* handle) { return *handle; }
+
 namespace {
 
 onnxc_status refuse_null(const char* parameter, onnxc_error* error) {

@@ -3,6 +3,7 @@
 
 #include "backends/runtime/core/python.h"
 
+#include "backends/runtime/core/session.h"
 #include "backends/runtime/platform/libc.h"
 
 namespace onnxc::runtime::python {
@@ -172,7 +173,8 @@ class Run {
   bool give_buffers(Object* results) const {
     for (size_t k = 0; k < binding_.output_count; ++k) {
       onnxc_value& value = binding_.output_values[k];
-      if (value.bytes == ONNXC_UNKNOWN) continue;
+      // An empty output may still have a dimension that only the run tells.
+      if (value.bytes == ONNXC_UNKNOWN || value.bytes == 0) continue;
       value.buffer = add_array(results, k);
       value.capacity = value.bytes;
       if (value.buffer == nullptr) return false;
@@ -192,8 +194,11 @@ class Run {
       if (data == nullptr) return false;
       if (value.type == ONNXC_STRING) {
         if (!copy_strings(value, static_cast<Object**>(data))) return false;
-      } else if (value.bytes > 0) {
-        memcpy(data, value.data, value.bytes);
+      } else {
+        // The threads that wrote the output have it in their caches. A copy on the host cannot fail.
+        const Pointer target{static_cast<char*>(data)};
+        const Pointer source{static_cast<char*>(const_cast<void*>(value.data))};
+        session_of(binding_.session).engine().copy(target, source, value.bytes, on_host, binding_.error);
       }
     }
     return true;

@@ -63,4 +63,6 @@ class Session {
   Array<int64_t> output_shapes_;
 };
 
+Session& session_of(onnxc_session* handle);
+
 }  // namespace onnxc::runtime

@@ -96,6 +96,18 @@ def test_output_whose_size_depends_on_data():
     assert [indices.tolist() for indices in found] == [[[1, 2]], [[0]], [[]]]
 
 
+def test_large_output_whose_size_depends_on_data():
+    session = InferenceSession(build("where (float[n] x) => (int64[1, m] y) { y = NonZero(x) }"), threads=3)
+    x = np.arange(100_001, dtype=np.float32) % 3
+    assert_array_equal(session.run(None, {"x": x})[0], np.nonzero(x))
+
+
+def test_empty_output_with_a_dimension_that_depends_on_data():
+    model = "best (float[0, 5] x, int64[1] k) => (float[0, m] y, int64[0, m] at) { y, at = TopK(x, k) }"
+    feeds = {"x": np.zeros((0, 5), np.float32), "k": np.array([2])}
+    assert [y.shape for y in InferenceSession(build(model)).run(None, feeds)] == [(0, 2), (0, 2)]
+
+
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, ml_dtypes.bfloat16, ml_dtypes.int4])
 @pytest.mark.parametrize("values", [5, [], [1, 0, -3]])
 def test_element_types(dtype, values):

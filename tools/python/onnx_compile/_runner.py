@@ -154,7 +154,7 @@ class Runner:
         results: list[Any] = []
         left_in_session = []
         for port, blocks, value, size, shape in self._outputs:
-            if size == c.UNKNOWN or port.bits < 8:
+            if size in (c.UNKNOWN, 0) or port.bits < 8:
                 left_in_session.append((len(results), port, value))
                 results.append(np.empty(0))
                 continue
