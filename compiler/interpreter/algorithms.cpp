@@ -19,13 +19,13 @@ Scalar index_value(int64_t index) { return Scalar::from_int(ElementType::i64, in
 bool is_nan(Scalar a) { return std::isnan(a.as_double()); }
 bool is_less(Scalar a, Scalar b) { return apply_op(ir::ScalarOp::less, std::array{a, b}).bits() != 0; }
 
-std::vector<int64_t> sorted_row(const Tensor& data, int64_t row, bool descending) {
-  std::vector<int64_t> order(data.shape().back());
-  const int64_t start = row * std::ssize(order);
+/// The order of the `length` elements that lie `stride` apart.
+std::vector<int64_t> sorted_line(const Tensor& data, int64_t start, int64_t length, int64_t stride, bool descending) {
+  std::vector<int64_t> order(length);
   std::iota(order.begin(), order.end(), 0);
   const auto goes_before = [&](int64_t i, int64_t j) {
-    const Scalar a = data.at(start + (descending ? j : i));
-    const Scalar b = data.at(start + (descending ? i : j));
+    const Scalar a = data.at(start + (descending ? j : i) * stride);
+    const Scalar b = data.at(start + (descending ? i : j) * stride);
     return is_nan(b) ? !is_nan(a) : is_less(a, b);
   };
   std::ranges::sort(order, [&](int64_t i, int64_t j) { return i < j ? !goes_before(j, i) : goes_before(i, j); });
@@ -42,11 +42,15 @@ float intersection_over_union(const Box& a, const Box& b) {
 
 }  // namespace
 
-void evaluate_sort(const Tensor& data, bool descending, Tensor& result) {
-  const int64_t count = result.shape().back();
-  for (int64_t row = 0; row * count < result.size(); ++row) {
-    const std::vector<int64_t> order = sorted_row(data, row, descending);
-    for (int64_t k = 0; k < count; ++k) result.set(row * count + k, index_value(order.at(k)));
+void evaluate_top_k(const ir::TopK& op, const Tensor& data, Tensor& result) {
+  const int64_t length = data.shape()[op.axis];
+  const int64_t count = result.shape()[op.axis];
+  const int64_t inner = element_count(std::span(data.shape()).subspan(op.axis + 1));
+  for (int64_t line = 0; line * count < result.size(); ++line) {
+    const int64_t outer = line / inner;
+    const int64_t column = line % inner;
+    const std::vector<int64_t> order = sorted_line(data, outer * length * inner + column, length, inner, op.descending);
+    for (int64_t k = 0; k < count; ++k) result.set((outer * count + k) * inner + column, index_value(order.at(k)));
   }
 }
 
@@ -82,7 +86,7 @@ void evaluate_suppression(std::span<const Tensor> operands, Tensor& result) {
   for (int64_t row = 0; row * limit < result.size(); ++row) {
     std::vector<Box> taken;
     for (int64_t k = 0; k < limit; ++k) result.set(row * limit + k, index_value(-1));
-    for (const int64_t number : sorted_row(scores, row, true)) {
+    for (const int64_t number : sorted_line(scores, row * boxes, boxes, 1, true)) {
       if (std::ssize(taken) == limit) break;
       const Scalar score = scores.at(row * boxes + number);
       if (operands.size() > 3 ? !is_less(operands[3].at(0), score) : is_nan(score)) continue;

@@ -8,8 +8,7 @@
 
 namespace onnxc::interpreter {
 
-/// The first indices of each sorted row, as many as the result takes.
-void evaluate_sort(const Tensor& data, bool descending, Tensor& result);
+void evaluate_top_k(const ir::TopK& op, const Tensor& data, Tensor& result);
 void evaluate_arg_reduce(const ir::ArgReduce& op, const Tensor& data, Tensor& result);
 void evaluate_true_positions(const Tensor& mask, Tensor& result);
 void evaluate_suppression(std::span<const Tensor> operands, Tensor& result);

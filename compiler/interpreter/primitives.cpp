@@ -179,10 +179,12 @@ struct Evaluator {
     return result;
   }
 
-  View operator()(const ir::Sort& op) const { return (*this)(ir::TopK{shape.back(), op.descending}); }
+  View operator()(const ir::Sort& op) const {
+    return (*this)(ir::TopK{std::ssize(shape) - 1, shape.back(), op.descending});
+  }
 
   View operator()(const ir::TopK& op) const {
-    return filled_by([&](Tensor& result) { evaluate_sort(dense(0), op.descending, result); });
+    return filled_by([&](Tensor& result) { evaluate_top_k(op, dense(0), result); });
   }
 
   View operator()(const ir::ArgReduce& op) const {

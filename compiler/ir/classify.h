@@ -28,7 +28,6 @@ inline bool has_epilogue(const Operation& operation) {
 /// How many of the first operands have their meaning from their place. Only formulas read the others.
 inline size_t fixed_operands(const Operation& operation) {
   if (const auto* scatter = std::get_if<Scatter>(&operation)) return scatter->position.empty() ? 3 : 1;
-  if (is_any_of<Fft>(operation)) return 1;
   const auto* product = std::get_if<PackedMatMul>(&operation);
   return product != nullptr && product->paired ? 3 : has_epilogue(operation) ? 2 : 0;
 }

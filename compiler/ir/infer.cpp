@@ -173,8 +173,9 @@ class Inference {
   }
 
   Type operator()(const TopK& op) const {
+    expect_axis(op.axis);
     Type result = (*this)(Sort{});
-    result.shape.back() = op.count;
+    result.shape[op.axis] = op.count;
     return result;
   }
 

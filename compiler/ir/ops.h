@@ -139,11 +139,12 @@ struct Sort {
   ONNXC_OPERATION(Sort, "sort", descending);
 };
 
-/// The first `count` indices that Sort gives along the last axis, which must have as many.
+/// The first `count` indices in the order of Sort along an axis, which must have as many.
 struct TopK {
+  int64_t axis = 0;
   Dim count;
   bool descending = false;
-  ONNXC_OPERATION(TopK, "top_k", count, descending);
+  ONNXC_OPERATION(TopK, "top_k", axis, count, descending);
 };
 
 /// The i64 index of the first, or the `last`, minimum or maximum along an axis, which stays with size 1. A NaN wins.
@@ -169,7 +170,7 @@ struct SuppressBoxes {
   ONNXC_OPERATION(SuppressBoxes, "suppress_boxes", limit);
 };
 
-/// The discrete Fourier transform of f32 or f64 [outer, samples, inner, parts] along axis 1, which is cut or padded
+/// The discrete Fourier transform of f32 or f64 [lines, samples, parts] along axis 1, which is cut or padded
 /// with zeros to `length`. The parts are a real one, or a real and an imaginary one; the result has both. A `onesided`
 /// transform gives `length / 2 + 1` bins. Its inverse takes those, and gives real parts only.
 struct Fourier {
@@ -467,8 +468,7 @@ struct FusedAttention {
                   mask);
 };
 
-/// A Fourier of the formula `signal` over `shape`, by the fast algorithm. The first operand is the table of roots of
-/// unity that fourier.h describes, and the formula reads the others.
+/// A Fourier of the formula `signal` over `shape`, which reads the operands.
 struct Fft {
   Dim length;
   bool inverse = false;

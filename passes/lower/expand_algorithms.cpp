@@ -1,5 +1,6 @@
 #include "passes/lower/expand_algorithms.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "compiler/ir/build.h"
@@ -50,8 +51,11 @@ Value fourier_factors(Function& function, const Fourier& op, const Shape& shape)
 }
 
 Value expanded(Value value) {
-  if (const auto* op = value.as<TopK>())
-    return slice(value.function().make(Sort{op->descending}, {value.operand(0)}), -1, 0, op->count);
+  if (const auto* op = value.as<TopK>()) {
+    return along_last_axis(value.operand(0), op->axis, [&](Value rows) {
+      return slice(value.function().make(Sort{op->descending}, {rows}), -1, 0, op->count);
+    });
+  }
   if (const auto* op = value.as<ArgReduce>()) return arg_reduce_by_reductions(*op, value.operand(0));
   if (const auto* op = value.as<TruePositions>()) return true_positions_by_scan(*op, value.operand(0));
   const auto* op = value.as<Fourier>();
@@ -63,6 +67,12 @@ Value expanded(Value value) {
 }  // namespace
 
 bool expand_algorithms(Function& function) { return rewrite_values(function, expanded); }
+
+Value along_last_axis(Value x, int64_t axis, const std::function<Value(Value)>& work) {
+  Ints order = identity_permutation(x.rank());
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return transpose(work(transpose(x, order)), inverse_permutation(order));
+}
 
 Value arg_reduce_by_reductions(const ArgReduce& op, Value x) {
   Value hit = map(ScalarOp::equal, {x, reduce(op.kind, x, {op.axis})});

@@ -8,6 +8,9 @@ namespace onnxc::passes {
 /// kernels for them.
 bool expand_algorithms(ir::Function& function);
 
+/// Moves `axis` to the end for `work`, and back in its result.
+ir::Value along_last_axis(ir::Value x, int64_t axis, const std::function<ir::Value(ir::Value)>& work);
+
 /// These take the operand of such a node.
 ir::Value arg_reduce_by_reductions(const ir::ArgReduce& op, ir::Value x);
 /// By the definition, in a time that is quadratic in the length: as a matrix product in the precision of the signal, or

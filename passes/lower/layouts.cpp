@@ -83,6 +83,9 @@ Value moved_channels_last(const Node& node, const std::vector<Check>& checks) {
   if (const auto* op = node.as<Gather>()) return made(Gather{inverse_permutation(order)[op->axis]});
   if (const auto* op = node.as<ArgReduce>())
     return made(ArgReduce{op->kind, inverse_permutation(order)[op->axis], op->last});
+  // Not every TopK has a kernel for an axis other than the last.
+  if (const auto* op = node.as<TopK>(); op != nullptr && op->axis == 1)
+    return made(TopK{x.rank() - 1, op->count, op->descending});
   if (const auto* op = node.as<Resample>()) {
     const Ints axes = permuted(inverse_permutation(order), op->axes);
     return std::ranges::is_sorted(axes) ? made(Resample{axes}) : Value();

@@ -170,6 +170,11 @@ def reductions():
     yield Case("Hardmax", IMAGE, opset=11, axis=2)
     yield Case("CumSum", IMAGE, np.int64(2), exclusive=1, reverse=1)
     yield Case("TopK", IMAGE, outputs=2, opset=9, axis=2, k=3)
+    yield Case("TopK", x("n", 12, "h", "w"), ints(3), outputs=2, axis=1, largest=0)
+    yield Case("TopK", x("n", 12, "w"), ints(10), outputs=2, axis=1)
+    # Rows that differ early, only late, or not at all.
+    yield Case("Unique", x("h", 70, dtype=np.int64), outputs=4, axis=0)
+    yield Case("Unique", fed(np.eye(300, dtype=np.float32)[[299, 5, 40, 298, 40, 270, 0]]), outputs=4, axis=0)
     yield Case("NonZero", x("n", "h", dtype=bool))
     yield Case("NonZero", fed(np.zeros((2, 3), np.float32)))
     yield Case("Unique", x("h", "w", dtype=np.int64), outputs=4, sorted=0)

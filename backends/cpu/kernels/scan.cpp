@@ -24,6 +24,8 @@ constexpr int64_t fewest_sharers = 4;
 /// The totals of a strip stay in the first-level cache, and its rows are at least two cache lines long.
 constexpr int64_t widest_strip = 2048;
 constexpr int64_t strip_unit = 32;
+/// So few columns keep their totals in registers, since each step would wait for the one before to be stored.
+constexpr int64_t most_columns_in_registers = 8;
 
 class ScanGenerator {
  public:
@@ -78,7 +80,31 @@ class ScanGenerator {
     return place_of(step + (op_.exclusive ? 1 : 0), lanes);
   }
 
+  void scan_few_columns(int64_t columns, const Dim& used) {
+    frame_.launch().tasks = frame_.launch().tasks + used * outer_;
+    frame_.for_each_task([&](const Value& task) {
+      const Line strip = line_at(task * frame_.size(length() * columns));
+      std::vector<Variable> totals;
+      for (int64_t column = 0; column < columns; ++column) {
+        totals.emplace_back(builder_, neutral().type(), neutral());
+        if (op_.exclusive) strip.result.from(place_of(0) * columns).set(column, neutral());
+      }
+      builder_.loop(frame_.size(steps_), [&](const Value& step) {
+        const Elements source = strip.source.from(place_of(step) * columns);
+        const Elements result = strip.result.from(result_place_of(step) * columns);
+        for (int64_t column = 0; column < columns; ++column) {
+          const Value before = totals[column].get();
+          const Value total = combined(before, source.get(column));
+          totals[column].set(total);
+          result.set(column, total);
+        }
+      });
+    });
+  }
+
   void scan_columns(const Dim& used) {
+    if (inner_.is_constant() && inner_.value() <= most_columns_in_registers)
+      return scan_few_columns(inner_.value(), used);
     const Dim sharers = ceil_div(thread_count(), max(outer_, 1));
     const Dim width = min(max(ceil_div(inner_, sharers * strip_unit), 1) * strip_unit, widest_strip);
     const Dim strips = ceil_div(inner_, width);

@@ -1,10 +1,9 @@
 // The kernels that look for positions: ArgReduce and TruePositions.
 
-#include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "backends/cpu/kernels/generators.h"
+#include "backends/cpu/kernels/leaderboards.h"
 #include "backends/cpu/kernels/vector_loops.h"
 #include "backends/kernel/buffer_elements.h"
 #include "backends/kernel/order_keys.h"
@@ -16,110 +15,51 @@ using namespace kernel;
 
 /// Of a mask, for one task: about a microsecond of counting.
 constexpr int64_t shortest_block = 16384;
+/// Up to this many vectors, transposing a row costs less than finding the best of its lanes.
+constexpr int64_t most_vectors_in_short_row = 4;
 
-/// For each lane, the lowest key so far and the step that brought it.
-class Leaders {
- public:
-  Leaders(Frame& frame, int64_t lanes)
-      : builder_(frame.builder()),
-        op_(*frame.node().as<ir::ArgReduce>()),
-        type_(frame.node().operand(0).element()),
-        keys_(builder_, {storage_base(key_type(type_)), lanes}, greatest_key(type_)),
-        steps_(builder_, {Base::i32, lanes}, 0) {}
+/// The winner among lanes that are neighbours along the axis.
+Value best_of_lanes(const Leaderboard& board, bool prefers_last) {
+  const Value keys = board.keys(0);
+  const Value steps = board.steps(0);
+  const Value positions = steps + steps.builder()->iota(steps.type());
+  const Value is_best = equal(keys, fold_lanes(keys, lesser));
+  const Value tied = select(is_best, positions, prefers_last ? 0 : std::numeric_limits<int32_t>::max());
+  return convert_unsigned(fold_lanes(tied, prefers_last ? greater : lesser), Base::i64);
+}
 
-  void offer(const Value& elements, const Value& step) const {
-    // A NaN wins either way, so a minimum of floats is the maximum of their negatives.
-    const bool is_max = op_.kind == ir::ReduceKind::max;
-    const Value key = order_key(type_, is_float(type_) && !is_max ? -elements : elements, is_max || is_float(type_));
-    const Value best = keys_.get();
-    const Value wins = op_.last ? key <= best : key < best;
-    const Value earlier = steps_.get();
-    keys_.set(lesser(key, best));
-    steps_.set(select(wins, narrow_index(builder_, step), earlier));
-  }
-
-  [[nodiscard]] Value steps() const { return convert_unsigned(steps_.get(), Base::i64); }
-
-  /// The winner among lanes that are neighbours along the axis.
-  [[nodiscard]] Value overall() const {
-    const Value keys = keys_.get();
-    const Value steps = steps_.get();
-    const Value positions = steps + builder_.iota(steps.type());
-    const Value is_best = equal(keys, fold_lanes(keys, lesser));
-    const Value tied = select(is_best, positions, op_.last ? 0 : std::numeric_limits<int32_t>::max());
-    return convert_unsigned(fold_lanes(tied, op_.last ? greater : lesser), Base::i64);
-  }
-
- private:
-  Builder& builder_;
-  const ir::ArgReduce& op_;
-  ElementType type_;
-  Variable keys_;
-  Variable steps_;
-};
-
-/// Two registers hide the latency of the comparisons. An open extent takes one, so that more of its values fill it.
-int64_t lanes_along(const Dim& extent, const CpuTarget& target) {
-  if (!extent.is_constant()) return target.lanes;
-  const auto fitting = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(extent.value())));
-  return std::clamp<int64_t>(fitting, 2, 2 * target.lanes);
+/// Lanes run along the row. A last vector overlaps the one before it.
+void search_long_rows(Frame& frame, const Ranking& ranking, int64_t lanes, const Dim& used) {
+  const ir::Type& type = frame.node().operand(0).type();
+  KernelLaunch& launch = frame.launch();
+  launch.tasks = launch.tasks + used * frame.node().result().type().element_count();
+  launch.cycles = launch.cycles + used * ceil_div(8 * type.element_count(), lanes);
+  const Value length = frame.size(type.shape[ranking.axis]);
+  frame.for_each_task([&](const Value& task) {
+    const Elements row = operand_elements(frame, 0).from(task * length);
+    const Leaderboard board(frame, ranking, lanes);
+    frame.builder().loop(0, length, lanes, [&](const Value& at) {
+      const Value first = lesser(at, length - lanes);
+      board.offer(row.get(first, lanes), first);
+    });
+    Elements(frame.result(), ElementType::i64).set(task, best_of_lanes(board, ranking.prefers_last));
+  });
 }
 
 }  // namespace
 
-// Lanes run along the axis if it is the last, and else across it. A last vector overlaps the one before it.
 void generate_arg_reduce(Frame& frame, const CpuTarget& target) {
-  const int64_t axis = frame.node().as<ir::ArgReduce>()->axis;
-  const Shape& shape = frame.node().operand(0).shape();
-  const Dim inner = product(std::span(shape).subspan(axis + 1));
-  const int64_t row_lanes = lanes_along(shape[axis], target);
-  const int64_t column_lanes = lanes_along(inner, target);
-  const Dim in_rows = is_equal(inner, 1) * is_less(row_lanes - 1, shape[axis]);
-  const Dim in_columns = is_less(column_lanes - 1, inner);
-  const Dim strips = choose(in_columns, ceil_div(inner, column_lanes), inner);
-  frame.launch().tasks = product(std::span(shape).first(axis)) * strips;
-  frame.launch().cycles = ceil_div(4 * product(shape), target.lanes) + 10 * frame.launch().tasks;
-  if (frame.launch().tasks == 0) return;
-  require_narrow_indices(frame, shape[axis]);
-
-  Builder& builder = frame.builder();
-  const Elements result(frame.result(), ElementType::i64);
-  const Value length = frame.size(shape[axis]);
-  const auto search_row = [&](const Value& task) {
-    const Elements row = operand_elements(frame, 0).from(task * length);
-    const Leaders leaders(frame, row_lanes);
-    builder.loop(0, length, row_lanes, [&](const Value& at) {
-      const Value first = lesser(at, length - row_lanes);
-      leaders.offer(row.get(first, row_lanes), first);
-    });
-    result.set(task, leaders.overall());
+  const ir::ArgReduce& op = *frame.node().as<ir::ArgReduce>();
+  const ElementType type = frame.node().operand(0).element();
+  const bool is_max = op.kind == ir::ReduceKind::max;
+  // A NaN wins either way, so a minimum of floats is the maximum of their negatives.
+  const auto key_of = [&](const Value& elements) {
+    return order_key(type, is_float(type) && !is_max ? -elements : elements, is_max || is_float(type));
   };
-  const auto search_columns = [&](const Value& task, int64_t lanes) {
-    const Value width = frame.size(inner);
-    const Value outer = quotient(task, frame.size(strips)) * width;
-    const Value strip = remainder(task, frame.size(strips));
-    // The last vector belongs to the task before it, so that no two threads write one result.
-    const Value is_whole = strip * lanes + lanes <= width;
-    const Value end = select(strip * lanes + 2 * lanes <= width, strip * lanes + lanes, width);
-    builder.when(is_whole, [&] {
-      builder.loop(strip * lanes, end, lanes, [&](const Value& column) {
-        const Value first = lesser(column, width - lanes);
-        const Elements columns = operand_elements(frame, 0).from(outer * length + first);
-        const Leaders leaders(frame, lanes);
-        builder.loop(length, [&](const Value& at) { leaders.offer(columns.get(at * width, lanes), at); });
-        result.set(outer + first, leaders.steps());
-      });
-    });
-  };
-  frame.for_each_task([&](const Value& task) {
-    builder.when(
-        equal(frame.size(in_rows), 1), [&] { search_row(task); },
-        [&] {
-          builder.when(
-              equal(frame.size(in_columns), 1), [&] { search_columns(task, column_lanes); },
-              [&] { search_columns(task, 1); });
-        });
-  });
+  const Ranking ranking{op.axis, 1, op.last, key_of, most_vectors_in_short_row * target.lanes};
+  // Two registers hide the latency of the comparisons.
+  generate_leaderboards(frame, target.lanes, ranking,
+                        [&](const Dim& used) { search_long_rows(frame, ranking, 2 * target.lanes, used); });
 }
 
 // A first round counts in each block of the mask, so that the second knows where each block's positions start.

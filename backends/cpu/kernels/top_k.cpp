@@ -6,10 +6,14 @@
 //
 // Where there are fewer rows than threads, a long row is cut into chunks. Each gives its best k, and a second round of
 // tasks sorts those. Every step keeps ties in order, so the result does not depend on the chunks.
+//
+// A few elements of short rows, or along another axis, are left to leaderboards.h.
 
 #include "backends/cpu/kernels/generators.h"
 #include "backends/cpu/kernels/key_sorter.h"
+#include "backends/cpu/kernels/leaderboards.h"
 #include "backends/cpu/kernels/vector_loops.h"
+#include "backends/cpu/target/leaderboard_size.h"
 #include "backends/kernel/order_keys.h"
 
 namespace onnxc::backends::cpu {
@@ -22,6 +26,8 @@ constexpr int64_t shortest_chunk = 16384;
 constexpr int64_t least_reduction = 16;
 constexpr int64_t cycles_per_sorted_item = 20;
 constexpr int64_t cycles_per_row = 100;
+/// Up to this many vectors, a row has too few tiles for the first pass to rule out much.
+constexpr int64_t most_vectors_in_short_row = 8;
 
 Dim chunks_for(const Dim& rows, const Dim& length, const Dim& count) {
   if (count == length || length.range().max < 2 * shortest_chunk) return 1;
@@ -37,26 +43,28 @@ class TopKGenerator {
         lanes_(lanes),
         op_(op),
         type_(frame.node().operand(0).type()),
-        rows_(product(std::span(type_.shape).first(type_.rank() - 1))),
+        rows_(product(std::span(type_.shape).first(op.axis))),
         chunks_(chunks_for(rows_, length(), op.count)),
         sorter_(frame, lanes, type_.element, max(longest_chunk(), chunks_ * op.count)),
         found_(builder_, {Base::i64}) {}
 
-  void generate() {
+  void generate(const Dim& used) {
     KernelLaunch& launch = frame_.launch();
-    const Dim is_split = min(chunks_ - 1, 1);
-    launch.tasks = rows_ * chunks_ * min(op_.count, 1);
-    launch.cycles = rows_ * (ceil_div(4 * length(), lanes_) + cycles_per_sorted_item * op_.count + cycles_per_row);
-    launch.closing_tasks = rows_ * is_split;
+    const Dim is_split = used * min(chunks_ - 1, 1);
+    const Dim tasks = rows_ * chunks_ * min(op_.count, 1);
+    const Dim row_cycles = ceil_div(4 * length(), lanes_) + cycles_per_sorted_item * op_.count + cycles_per_row;
+    launch.tasks = launch.tasks + used * tasks;
+    launch.cycles = launch.cycles + used * rows_ * row_cycles;
+    launch.closing_tasks = rows_ * is_split * min(op_.count, 1);
     launch.closing_cycles = rows_ * chunks_ * op_.count * cycles_per_sorted_item;
-    const Elements winners(frame_.common(launch.tasks * op_.count * is_split), ElementType::i32);
+    const Elements winners(frame_.common(tasks * op_.count * is_split), ElementType::i32);
     const Value k = frame_.size(op_.count);
     const Value chunks = frame_.size(chunks_);
     const Value size = frame_.size(length());
     require_narrow_indices(frame_, length());
     frame_.for_each_task([&](const Value& task) {
-      const Value merges = chunks_ == 1 ? Value(0) : frame_.size(launch.tasks) <= task;
-      const Value earlier_round = task - frame_.size(launch.tasks);
+      const Value merges = chunks_ == 1 ? Value(0) : frame_.size(tasks) <= task;
+      const Value earlier_round = task - frame_.size(tasks);
       const Value number = select(merges, earlier_round, quotient(task, chunks));
       const Elements row = operand_elements(frame_, 0).from(number * size);
       found_.set(0);
@@ -75,7 +83,7 @@ class TopKGenerator {
   }
 
  private:
-  [[nodiscard]] const Dim& length() const { return type_.shape.back(); }
+  [[nodiscard]] const Dim& length() const { return type_.shape[op_.axis]; }
   [[nodiscard]] Dim longest_chunk() const { return ceil_div(length(), chunks_); }
 
   [[nodiscard]] Value key_at(const Elements& row, const Value& at, int64_t lanes = 1) const {
@@ -173,8 +181,17 @@ void generate_top_k(Frame& frame, const CpuTarget& target) {
   const ir::Node& node = frame.node();
   if (node.result().type().element_count() == 0) return;
   const auto* sort = node.as<ir::Sort>();
-  const ir::TopK op = sort != nullptr ? ir::TopK{node.result().dim(-1), sort->descending} : *node.as<ir::TopK>();
-  TopKGenerator(frame, target.lanes, op).generate();
+  const ir::Type& type = node.operand(0).type();
+  const ir::TopK op =
+      sort != nullptr ? ir::TopK{type.rank() - 1, type.shape.back(), sort->descending} : *node.as<ir::TopK>();
+  const auto select_in_rows = [&](const Dim& used) { TopKGenerator(frame, target.lanes, op).generate(used); };
+  if (!fits_leaderboard(op.count)) {
+    ONNXC_ASSERT(product(std::span(type.shape).subspan(op.axis + 1)) == 1);
+    return select_in_rows(1);
+  }
+  const auto key_of = [&](const Value& elements) { return order_key(type.element, elements, op.descending); };
+  const Ranking ranking{op.axis, op.count.value(), false, key_of, most_vectors_in_short_row * target.lanes};
+  generate_leaderboards(frame, target.lanes, ranking, select_in_rows);
 }
 
 }  // namespace onnxc::backends::cpu

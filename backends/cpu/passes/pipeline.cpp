@@ -62,7 +62,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   return in_stages({
       {lower_stage,
        {
-           {"choose-algorithms", on_each_function(choose_algorithms)},
+           {"choose-algorithms", on_each_function(choose_algorithms), true},
            {"lower-attention", on_each_function(lower_attention)},
            {"sink-dequantize", sink_dequantize},
            {"integer-winograd", on_each_function(with_facts(use_integer_winograd))},

@@ -40,8 +40,7 @@ Values top_k(Op& op) {
   const int64_t axis = op.axis(x.rank(), -1);
   const Dim k = size_in(op.opset() >= 10 ? op.input(1) : int_scalar(op.function(), op.required<int64_t>("k")), "k");
   require_at_most(op.function(), k, x.dim(axis), "k must not exceed the size of the axis");
-  const Value best = op.function().make(TopK{k, op.flag("largest", true)}, {widened(move_axis(x, axis, -1))});
-  const Value indices = move_axis(best, -1, axis);
+  const Value indices = op.function().make(TopK{axis, k, op.flag("largest", true)}, {widened(x)});
   return {gather_elements(x, indices, axis), indices};
 }
 
@@ -58,17 +57,44 @@ Value compress(Op& op) {
   return gather(x, true_positions(slice(mask, 0, 0, min(mask.dim(0), x.dim(axis)))), axis);
 }
 
-/// The order of the rows of a matrix, by stable sorts from the last column to the first.
-Value row_order(Value rows) {
-  if (rows.dim(1) == 1) return sorting_order(flattened(rows));
-  ir::Function& function = rows.function();
-  return make_loop(int_scalar(function, rows.dim(1)), {}, {iota(function, rows.dim(0))},
+/// The order of the rows of a matrix by their first `width` columns: stable sorts, from the last of those to the first.
+Value order_by_prefix(Value rows, Value width) {
+  return make_loop(width, {}, {iota(rows.function(), rows.dim(0))},
                    [&](const LoopBody& loop) {
                      const Value order = loop.carried.front();
-                     const Value keys = gather(gather(loop.capture(rows), -1 - loop.trip, 1), order, 0);
-                     return LoopStep{{gather(order, sorting_order(keys), 0)}};
+                     const Value column = gather(loop.capture(rows), loop.capture(width) - 1 - loop.trip, 1);
+                     return LoopStep{{gather(order, sorting_order(gather(column, order, 0)), 0)}};
                    })
       .front();
+}
+
+/// For each place in `order`, the row there and the one before it. The first row stands before itself.
+std::pair<Value, Value> neighbours_in(Value rows, Value order) {
+  const Value earlier = gather(order, maximum(iota(rows.function(), order.dim(0)) - 1, 0), 0);
+  return {gather(rows, order, 0), gather(rows, earlier, 0)};
+}
+
+/// Wide rows mostly differ early. So ever longer prefixes are sorted, until neighbours that tie in them are equal.
+Value row_order(Value rows) {
+  constexpr int64_t first_prefix = 32;
+  constexpr int64_t growth = 8;
+  if (rows.dim(1) == 1) return sorting_order(flattened(rows));
+  ir::Function& function = rows.function();
+  const Dim& columns = rows.dim(1);
+  if (columns.range().max <= 2 * first_prefix) return order_by_prefix(rows, int_scalar(function, columns));
+  const Values initial{iota(function, rows.dim(0)), int_scalar(function, min(columns, first_prefix))};
+  const auto sort_by_next_prefix = [&](const LoopBody& loop) {
+    const Value all = widened(loop.capture(rows));
+    const Value width = loop.carried[1];
+    const Value order = order_by_prefix(all, width);
+    const auto [row, before] = neighbours_in(all, order);
+    const Value differs = any_along(unary(ScalarOp::bit_not, is_same(row, before)), {1});
+    const Value is_settled = any_along(both(is_below(before, row), is_below(iota(loop.function, columns), width)), {1});
+    const Value has_ties = any_along(both(differs, unary(ScalarOp::bit_not, is_settled)), {0, 1});
+    const Value whole = int_scalar(loop.function, columns);
+    return LoopStep{{order, minimum(width * growth, whole)}, {}, both(as_scalar(has_ties), is_below(width, whole))};
+  };
+  return make_loop(int_scalar(function, columns), {}, initial, sort_by_next_prefix).front();
 }
 
 Value inverse_order(Value order) {
@@ -81,12 +107,12 @@ Values unique(Op& op) {
   const Value x = op.find<int64_t>("axis") ? op.input(0) : flattened(op.input(0));
   const int64_t axis = op.axis(x.rank(), 0);
   const Dim& count = x.dim(axis);
-  const Value rows = regroup(move_axis(x, axis, 0), {count, product(replacing(x.shape(), axis, 1))});
+  const Value numbers = x.element() == ElementType::boolean ? cast(x, ElementType::u8) : x;
+  const Value rows = regroup(move_axis(numbers, axis, 0), {count, product(replacing(x.shape(), axis, 1))});
   const Value order = row_order(rows);
-  const Value numbers = iota(function, count);
-  const Value sorted = gather(rows, order, 0);
-  const Value changes = unary(ScalarOp::bit_not, is_same(sorted, gather(sorted, maximum(numbers - 1, 0), 0)));
-  const Value starts_group = either(flattened(any_along(changes, {1})), is_below(numbers, 1));
+  const auto [row, before] = neighbours_in(rows, order);
+  const Value changes = unary(ScalarOp::bit_not, is_same(row, before));
+  const Value starts_group = either(flattened(any_along(changes, {1})), is_below(iota(function, count), 1));
   const Value starts = true_positions(starts_group);
   Value first = gather(order, starts, 0);
   Value group = gather(running(ReduceKind::sum, cast(starts_group, ElementType::i64), 0) - 1, inverse_order(order), 0);

@@ -54,9 +54,9 @@ TEST_P(Algorithms, TopKOfAnyCount) {
       [](Function& f) {
         const Value x = input(f, {2, n});
         const Dim k = input(f, {m}).dim(0);
-        return Values{f.make(TopK{k, true}, {awkward(x)}), f.make(TopK{k, false}, {x}),
-                      f.make(TopK{k, true}, {rising(f, x.shape())}), f.make(TopK{k, false}, {integers(x, u32)}),
-                      f.make(TopK{k, true}, {input(f, x.shape(), i64)})};
+        return Values{f.make(TopK{1, k, true}, {awkward(x)}), f.make(TopK{1, k, false}, {x}),
+                      f.make(TopK{1, k, true}, {rising(f, x.shape())}), f.make(TopK{1, k, false}, {integers(x, u32)}),
+                      f.make(TopK{1, k, true}, {input(f, x.shape(), i64)})};
       },
       {{{"n", 9}, {"m", 0}},
        {{"n", 9}, {"m", 9}},
@@ -66,10 +66,31 @@ TEST_P(Algorithms, TopKOfAnyCount) {
        {{"n", 5003}, {"m", 150}}});
 }
 
+TEST_P(Algorithms, AFewOfTheBestAlongAnyAxis) {
+  expect_agreement(
+      [](Function& f) {
+        const Value x = input(f, {37, n, m});
+        // The greatest key is also that of an empty place.
+        const Value mostly_nan = select(below(x, 0.8), scalar_like(x, std::nan("")), x);
+        return Values{f.make(TopK{1, 3, true}, {awkward(x)}),
+                      f.make(TopK{1, 2, false}, {mostly_nan}),
+                      f.make(TopK{1, 3, false}, {input(f, x.shape(), i64)}),
+                      f.make(TopK{0, 8, true}, {integers(input(f, {11, 1100}), i8)}),
+                      f.make(Sort{}, {awkward(input(f, {50, 5}))}),
+                      f.make(TopK{0, 9, true}, {x})};
+      },
+      {{{"n", 3}, {"m", 1}},
+       {{"n", 21}, {"m", 1}},
+       {{"n", 200}, {"m", 1}},
+       {{"n", 19}, {"m", 3}},
+       {{"n", 9}, {"m", 35}},
+       {{"n", 4}, {"m", 0}}});
+}
+
 TEST_P(Algorithms, ThreadsShareALongRowOfTopK) {
   expect_agreement([](Function& f) {
     const Value x = input(f, {1, 50'001});
-    return Values{f.make(TopK{300, false}, {map(ScalarOp::round, {x * 500.0})})};
+    return Values{f.make(TopK{1, 300, false}, {map(ScalarOp::round, {x * 500.0})})};
   });
 }
 
@@ -127,6 +148,7 @@ TEST_P(Algorithms, ScansInEitherDirection) {
         const Value x = input(f, {2, n, m});
         const Value counts = input(f, x.shape(), i64);
         return Values{f.make(Scan{ReduceKind::sum, 1, false, true}, {x}),
+                      f.make(Scan{ReduceKind::sum, 1, true, true}, {input(f, {2, n, 3})}),
                       f.make(Scan{ReduceKind::sum, 1, true, false}, {counts}),
                       f.make(Scan{ReduceKind::max, 1, true, true}, {awkward(x)}),
                       f.make(Scan{ReduceKind::product, 1, true, true}, {x * 0.01 + 1.0})};
@@ -176,6 +198,20 @@ TEST_P(Algorithms, ScattersRowsAndElements) {
   EXPECT_EQ(lowered("scatter"), 3);
 }
 
+TEST_P(Algorithms, ThreadsShareTheRowsOfAScatterWithinRows) {
+  expect_agreement(
+      [](Function& f) {
+        const Value data = input(f, {m, 90, n});
+        const Value updates = input(f, {m, 50, n});
+        const Value places = cast(input(f, updates.shape()) * 89.9, i64);
+        Formula formula(f, updates.shape());
+        const Expr place = checked_index(formula.read(places, formula.index()), 90);
+        const Expr position = (Expr(90 * formula.index(0)) + place) * Expr(n) + Expr(formula.index(2));
+        return Values{f.make(Scatter{ReduceKind::sum}, {data, formula.finish(position), updates})};
+      },
+      {{{"m", 1}, {"n", 1}}, {{"m", 7}, {"n", 77}}});
+}
+
 /// Each factor that has a butterfly, squares that are not full, and primes.
 TEST_P(Algorithms, FourierTransformsOfFixedLengths) {
   expect_agreement([](Function& f) {
@@ -201,6 +237,11 @@ TEST_P(Algorithms, FourierTransformsOfOpenLengths) {
        {{"m", 2}, {"n", 64}},
        {{"m", 1}, {"n", 95}},
        {{"m", 3}, {"n", 480}}});
+}
+
+TEST_P(Algorithms, ALongFourierTransformOfOpenLengthNeedsNoMatrix) {
+  expect_same_bits_on_any_threads([](Function& f) { return Values{f.make(Fourier{n}, {input(f, {2, n, 2})})}; },
+                                  {{{"n", 1 << 18}}});
 }
 
 TEST_P(Algorithms, FourierTransformsKeepTheDigitsOfFloat64) {

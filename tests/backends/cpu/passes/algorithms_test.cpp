@@ -17,7 +17,8 @@ int count_after(const AnyPass& pass, std::string_view parameters, const std::str
 }
 
 TEST(ExpandAlgorithms, SpellsOutEachForm) {
-  EXPECT_EQ(count_after(expand_algorithms, "%x: i32[3, 9]", "%r = top_k(%x) count=4 descending=true", "sort"), 1);
+  EXPECT_EQ(count_after(expand_algorithms, "%x: i32[3, 9, 2]", "%r = top_k(%x) axis=1 count=4 descending=true", "sort"),
+            1);
   EXPECT_EQ(count_after(expand_algorithms, "%x: i32[9, n]", "%r = arg_reduce(%x) kind=min last=true", "reduce"), 2);
   EXPECT_EQ(count_after(expand_algorithms, "%x: f32[2]", "%r = true_positions(bool[4]{0, 1, 1, 0}) count=2", "scan"),
             1);
@@ -29,12 +30,19 @@ TEST(ExpandAlgorithms, SpellsOutEachForm) {
 }
 
 TEST(ChooseAlgorithms, SpellsOutOnlyWhatIsShort) {
-  EXPECT_EQ(count_after(choose_algorithms, "%x: f32[2, 8, 1]", "%r = fourier(%x) length=8", "reduce"), 1);
+  EXPECT_EQ(count_after(choose_algorithms, "%x: f32[2, 8, 1]", "%r = fourier(%x) length=8", "matmul"), 1);
   EXPECT_EQ(count_after(choose_algorithms, "%x: f32[n, 8, 1]", "%r = fourier(%x) length=8", "matmul"), 1);
   EXPECT_EQ(count_after(choose_algorithms, "%x: f32[2, n, 1]", "%r = fourier(%x) length=n", "if"), 1);
   EXPECT_EQ(count_after(choose_algorithms, "%x: f32[n, 3]", "%r = arg_reduce(%x) axis=1", "arg_reduce"), 0);
   expect_unchanged(choose_algorithms, function_text("%x: f32[2, 8, 1]", "%r = fourier(%x) length=64"));
   expect_unchanged(choose_algorithms, function_text("%x: f32[3, n]", "%r = arg_reduce(%x)"));
+}
+
+TEST(ChooseAlgorithms, MovesTheAxisOfALargeTopKToTheEnd) {
+  EXPECT_EQ(count_after(choose_algorithms, "%x: f32[12, 20]", "%r = top_k(%x) count=9", "transpose"), 2);
+  EXPECT_EQ(count_after(choose_algorithms, "%x: f32[12, 2]", "%r = top_k(%x) count=3", "transpose"), 2);
+  expect_unchanged(choose_algorithms, function_text("%x: f32[12, 20]", "%r = top_k(%x) count=3"));
+  expect_unchanged(choose_algorithms, function_text("%x: f32[12, 20]", "%r = top_k(%x) axis=1 count=9"));
 }
 
 TEST(ChooseAlgorithms, RemarksOnALargePrimeFactor) {

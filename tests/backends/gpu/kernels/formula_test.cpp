@@ -114,7 +114,7 @@ TEST_F(Formulas, SmallSelectionsAndBackwardScans) {
         const Value low = input(f, {2, Dim::symbol("n"), 2});
         const Value scores = as_f32(input(f, {2, 2, low.dim(1)}, i32)) - 1.0;
         const Values boxes{concat({low, low + 0.5}, 2), scores, scalar_like(low, 0.1), scalar_like(low, -1)};
-        return Values{f.make(SuppressBoxes{20}, boxes), f.make(TopK{1, true}, {scores}),
+        return Values{f.make(SuppressBoxes{20}, boxes), f.make(TopK{1, 1, true}, {scores}),
                       f.make(Scan{ReduceKind::sum, 2, true, true}, {scores})};
       },
       {{{"n", 1}}, {{"n", 300}}});
