@@ -8,7 +8,7 @@ using namespace kernel;
 using ir::Expr;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-/// From one more on, the microkernel makes up for packing the keys and values.
+/// From one more on, the register tile makes up for copying the keys and values.
 constexpr int64_t most_streamed_queries = 6;
 constexpr int64_t largest_group = 128;
 
@@ -62,17 +62,27 @@ void AttentionParts::evaluate_row(const Expr& element, const Value& row, const V
   });
 }
 
+void AttentionParts::evaluate_column(const Expr& element, const Value& column, const Dim& length,
+                                     const std::function<void(Value, Value)>& use) {
+  builder.when(0 < size(length), [&] {
+    emitter.with_indices(row_axis + 1, {column}, [&] {
+      emitter.hoist(element);
+      emitter.for_each_vector(row_axis, length, lanes, [&](const Value& row) { use(row, whole_register(element, 0)); });
+    });
+  });
+}
+
 void AttentionParts::store_query(const Value& row, const Value& target) {
   evaluate_row(op.query, row, 0, size(op.depth), op.depth, 0,
                [&](const Value& at, const Value& value) { builder.store(offset(target, at), value); });
 }
 
 AttentionParts::Weights AttentionParts::exponentiate(const Value& row, const Value& scores, const Value& first,
-                                                     const Value& count, const Value& earlier_shift) {
+                                                     const Value& count) {
   const Value by_key = offset(scores, -first);
   Expr product = Expr::load(emitter.set_extra_operand(by_key), ElementType::f32, Dim::index(row_axis + 1, op.keys));
   if (!op.mask.empty()) product = select(op.mask, product, Expr::constant(ElementType::f32, 0));
-  const Variable largest(builder, vector(), earlier_shift);
+  const Variable largest(builder, vector(), lowest_shift);
   // This maximum passes over a NaN, which reaches the sum all the same.
   evaluate_row(op.bias.empty() ? product : product + op.bias, row, first, count, op.keys, minus_infinity,
                [&](const Value& at, const Value& score) {

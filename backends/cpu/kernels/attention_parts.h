@@ -18,23 +18,28 @@ class AttentionParts {
   Value size(const Dim& dim) { return frame.size(dim); }
   [[nodiscard]] kernel::Type vector() const { return {kernel::Base::f32, lanes}; }
   kernel::Values head_indices(const Value& head) { return frame.unflatten(head, std::span(op.shape).first(row_axis)); }
+  [[nodiscard]] bool differs_by_row(const ir::Expr& element) const {
+    return (element.index_mask() & index_bit(row_axis)) != 0;
+  }
 
   /// The current stretch of `element` as a whole register, whose lanes past the end hold `fill`.
   Value whole_register(const ir::Expr& element, double fill);
   /// Gives `use` the registers of a row, from column `first` on. `count` is whole registers, or reaches `length`.
   void evaluate_row(const ir::Expr& element, const Value& row, const Value& first, const Value& count,
                     const Dim& length, double fill, const std::function<void(Value column, Value)>& use);
+  /// Likewise for a whole column, whose lanes past the end hold zeros.
+  void evaluate_column(const ir::Expr& element, const Value& column, const Dim& length,
+                       const std::function<void(Value row, Value)>& use);
   void store_query(const Value& row, const Value& target);
 
   struct Weights {
-    /// The greatest score so far, or the lowest finite number, which keeps hidden keys from giving NaN.
+    /// The greatest score, or the lowest finite number, which keeps hidden keys from giving NaN.
     Value shift;
     /// A register whose lanes add up to the sum of the weights.
     Value sums;
   };
   /// Turns the `count` products at `scores`, of the keys from `first` on, into `exp(product + bias - shift)`.
-  Weights exponentiate(const Value& row, const Value& scores, const Value& first, const Value& count,
-                       const Value& earlier_shift = lowest_shift);
+  Weights exponentiate(const Value& row, const Value& scores, const Value& first, const Value& count);
   /// Writes a row of the result from its weighted `sums` and the `total` of the weights.
   void write_output(const Value& row, const Value& sums, const Value& total);
 
@@ -57,7 +62,7 @@ class AttentionParts {
 
 /// For a few queries: reads keys and values where they are, once.
 void generate_streamed_attention(AttentionParts& parts, const CpuTarget& target, const Dim& used);
-/// For many queries: packs keys and values for the microkernel.
+/// For many queries: multiplies tiles of them, which lie along the lanes.
 void generate_tiled_attention(AttentionParts& parts, const CpuTarget& target, Microkernels& microkernels,
                               const Dim& used);
 

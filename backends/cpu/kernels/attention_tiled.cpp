@@ -1,7 +1,15 @@
-#include "backends/cpu/kernels/attention_parts.h"
+#include "backends/cpu/kernels/attention_hidden_keys.h"
 #include "backends/kernel/maths.h"
-#include "passes/analysis/loop_nest.h"
-#include "passes/analysis/open_sizes.h"
+#include "compiler/ir/positions.h"
+
+// Flash attention with the queries along the lanes. A task is one block of a few registers of queries, of one head:
+//
+//     scores[key][query]     = sum over d of keys[key][d] * queries[d][query]
+//     outputs[column][query] = sum over key of values[key][column] * weights[key][query]
+//
+// Both products broadcast an element of a key or a value as it lies, so only the queries and the outputs are
+// transposed, and the running softmax needs no reduction across lanes. Keys and values are evaluated once for all the
+// tasks that share them and that a thread takes in a row.
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -9,26 +17,23 @@ namespace {
 using namespace kernel;
 using ir::Expr;
 
-/// Tiles of queries that share one pass over the keys, and the keys whose scores exist at a time. Those stay in the
-/// second-level cache. Steps of 256 keys are 4% slower.
-constexpr int64_t block_tiles = 4;
-constexpr int64_t keys_per_step = 1024;
-/// With fewer keys, looking for hidden ones costs more than it can save.
-constexpr int64_t fewest_keys_to_skip = 96;
-/// A score this far below the greatest has the weight 0.
-constexpr double vanishing_gap = 100;
+/// The scores of so many keys exist at a time, and stay in the first-level cache.
+constexpr int64_t keys_per_step = 96;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// Looking for hidden keys evaluates the bias twice more, which must be little beside the products.
-bool has_cheap_bias(const ir::FusedAttention& op) {
-  constexpr double most_cost = 16;
-  if (op.bias.empty()) return false;
-  const Shape shape = inputs_of(op).at(3).shape;
-  return passes::formula_cost(op.bias, shape) <= most_cost * passes::high_estimate(product(shape));
+/// The register tile of both products: keys or columns, by registers of queries.
+struct TileShape {
+  int64_t rows;
+  int64_t most_vectors;
+};
+
+/// Its rows divide a register, so whatever is padded to registers holds whole tiles.
+TileShape tile_shape(const CpuTarget& target) {
+  const int64_t rows = target.registers >= 32 && target.lanes >= 8 ? 8 : 4;
+  const int64_t free = target.registers - 1 - target.microkernel_for(ElementType::f32).spare_registers;
+  return {rows, std::min<int64_t>(free / (rows + 1), 4)};
 }
 
-/// A task is one block of queries of one head. Keys and values are evaluated and packed once for all the tasks that
-/// share them and that a thread takes in a row. The softmax is a running one, over a step of keys at a time.
 class TiledAttention {
  public:
   TiledAttention(AttentionParts& parts, const CpuTarget& target, Microkernels& microkernels)
@@ -39,252 +44,281 @@ class TiledAttention {
         microkernel_(target.microkernel_for(ElementType::f32)),
         op_(parts.op),
         lanes_(target.lanes),
-        panel_(2 * target.lanes),
-        tiles_(parts.queries, target.tile_rows(microkernel_, panel_)),
-        block_rows_(block_tiles * tiles_.heights().front()),
-        padded_keys_(padded(op_.keys)),
-        padded_width_(padded(parts.width)),
-        // One more panel keeps the rows from falling into the same cache sets.
-        score_stride_(std::min(padded_keys_.range().max, keys_per_step) + panel_),
-        skips_(has_cheap_bias(op_) && op_.keys.range().max >= fewest_keys_to_skip),
-        key_bound_(builder_, parts.vector(), 0),
-        poison_(builder_, parts.vector(), 0) {}
+        tile_(tile_shape(target)),
+        blocks_(ceil_div(parts.queries, lanes_), tile_.most_vectors),
+        pitch_(blocks_.heights().front() * lanes_),
+        depth_(padded(op_.depth)),
+        width_(padded(parts.width)),
+        keys_lie_across_(scattered_loads(op_.key, parts.row_axis + 1) > scattered_loads(op_.key, parts.row_axis)),
+        // An odd number of registers keeps the rows from falling into the same cache sets.
+        key_pitch_(keys_lie_across_ ? (2 * ceil_div(op_.keys, 2 * lanes_) + 1) * lanes_ : depth_),
+        hidden_(parts) {}
 
   void generate(const Dim& used) {
-    const Dim blocks = ceil_div(tiles_.count(), block_tiles);
-    frame_.launch().tasks = frame_.launch().tasks + used * parts_.heads * blocks;
+    frame_.launch().tasks = frame_.launch().tasks + used * parts_.heads * blocks_.count();
     allocate_scratch(used);
-    const Variable packed_unit(builder_, {Base::i64}, -1);
+    const Variable evaluated_unit(builder_, {Base::i64}, -1);
     frame_.for_each_task([&](const Value& task) {
-      const Value head = quotient(task, size(blocks));
-      const Value block = remainder(task, size(blocks));
-      first_tile_ = part_start(block, size(tiles_.count()), size(blocks));
-      end_tile_ = part_start(block + 1, size(tiles_.count()), size(blocks));
-      first_row_ = tiles_.first_row(frame_, first_tile_);
-      end_row_ = tiles_.first_row(frame_, end_tile_);
+      const Value head = quotient(task, size(blocks_.count()));
+      const Value block = remainder(task, size(blocks_.count()));
+      vectors_ = blocks_.height(frame_, block);
+      rows_.first = blocks_.first_row(frame_, block) * lanes_;
+      rows_.end = lesser(rows_.first + vectors_ * lanes_, size(parts_.queries));
       parts_.emitter.with_indices(0, parts_.head_indices(head), [&] {
         const Value unit = quotient(head, parts_.group);
-        builder_.when(not_equal(packed_unit.get(), unit), [&] {
-          key_bound_.set(0);
-          poison_.set(0);
-          pack_keys();
-          pack_values();
-        });
-        packed_unit.set(unit);
+        builder_.when(not_equal(evaluated_unit.get(), unit), [&] { evaluate_keys_and_values(); });
+        evaluated_unit.set(unit);
         attend();
       });
     });
   }
 
  private:
-  struct Keys {
-    Value first;
-    Value end;
+  using Store = HiddenKeys::Store;
+
+  /// The bias or the mask over a step of keys: [key][query], or only [key] if all queries have the same.
+  struct ScoreTerm {
+    Expr element;
+    Value memory;
+    /// For the keys that pad the last tile.
+    double fill = 0;
   };
 
   Value size(const Dim& dim) { return frame_.size(dim); }
-  [[nodiscard]] Dim padded(const Dim& count) const { return ceil_div(count, panel_) * panel_; }
+  [[nodiscard]] Dim padded(const Dim& count) const { return ceil_div(count, lanes_) * lanes_; }
   [[nodiscard]] Type vector() const { return parts_.vector(); }
-  Value row_of(const Value& rows, const Value& row, const Dim& stride) {
-    return offset(rows, (row - first_row_) * size(stride));
+  Value load(const Value& place) { return builder_.load(vector(), place); }
+  /// In a buffer whose rows run along the queries.
+  [[nodiscard]] Value place(const Value& buffer, const Value& row, const Value& vector) const {
+    return offset(buffer, row * pitch_ + vector * lanes_);
   }
-  void for_each_query(const std::function<void(Value)>& body) { builder_.loop(first_row_, end_row_, 1, body); }
+  Store store_at(const Value& row) {
+    return [this, row](const Value& at, const Value& value) { builder_.store(offset(row, at), value); };
+  }
 
   void allocate_scratch(const Dim& used) {
-    query_table_ = frame_.scratch(block_rows_, Base::pointer);
-    score_table_ = frame_.scratch(block_rows_, Base::pointer);
-    shifts_ = frame_.scratch(block_rows_);
-    totals_ = frame_.scratch(block_rows_ * lanes_);
-    queries_ = frame_.scratch(block_rows_ * padded(op_.depth));
-    outputs_ = frame_.scratch(block_rows_ * padded_width_);
-    scores_ = frame_.scratch(block_rows_ * score_stride_);
-    key_rows_ = frame_.scratch(lanes_ * padded(op_.depth));
-    keys_ = frame_.scratch(used * padded_keys_ * op_.depth);
-    values_ = frame_.scratch(used * padded_width_ * op_.keys);
-    builder_.loop(block_rows_, [&](const Value& row) {
-      builder_.store(offset(query_table_, row, Base::pointer), offset(queries_, row * size(padded(op_.depth))));
-      builder_.store(offset(score_table_, row, Base::pointer), offset(scores_, row * score_stride_));
+    queries_ = frame_.scratch(depth_ * pitch_);
+    outputs_ = frame_.scratch(width_ * pitch_);
+    scores_ = frame_.scratch(keys_per_step * pitch_);
+    shifts_ = frame_.scratch(pitch_);
+    totals_ = frame_.scratch(pitch_);
+    staged_ = frame_.scratch(lanes_ * max(max(depth_, width_), keys_per_step));
+    if (!op_.bias.empty()) {
+      bias_ = {op_.bias, parts_.differs_by_row(op_.bias) ? scores_ : frame_.scratch(keys_per_step), -infinity};
+    }
+    if (!op_.mask.empty()) {
+      mask_ = {cast(op_.mask, ElementType::f32), frame_.scratch(keys_per_step * pitch_)};
+    }
+    keys_ = frame_.scratch(used * (keys_lie_across_ ? op_.depth : padded(op_.keys)) * key_pitch_);
+    values_ = frame_.scratch(used * op_.keys * width_);
+  }
+
+  Value key_element(const Value& key, const Value& d) {
+    return keys_lie_across_ ? offset(offset(keys_, d * size(key_pitch_)), key)
+                            : offset(offset(keys_, key * size(key_pitch_)), d);
+  }
+
+  void evaluate_keys_and_values() {
+    hidden_.start_head();
+    const Value count = size(op_.keys);
+    const auto evaluate_row = [&](const Expr& element, const Value& key, const Dim& length) {
+      return [=, this](const Store& use) { parts_.evaluate_row(element, key, 0, size(length), length, 0, use); };
+    };
+    builder_.loop(count, [&](const Value& key) {
+      if (!keys_lie_across_)
+        hidden_.observe(true, evaluate_row(op_.key, key, op_.depth), store_at(key_element(key, 0)));
+      hidden_.observe(false, evaluate_row(op_.value, key, parts_.width), store_at(offset(values_, key * size(width_))));
+    });
+    // The keys that pad the last tile are NaN, which cannot become the greatest score.
+    const Value padding = builder_.as(std::numeric_limits<double>::quiet_NaN(), vector());
+    if (keys_lie_across_) {
+      builder_.loop(size(op_.depth), [&](const Value& d) {
+        const auto evaluate = [&](const Store& use) { parts_.evaluate_column(op_.key, d, op_.keys, use); };
+        hidden_.observe(true, evaluate, store_at(key_element(0, d)));
+        builder_.store(key_element(count, d), padding);
+      });
+      return;
+    }
+    builder_.loop(count, size(ceil_div(op_.keys, tile_.rows) * tile_.rows), 1, [&](const Value& key) {
+      builder_.loop(0, size(depth_), lanes_, [&](const Value& d) { builder_.store(key_element(key, d), padding); });
     });
   }
 
-  /// Evaluates a key or a value, and notes what visible_keys() needs to know about it.
-  void evaluate(const Expr& element, const Value& key, const Dim& length, bool is_key,
-                const std::function<void(Value column, Value)>& store) {
-    // Totals of their own keep the rows from waiting for each other.
-    const Variable bound(builder_, vector(), 0);
-    const Variable poison(builder_, vector(), 0);
-    parts_.evaluate_row(element, key, 0, size(length), length, 0, [&](const Value& at, const Value& value) {
-      store(at, value);
-      if (skips_) poison.set(mul_add(value, 0, poison.get()));
-      if (skips_ && is_key) bound.set(greater(unary(Op::abs, value), bound.get()));
-    });
-    if (skips_) poison_.set(poison_.get() + poison.get());
-    if (skips_ && is_key) key_bound_.set(greater(bound.get(), key_bound_.get()));
+  /// Transposes a square of registers. It is a routine, since it is long.
+  void transpose(const Value& from, const Value& from_pitch, const Value& to, const Value& to_pitch) {
+    const Type type = vector();
+    microkernels_.call(builder_, "transpose_square", {from, from_pitch, to, to_pitch},
+                       [type](Builder& inner, const Values& given) {
+                         Values square;
+                         for (int64_t k = 0; k < type.lanes; ++k)
+                           square.push_back(inner.load(type, offset(given[0], given[1] * k)));
+                         square = transposed(square);
+                         for (int64_t k = 0; k < type.lanes; ++k)
+                           inner.store(offset(given[2], given[3] * k), square[k]);
+                       });
   }
 
-  /// To [key panel][depth][panel], a square of registers at a time.
-  void pack_keys() {
-    const Value row_length = size(padded(op_.depth));
-    const Value zero = builder_.as(0, vector());
-    builder_.loop(0, size(padded_keys_), lanes_, [&](const Value& first) {
+  /// Fills `count` rows of `buffer` from `evaluate`, which gives a query's elements. Lanes without a query get zeros.
+  void evaluate_across_lanes(const Value& buffer, const Value& count, const Value& staged_pitch,
+                             const std::function<void(Value row, Store)>& evaluate) {
+    builder_.loop(vectors_, [&](const Value& v) {
       builder_.loop(lanes_, [&](const Value& lane) {
-        const auto store = [&](const Value& at, const Value& value) {
-          builder_.store(offset(key_rows_, lane * row_length + at), value);
-        };
+        const Value row = rows_.first + v * lanes_ + lane;
+        const Store store = store_at(offset(staged_, lane * staged_pitch));
         builder_.when(
-            padded_keys_ == op_.keys ? Value(1) : first + lane < size(op_.keys),
-            [&] { evaluate(op_.key, first + lane, op_.depth, true, store); },
-            [&] { builder_.loop(0, row_length, lanes_, [&](const Value& at) { store(at, zero); }); });
+            row < rows_.end, [&] { evaluate(row, store); },
+            [&] { builder_.loop(0, count, lanes_, [&](const Value& at) { store(at, builder_.as(0, vector())); }); });
       });
-      const Value within = remainder(first, panel_);
-      const Value target = offset(keys_, (first - within) * size(op_.depth) + within);
-      builder_.loop(0, size(op_.depth), lanes_, [&](const Value& at) {
-        Values square;
-        for (int64_t lane = 0; lane < lanes_; ++lane)
-          square.push_back(builder_.load(vector(), offset(key_rows_, row_length * lane + at)));
-        square = transposed(square);
-        for (int64_t lane = 0; lane < lanes_; ++lane) {
-          builder_.when(mod(op_.depth, lanes_) == 0 ? Value(1) : at + lane < size(op_.depth),
-                        [&] { builder_.store(offset(target, (at + lane) * panel_), square[lane]); });
-        }
+      builder_.loop(0, count, lanes_, [&](const Value& at) {
+        transpose(offset(staged_, at), staged_pitch, place(buffer, at, v), pitch_);
       });
     });
   }
 
-  /// To [value panel][key][panel].
-  void pack_values() {
-    builder_.loop(size(op_.keys), [&](const Value& key) {
-      const auto store = [&](const Value& column, const Value& value) {
-        const Value within = remainder(column, panel_);
-        builder_.store(offset(values_, (column - within) * size(op_.keys) + key * panel_ + within), value);
-      };
-      if (padded_width_ != parts_.width) store(size(padded_width_ - lanes_), builder_.as(0, vector()));
-      evaluate(op_.value, key, parts_.width, false, store);
-    });
-  }
-
-  Value bias_at(const Value& row, const Value& key) {
-    Value bias;
-    parts_.emitter.with_indices(parts_.row_axis, {row, key}, [&] { bias = parts_.emitter.emit(op_.bias); });
-    return bias;
-  }
-
-  /// No product of the block is larger in size. It is NaN if a query, a key or a value is not finite.
-  Value product_bound() {
+  Value query_norm() {
     const Variable largest(builder_, vector(), 0);
-    const Variable poison(builder_, vector(), poison_.get());
-    for_each_query([&](const Value& row) {
+    const Variable poison(builder_, vector(), 0);
+    builder_.loop(vectors_, [&](const Value& v) {
       const Variable norm(builder_, vector(), 0);
-      builder_.loop(0, size(op_.depth), lanes_, [&](const Value& at) {
-        const Value query = builder_.load(vector(), offset(row_of(queries_, row, padded(op_.depth)), at));
-        norm.set(norm.get() + unary(Op::abs, query));
-      });
+      builder_.loop(size(op_.depth),
+                    [&](const Value& d) { norm.set(norm.get() + unary(Op::abs, load(place(queries_, d, v)))); });
       largest.set(greater(norm.get(), largest.get()));
       poison.set(mul_add(norm.get(), 0, poison.get()));
     });
-    const Value norm = fold_lanes(largest.get() + poison.get(), std::plus());
-    return norm * fold_lanes(key_bound_.get(), greater);
-  }
-
-  /// Whole panels of keys, outside which every weight of the block is exactly 0, whatever the products are.
-  Keys visible_keys() {
-    const Value keys = size(op_.keys);
-    if (!skips_) return {0, keys};
-    const Variable first(builder_, {Base::i64}, 0);
-    const Variable end(builder_, {Base::i64}, keys);
-    builder_.when(fewest_keys_to_skip <= keys, [&] {
-      // Causal masks, windows and padding all hide one of these corners.
-      const Value last_key = bias_at(first_row_, keys - 1);
-      builder_.when(lesser(last_key, bias_at(end_row_ - 1, 0)) < -vanishing_gap, [&] {
-        first.set(keys);
-        end.set(0);
-        const Value gap = mul_add(product_bound(), 4, vanishing_gap);
-        const bool rows_differ = (op_.bias.index_mask() & index_bit(parts_.row_axis)) != 0;
-        builder_.loop(first_row_, rows_differ ? end_row_ : first_row_ + 1, 1,
-                      [&](const Value& row) { widen_to_visible(row, gap, first, end); });
-      });
-    });
-    const Value rounded_end = end.get() + (panel_ - 1);
-    return {first.get() - remainder(first.get(), panel_), lesser(rounded_end - remainder(rounded_end, panel_), keys)};
-  }
-
-  /// A key is hidden only if its bias is far below another, so a wholly masked row hides none.
-  void widen_to_visible(const Value& row, const Value& gap, const Variable& first, const Variable& end) {
-    const Value keys = size(op_.keys);
-    const Variable largest(builder_, vector(), -infinity);
-    parts_.evaluate_row(op_.bias, row, 0, keys, op_.keys, -infinity,
-                        [&](const Value& /*at*/, const Value& bias) { largest.set(greater(bias, largest.get())); });
-    const Value top = fold_lanes(largest.get(), greater);
-    // The last term is more than the rounding of a score.
-    const Value threshold = top - gap - unary(Op::abs, top) * 1e-3;
-    parts_.evaluate_row(op_.bias, row, 0, keys, op_.keys, -infinity, [&](const Value& at, const Value& bias) {
-      const Value visible = any(inverted(bias < threshold));
-      first.set(select(visible, lesser(at, first.get()), first.get()));
-      end.set(select(visible, greater(at + lanes_, end.get()), end.get()));
-    });
-  }
-
-  /// The block's rows times one packed panel.
-  void multiply(TileProduct product) {
-    const Value table = product.row_table;
-    const Value sums = product.sums;
-    product.prefetch = product.weights;
-    builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
-      const Value row = tiles_.first_row(frame_, tile) - first_row_;
-      product.row_table = offset(table, row, Base::pointer);
-      product.sums = offset(sums, row * product.sums_stride);
-      microkernels_.call(builder_, microkernel_, tiles_, tiles_.height(frame_, tile), panel_, product);
-    });
+    return fold_lanes(largest.get(), greater) + fold_lanes(poison.get(), std::plus());
   }
 
   void attend() {
-    for_each_query([&](const Value& row) { parts_.store_query(row, row_of(queries_, row, padded(op_.depth))); });
-    const Keys visible = visible_keys();
-    // Without keys, one empty step clears the sums.
-    builder_.loop(visible.first, greater(visible.end, 1), keys_per_step, [&](const Value& first) {
+    evaluate_across_lanes(queries_, size(op_.depth), size(depth_), [&](const Value& row, const Store& store) {
+      parts_.evaluate_row(op_.query, row, 0, size(op_.depth), op_.depth, 0, store);
+    });
+    builder_.loop(vectors_, [&](const Value& v) {
+      builder_.store(place(shifts_, 0, v), builder_.as(AttentionParts::lowest_shift, vector()));
+      builder_.store(place(totals_, 0, v), builder_.as(0, vector()));
+      builder_.loop(size(width_),
+                    [&](const Value& column) { builder_.store(place(outputs_, column, v), builder_.as(0, vector())); });
+    });
+    const HiddenKeys::Range visible = hidden_.visible(rows_, [&] { return query_norm(); });
+    builder_.loop(visible.first, visible.end, keys_per_step, [&](const Value& first) {
       const Value count = lesser(visible.end - first, keys_per_step);
-      const Value earlier = first - visible.first;
-      builder_.loop(0, count, panel_, [&](const Value& column) {
-        multiply({.row_table = query_table_,
-                  .depth = size(op_.depth),
-                  .weights = offset(keys_, (first + column) * size(op_.depth)),
-                  .sums = offset(scores_, column),
-                  .sums_stride = score_stride_});
-      });
-      for_each_query([&](const Value& row) { update_softmax(row, first, count, 0 < earlier); });
-      builder_.loop(0, size(padded_width_), panel_, [&](const Value& column) {
-        multiply({.row_table = score_table_,
-                  .depth = count,
-                  .weights = offset(values_, column * size(op_.keys) + first * panel_),
-                  .sums = offset(outputs_, column),
-                  .sums_stride = size(padded_width_),
-                  .accumulate = earlier});
+      evaluate_term(bias_, first, count);
+      evaluate_term(mask_, first, count);
+      blocks_.for_each_height(builder_, vectors_, [&](int64_t vectors) {
+        const Values shifts = compute_scores(vectors, first, count);
+        add_weighted_values(first, count, exponentiate(shifts, count));
       });
     });
-    for_each_query([&](const Value& row) {
-      const Value total = fold_lanes(builder_.load(vector(), row_of(totals_, row, lanes_)), std::plus());
-      parts_.write_output(row, row_of(outputs_, row, padded_width_), total);
+    write_outputs();
+  }
+
+  void evaluate_term(const ScoreTerm& term, const Value& first, const Value& count) {
+    if (term.element.empty()) return;
+    const auto evaluate = [&](const Value& row, const Store& store) {
+      parts_.evaluate_row(term.element, row, first, count, op_.keys, term.fill,
+                          [&](const Value& at, const Value& value) { store(at - first, value); });
+    };
+    if (parts_.differs_by_row(term.element)) {
+      evaluate_across_lanes(term.memory, count, keys_per_step, evaluate);
+    } else {
+      evaluate(rows_.first, store_at(term.memory));
+    }
+  }
+
+  Value term_at(const ScoreTerm& term, const Value& key, int64_t v) {
+    return parts_.differs_by_row(term.element) ? load(place(term.memory, key, v))
+                                               : builder_.load({Base::f32}, offset(term.memory, key));
+  }
+
+  /// Gives `finish` each sum, over `k` below `depth`, of the element at `left(row, k)` times row `k` of `right`.
+  void multiply(int64_t vectors, const Value& depth, const std::function<Value(int64_t row, Value k)>& left,
+                const Value& right, const std::function<void(int64_t row, int64_t v, Value sum)>& finish) {
+    std::vector<Variable> sums;
+    for (int64_t k = 0; k < tile_.rows * vectors; ++k) sums.emplace_back(builder_, vector(), 0);
+    builder_.loop(depth, [&](const Value& k) {
+      Values factors;
+      for (int64_t v = 0; v < vectors; ++v) factors.push_back(load(place(right, k, v)));
+      for (int64_t row = 0; row < tile_.rows; ++row) {
+        const Value element = builder_.as(builder_.load({Base::f32}, left(row, k)), vector());
+        for (int64_t v = 0; v < vectors; ++v) {
+          const Variable& sum = sums[row * vectors + v];
+          sum.set(microkernel_.multiply(sum.get(), element, factors[v]));
+        }
+      }
+    });
+    for (int64_t v = 0; v < vectors; ++v) {
+      for (int64_t row = 0; row < tile_.rows; ++row) finish(row, v, sums[row * vectors + v].get());
+    }
+  }
+
+  /// Returns the shifts so far. The new ones, which are the greatest scores, are in memory, to spare registers.
+  Values compute_scores(int64_t vectors, const Value& first, const Value& count) {
+    Values earlier;
+    for (int64_t v = 0; v < vectors; ++v) earlier.push_back(load(place(shifts_, 0, v)));
+    builder_.loop(0, count, tile_.rows, [&](const Value& key) {
+      Value largest;
+      multiply(
+          vectors, size(op_.depth), [&](int64_t row, const Value& d) { return key_element(first + key + row, d); },
+          queries_,
+          [&](int64_t row, int64_t v, Value score) {
+            if (!mask_.element.empty()) score = select(0 < term_at(mask_, key + row, v), score, 0);
+            if (!bias_.element.empty()) score = score + term_at(bias_, key + row, v);
+            builder_.store(place(scores_, key + row, v), score);
+            // This maximum passes over a NaN, which reaches the total all the same.
+            largest = greater(score, row == 0 ? load(place(shifts_, 0, v)) : largest);
+            if (row + 1 == tile_.rows) builder_.store(place(shifts_, 0, v), largest);
+          });
+    });
+    return earlier;
+  }
+
+  /// Turns the scores into weights, and returns the factors that bring earlier sums to the new shifts.
+  Values exponentiate(const Values& earlier_shifts, const Value& count) {
+    const int64_t vectors = std::ssize(earlier_shifts);
+    Values shifts;
+    std::vector<Variable> totals;
+    for (int64_t v = 0; v < vectors; ++v) {
+      shifts.push_back(load(place(shifts_, 0, v)));
+      totals.emplace_back(builder_, vector(), 0);
+    }
+    builder_.loop(count, [&](const Value& key) {
+      for (int64_t v = 0; v < vectors; ++v) {
+        const Value weight = exp_of_nonpositive(load(place(scores_, key, v)) - shifts[v]);
+        builder_.store(place(scores_, key, v), weight);
+        totals[v].set(totals[v].get() + weight);
+      }
+    });
+    Values factors;
+    for (int64_t v = 0; v < vectors; ++v) {
+      factors.push_back(exp_of_nonpositive(earlier_shifts[v] - shifts[v]));
+      builder_.store(place(totals_, 0, v), mul_add(load(place(totals_, 0, v)), factors[v], totals[v].get()));
+    }
+    return factors;
+  }
+
+  void add_weighted_values(const Value& first, const Value& count, const Values& factors) {
+    builder_.loop(0, size(parts_.width), tile_.rows, [&](const Value& column) {
+      const Value values = offset(values_, first * size(width_) + column);
+      multiply(
+          std::ssize(factors), count,
+          [&](int64_t row, const Value& key) { return offset(values, key * size(width_) + row); }, scores_,
+          [&](int64_t row, int64_t v, const Value& sum) {
+            const Value output = place(outputs_, column + row, v);
+            builder_.store(output, mul_add(load(output), factors[v], sum));
+          });
     });
   }
 
-  /// Turns a step's scores into weights, and scales what earlier steps have summed to the new shift.
-  void update_softmax(const Value& row, const Value& first, const Value& count, const Value& has_earlier) {
-    const Value shift = row_of(shifts_, row, 1);
-    const Value totals = row_of(totals_, row, lanes_);
-    const Value old_shift = select(has_earlier, builder_.load({Base::f32}, shift), AttentionParts::lowest_shift);
-    const auto weights = parts_.exponentiate(row, row_of(scores_, row, score_stride_), first, count, old_shift);
-    builder_.store(shift, weights.shift);
-    builder_.when(
-        has_earlier,
-        [&] {
-          const Value factor = exp_of_nonpositive(old_shift - weights.shift);
-          builder_.store(totals, mul_add(builder_.load(vector(), totals), factor, weights.sums));
-          builder_.loop(0, size(padded_width_), lanes_, [&](const Value& at) {
-            const Value place = offset(row_of(outputs_, row, padded_width_), at);
-            builder_.store(place, builder_.load(vector(), place) * factor);
-          });
-        },
-        [&] { builder_.store(totals, weights.sums); });
+  void write_outputs() {
+    builder_.loop(vectors_, [&](const Value& v) {
+      builder_.loop(0, size(width_), lanes_, [&](const Value& at) {
+        transpose(place(outputs_, at, v), pitch_, offset(staged_, at), size(width_));
+      });
+      const Value first = rows_.first + v * lanes_;
+      builder_.loop(lesser(rows_.end - first, lanes_), [&](const Value& lane) {
+        const Value total = builder_.load({Base::f32}, offset(totals_, v * lanes_ + lane));
+        parts_.write_output(first + lane, offset(staged_, lane * size(width_)), total);
+      });
+    });
   }
 
   AttentionParts& parts_;
@@ -294,33 +328,34 @@ class TiledAttention {
   const Microkernel& microkernel_;
   const ir::FusedAttention& op_;
   int64_t lanes_;
-  int64_t panel_;
-  RowTiles tiles_;
-  int64_t block_rows_;
-  Dim padded_keys_;
-  Dim padded_width_;
-  int64_t score_stride_;
-  bool skips_;
-  /// Of the packed keys: their largest size. Of those and the values: zeros, or a NaN if one is not finite.
-  Variable key_bound_;
-  Variable poison_;
+  TileShape tile_;
+  /// Deals out the registers of queries.
+  RowTiles blocks_;
+  /// The most queries in a block.
+  int64_t pitch_;
+  // Padded to whole registers.
+  Dim depth_;
+  Dim width_;
+  /// Whether the keys are read, and so kept, as [d][key].
+  bool keys_lie_across_;
+  Dim key_pitch_;
+  HiddenKeys hidden_;
 
   // Scratch space.
-  Value query_table_;
-  Value score_table_;
-  Value shifts_;
-  Value totals_;
   Value queries_;
   Value outputs_;
   Value scores_;
+  Value shifts_;
+  Value totals_;
+  /// One register of queries, a row for each, before or after they are transposed.
+  Value staged_;
+  ScoreTerm bias_;
+  ScoreTerm mask_;
   Value keys_;
   Value values_;
-  Value key_rows_;
   // Of the current task.
-  Value first_tile_;
-  Value end_tile_;
-  Value first_row_;
-  Value end_row_;
+  Value vectors_;
+  HiddenKeys::Range rows_;
 };
 
 }  // namespace

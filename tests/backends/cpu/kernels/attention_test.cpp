@@ -50,6 +50,23 @@ TEST_P(Attentions, OfAFewQueriesOverSeveralParts) {
   });
 }
 
+TEST_P(Attentions, WithKeysStoredTransposedAndMasksOfEachShape) {
+  const Graph graph = [&](Function& f) {
+    const auto [s, t] = std::array{Dim::symbol("s"), Dim::symbol("t")};
+    // All scores are far below zero, which the keys that pad a tile must not outdo.
+    const Value queries = map(ScalarOp::abs, {input(f, {2, s, 12})}) + 4.0;
+    const Value keys = swap_axes(-map(ScalarOp::abs, {input(f, {2, 12, t})}) - 3.0, 1, 2);
+    const Value values = input(f, {2, t, 21});
+    Values results{f.make(Attention{1}, {queries, keys, values})};
+    for (const Shape& shape : {Shape{2, 1, t}, Shape{s, t}}) {
+      results.push_back(
+          f.make(Attention{0.01}, {queries, keys, values, input(f, shape), input(f, shape, ElementType::boolean)}));
+    }
+    return results;
+  };
+  expect_agreement(graph, {{{"s", 7}, {"t", 1}}, {{"s", 71}, {"t", 71}}, {{"s", 33}, {"t", 203}}}, {1e-3, 1e-3});
+}
+
 /// Lets a query see the `window` keys up to its own, and the first two queries nothing at all.
 Value window_mask(Function& f, const Dim& queries, const Dim& keys, int64_t window, double hidden) {
   Formula formula(f, {queries, keys});
