@@ -17,6 +17,7 @@
 #include "passes/simplify/propagate_arguments.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
+#include "passes/simplify/sink_broadcasts.h"
 #include "passes/simplify/trim_loops.h"
 
 namespace onnxc::passes {
@@ -31,6 +32,7 @@ Pipeline portable_passes() {
            {"inline", inline_functions},
            clean_up,
            {"trim-loops", trim_loops},
+           {"sink-broadcasts", sink_broadcasts},
            {"propagate-arguments", propagate_arguments},
            prune,
            clean_up,

@@ -107,11 +107,33 @@ Value simplify_with_constant(ScalarOp op, Value x, Value constant) {
   return op == ScalarOp::div ? simplify_division(x, *right) : Value();
 }
 
+/// Bounds on the elements of an integer constant, or of a view of a range such as 0, 1, 2.
+std::optional<Range> integer_range(Value x) {
+  if (x.element() != ElementType::i64) return std::nullopt;
+  while (is_view(x)) x = x.operand(0);
+  if (const std::optional<Scalar> element = uniform_element(x)) return Range{element->as_int(), element->as_int()};
+  const auto* compute = x.as<ir::Compute>();
+  if (compute == nullptr || compute->element.kind() != ir::Expr::Kind::dim) return std::nullopt;
+  return compute->element.dim().range();
+}
+
+/// A mask that lets every query see every key is exported as `positions >= 0`.
+Value simplify_comparison(ScalarOp op, Value left, Value right) {
+  const std::optional<Range> a = integer_range(left);
+  const std::optional<Range> b = integer_range(right);
+  if (!a || !b) return {};
+  const bool is_strict = op == ScalarOp::less;
+  const bool always = is_strict ? a->max < b->min : a->max <= b->min;
+  const bool never = is_strict ? b->max <= a->min : b->max < a->min;
+  return always || never ? scalar(left.function(), Scalar::from_int(ElementType::boolean, always ? 1 : 0)) : Value();
+}
+
 Value apply_identities(Value value) {
   const ScalarOp op = value.as<ir::Map>()->op;
   const Value x = value.operand(0);
   if (op == ScalarOp::cast) return simplify_cast(x, value.element());
   if (op == ScalarOp::select) return simplify_select(x, value.operand(1), value.operand(2));
+  if (op == ScalarOp::less || op == ScalarOp::less_equal) return simplify_comparison(op, x, value.operand(1));
   if ((op == ScalarOp::neg || op == ScalarOp::bit_not) && is_map(x, op)) return x.operand(0);
   return arity(op) == 2 ? simplify_with_constant(op, x, value.operand(1)) : Value();
 }

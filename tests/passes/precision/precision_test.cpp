@@ -22,7 +22,9 @@ using testing::HasSubstr;
 class LowerPrecision : public testing::Test {
  protected:
   AnyPass with(const PrecisionOptions& options) {
-    return precision_passes(options, [this](const std::string& warning) { warnings_.push_back(warning); }).back().run;
+    const Pipeline passes =
+        precision_passes(options, [this](const std::string& warning) { warnings_.push_back(warning); });
+    return std::ranges::find(passes, "lower-precision", &Pass::name)->run;
   }
 
   std::vector<std::string> warnings_;
@@ -52,8 +54,8 @@ TEST_F(LowerPrecision, LeavesWhatIsNoWideWeight) {
     expect_unchanged(with(options), function_text("%x: f32[3, 64], %w: f32[64, 64]", product));
     expect_unchanged(with(options), function_text("weight %x: f32[3, 64], weight %w: f32[64, 64]", product));
     expect_unchanged(with(options), function_text("%x: f64[3, 64], weight %w: f64[64, 64]", product));
-    expect_unchanged(with(options), function_text("%x: f32[3, 64], weight %q: i8[64, 64]",
-                                                  "%c = cast(%q) target=f32; %w = mul(%c, f32{0.1}); " + product));
+    expect_unchanged(with(options), function_text("%x: f32[3, 64], weight %q: i8[64, 64], weight %s: f32[1, 1]",
+                                                  "%w = dequantize(%q, %s); " + product));
   }
   expect_unchanged(with({.compute = bf16}), function_text("%x: f16[3, 4], weight %w: f16[4, 5]", product));
 }

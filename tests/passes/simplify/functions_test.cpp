@@ -6,6 +6,8 @@
 #include "passes/simplify/mark_weights.h"
 #include "passes/simplify/propagate_arguments.h"
 #include "passes/simplify/prune_signatures.h"
+#include "passes/simplify/simplify.h"
+#include "passes/simplify/sink_broadcasts.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -13,6 +15,7 @@ namespace {
 
 using test::expect_rewrites;
 using test::expect_unchanged;
+using test::function_text;
 
 const std::string block = R"(
   func @block(%x: f32[2, 2]) {
@@ -198,6 +201,56 @@ TEST(HoistSharedWork, LeavesADequantizationWithItsProduct) {
     func @main(%x: f32[n, 2], %codes: i8[2, 2], %scale: f32[1, 1], %zero: i8[1, 1]) {
       %a = call(%x, %codes, %scale, %zero) callee=@f
       %b = call(%a, %codes, %scale, %zero) callee=@f
+      return %b })");
+}
+
+const std::string adds_mask = R"(
+    func @f(%x: f32[4, n], %mask: f32[4, n]) { %r = add(%x, %mask)
+      return %r }
+    func @main(%x: f32[4, n], %row: f32[1, n]) {
+      %mask = broadcast(%row) shape=[4, n]
+      %a = call(%x, %mask) callee=@f
+)";
+
+TEST(SinkBroadcasts, PassesTheSource) {
+  expect_rewrites(sink_broadcasts, adds_mask + "%b = call(%a, %mask) callee=@f\n return %b }", R"(
+    func @f(%x: f32[4, n], %unused: f32[4, n], %row: f32[1, n]) {
+      %mask = broadcast(%row) shape=[4, n]
+      %r = add(%x, %mask)
+      return %r }
+    func @main(%x: f32[4, n], %row: f32[1, n]) {
+      %mask = broadcast(%row) shape=[4, n]
+      %a = call(%x, %mask, %row) callee=@f
+      %b = call(%a, %mask, %row) callee=@f
+      return %b })");
+}
+
+TEST(SinkBroadcasts, LeavesWhatOneCallPassesWhole) {
+  expect_unchanged(sink_broadcasts, adds_mask + "%b = call(%a, %x) callee=@f\n return %b }");
+}
+
+TEST(Simplify, DecidesComparisonsOfARangeByItsBounds) {
+  const auto comparing = [](const std::string& comparison) {
+    return function_text("%x: f32[n]", "%i = compute shape=[n] element={$0 < n | [$0]}; " + comparison);
+  };
+  const auto filled = [](const std::string& truth) {
+    return function_text("%x: f32[n]", "%r = broadcast(bool{" + truth + "}) shape=[n]");
+  };
+  expect_rewrites(simplify, comparing("%r = less_equal(i64{0}, %i)"), filled("1"));
+  expect_rewrites(simplify, comparing("%r = less(%i, i64{0})"), filled("0"));
+  expect_unchanged(simplify, comparing("%r = less(i64{0}, %i)"));
+  expect_unchanged(simplify, comparing("%r = less_equal(%i, i64{5})"));
+}
+
+TEST(HoistSharedWork, LeavesAZeroPointWithItsProduct) {
+  expect_unchanged(hoist_shared_work, R"(
+    func @f(%x: i32[n, 2], %w: i8[2, 2], %zero: i8[1, 2]) {
+      %centered = center(%w, %zero)
+      %r = matmul(%x, %centered)
+      return %r }
+    func @main(%x: i32[n, 2], %w: i8[2, 2], %zero: i8[1, 2]) {
+      %a = call(%x, %w, %zero) callee=@f
+      %b = call(%a, %w, %zero) callee=@f
       return %b })");
 }
 
