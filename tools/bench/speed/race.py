@@ -1,13 +1,16 @@
 """Time onnx-compile beside ONNX Runtime and OpenVINO: python race.py SUITE [NAME ...]
 
-SUITE is a folder written by models/export_suite.py, export_more.py or quantize.py. The engines take turns in one
-process, so a noisy machine slows all alike; a speed-up is the median of the per-round ratios against the faster peer.
-All compute in the types of the model with the same thread count, and a wrong result fails the run.
+SUITE is a folder written by one of the scripts in models/. The engines take turns in one process, so a noisy machine
+slows all alike; a speed-up is the median of the per-round ratios against the faster peer. All compute in the types of
+the model with the same thread count, and a wrong result fails the run. A peer that refuses a model, or disagrees with
+ONNX Runtime, sits out.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import os
 import shlex
 import statistics
@@ -37,6 +40,8 @@ Rounds = list[dict[str, float]]
 MAX_RELATIVE_ERROR = 1e-3
 # Thread pools spin after a run; the pause keeps one engine's spinning out of the next one's time.
 PAUSE_SECONDS = 0.15
+# Shorter runs are repeated, since one alone would time the clock and the waking of threads.
+SHORTEST_TIMING_SECONDS = 0.005
 
 
 class Result(NamedTuple):
@@ -86,7 +91,14 @@ def seconds(action: Callable[[], object]) -> float:
 def one_round(engine: Engine) -> float:
     time.sleep(PAUSE_SECONDS)
     engine()
-    return min(seconds(engine) for _ in range(3))
+    first = seconds(engine)
+    count = 1 + int(SHORTEST_TIMING_SECONDS / first)
+
+    def repeat() -> None:
+        for _ in range(count):
+            engine()
+
+    return min(first, *(seconds(repeat) / count for _ in range(2)))
 
 
 def take_turns(engines: dict[str, Engine], rounds: int) -> Rounds:
@@ -109,7 +121,8 @@ def relative_error(results: list[np.ndarray], expected: list[np.ndarray]) -> flo
     pairs = list(zip(results, expected, strict=True))
     if any(got.shape != want.shape for got, want in pairs):
         return float("inf")
-    return float(np.max([np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs]))
+    norms = [(np.linalg.norm(got.astype(float) - want), np.linalg.norm(want.astype(float))) for got, want in pairs]
+    return float(np.max([difference / (size or 1) for difference, size in norms]))
 
 
 def time_ratio(folder: Path, first: Path, second: Path, args: argparse.Namespace) -> float:
@@ -124,6 +137,8 @@ def time_ratio(folder: Path, first: Path, second: Path, args: argparse.Namespace
 
 def allowed_error(model: Path, feeds: Feeds, expected: list[np.ndarray]) -> float:
     """A value that rounds the other way grows through a quantized model, so ONNX Runtime differs even from itself."""
+    if (facts := model.with_name("race.json")).exists():
+        return float(json.loads(facts.read_text())["max_error"])
     if b"QuantizeLinear" not in model.read_bytes():
         return MAX_RELATIVE_ERROR
     as_written = onnxruntime_session(model, 0, optimize=False).run(None, feeds)
@@ -141,19 +156,24 @@ def race(folder: Path, scratch: Path, args: argparse.Namespace) -> Result:
     onnxruntime_load_seconds = time.perf_counter() - start
 
     ours, expected = load_artifact(artifact, feeds, args.threads), reference()
-    error = relative_error(ours(), expected)
-    if not (error <= MAX_RELATIVE_ERROR or error <= allowed_error(model, feeds, expected)):
+    limit = allowed_error(model, feeds, expected)
+    if not (error := relative_error(ours(), expected)) <= limit:
         sys.exit(f"{folder.name}: relative error {error:.1e}")
 
     engines = {"ours": ours}
     for peer in args.peers:
-        engines[peer] = reference if peer == "onnxruntime" else PEERS[peer](model, feeds, args.threads)
+        with contextlib.suppress(RuntimeError):
+            engine = reference if peer == "onnxruntime" else PEERS[peer](model, feeds, args.threads)
+            if engine is reference or relative_error(engine(), expected) <= limit:
+                engines[peer] = engine
+    if len(engines) == 1:
+        engines["onnxruntime"] = reference
     rounds = take_turns(engines, args.rounds)
     medians = {name: statistics.median(times[name] for times in rounds) for name in engines}
-    speed_ups = {peer: median_ratio(rounds, peer, "ours") for peer in args.peers}
-    speed_up = speed_ups[min(args.peers, key=medians.__getitem__)]
-    timings = "  ".join(f"{name} {1e3 * value:7.1f} ms" for name, value in medians.items())
-    print(f"{folder.name:22} compile {compile_seconds:4.1f} s  {timings}  {speed_up:.2f}x", flush=True)
+    speed_ups = {peer: median_ratio(rounds, peer, "ours") for peer in engines if peer != "ours"}
+    speed_up = speed_ups[min(speed_ups, key=medians.__getitem__)]
+    timings = "  ".join(f"{name} {1e3 * value:8.3f} ms" for name, value in medians.items())
+    print(f"{folder.name:34} compile {compile_seconds:4.1f} s  {timings}  {speed_up:.2f}x", flush=True)
     return Result(speed_up, compile_seconds, onnxruntime_load_seconds, medians, speed_ups)
 
 
