@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <future>
+#include <new>
 #include <system_error>
 #include <thread>
 
@@ -33,16 +34,24 @@ class Descriptor {
   int number_;
 };
 
+/// Empties the pipe even when memory runs out, since its writer would wait for ever.
 std::string read_until(const Descriptor& pipe, const Descriptor& finished) {
   std::string bytes;
+  bool is_whole = true;
   // What a pipe holds on Linux.
-  std::string piece(64 << 10, '\0');
+  std::array<char, 64 << 10> piece{};
   for (bool is_last = false; !is_last;) {
     std::array<pollfd, 2> watched{{{pipe.number(), POLLIN, 0}, {finished.number(), POLLIN, 0}}};
     is_last = ::poll(watched.data(), watched.size(), -1) > 0 && watched[1].revents != 0;
-    for (ssize_t count = 0; (count = ::read(pipe.number(), piece.data(), piece.size())) > 0;)
-      bytes.append(piece, 0, count);
+    for (ssize_t count = 0; (count = ::read(pipe.number(), piece.data(), piece.size())) > 0;) {
+      try {
+        if (is_whole) bytes.append(piece.data(), count);
+      } catch (const std::bad_alloc&) {
+        is_whole = false;
+      }
+    }
   }
+  if (!is_whole) throw std::bad_alloc();
   return bytes;
 }
 

@@ -24,9 +24,11 @@ void check_explained_pass(const driver::Job& job) {
   if (job.explain.empty() || job.explain == driver::all_passes) return;
   std::vector<std::string> names;
   for (const passes::Pass& pass : driver::make_pipeline(*driver::make_backend(job.compile), job.compile)) {
-    if (pass.name == job.explain) return;
     if (std::ranges::count(names, pass.name) == 0) names.push_back(pass.name);
   }
+  // Whether these run depends on the model.
+  names.insert(names.end(), {"keep-in-buffers", "update-in-place"});
+  if (std::ranges::count(names, job.explain) > 0) return;
   throw UsageError(fmt::format("--explain: there is no pass named {}", quote(job.explain)),
                    "with this target and these options, the passes are: " + join(names, ", ", std::identity()));
 }
