@@ -3,8 +3,9 @@ include(cmake/Prerequisites.cmake)
 project(onnx-compile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ONNXC_BUILD_TESTS "Build the tests" ON)
-option(ONNXC_PRECOMPILE_HEADERS "Precompile the standard library's headers; needs Clang" OFF)
+option(ONNXC_PRECOMPILE_HEADERS "Precompile the standard library's headers" OFF)
 option(ONNXC_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+set(ONNXC_SANITIZERS "" CACHE STRING "Clang's sanitizers for the compiler and for the runtime in its artifacts")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,6 +24,12 @@ target_compile_features(onnxc_options INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 # Folded constants must round as the generated code does, so the host compiler may not fuse multiplies and adds.
 set(flags -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
 target_compile_options(onnxc_options INTERFACE "$<BUILD_INTERFACE:${flags}>")
+
+if(ONNXC_SANITIZERS)
+  add_compile_options(-fsanitize=${ONNXC_SANITIZERS} -fno-sanitize=vptr,function -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${ONNXC_SANITIZERS})
+  add_compile_definitions(ONNXC_SANITIZERS="${ONNXC_SANITIZERS}")
+endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

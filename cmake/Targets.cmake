@@ -8,7 +8,7 @@ function(onnxc_precompile name)
   add_library(${name} OBJECT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
   target_link_libraries(${name} PRIVATE onnxc_options fmt::fmt)
   # With a timestamp in it, ccache would never see the same header twice.
-  target_compile_options(${name} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+  target_compile_options(${name} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
   target_precompile_headers(${name} PRIVATE <algorithm> <array> <chrono> <cmath> <deque> <functional> <map> <memory>
                             <numeric> <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector>
                             <fmt/core.h> ${ARGN})

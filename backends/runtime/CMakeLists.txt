@@ -12,6 +12,11 @@ set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-s
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
 set(flags_for_x86_64 -march=x86-64)
 set(flags_for_aarch64 -march=armv8-a -mno-outline-atomics)
+if(ONNXC_SANITIZERS)
+  # An artifact has no writable data, which reports of undefined behaviour and checks of globals would need.
+  list(APPEND flags_for_${CMAKE_SYSTEM_PROCESSOR} -gline-tables-only -fsanitize=${ONNXC_SANITIZERS}
+       -fno-sanitize=vptr,function -fsanitize-trap=undefined -mllvm -asan-globals=0)
+endif()
 
 set(products)
 foreach(architecture x86_64 aarch64)

@@ -20,6 +20,7 @@ from pathlib import Path
 VERSION = 22 if shutil.which("clang-tidy-22") else 19
 TIDY = f"clang-tidy-{VERSION}"
 COMPILER = "clang++-19"
+WIDER_CONFIG = str(Path(__file__).with_name("wider.clang-tidy"))
 # For sources that CMake compiles by a custom command, and so leaves out of compile_commands.json.
 DEFAULT_FLAGS = ["-std=c++20", f"-I{Path.cwd()}"]
 
@@ -57,22 +58,25 @@ def tool_version() -> str:
     return output_of(TIDY, "--version")
 
 
-def cache_key(source: Path, flags: list[str]) -> str:
+def cache_key(source: Path, flags: list[str], wider: bool) -> str:
     rule = output_of(COMPILER, *flags, "-M", str(source))
     inputs = shlex.split(rule.replace("\\\n", " "))[1:]
     configs = [str(config) for folder in source.parents if (config := folder / ".clang-tidy").exists()]
+    if wider:
+        configs = [WIDER_CONFIG]
     # Without the root's path, another checkout of the same sources gets the same key.
     settings = shlex.join([tool_version(), str(source), *flags]).replace(str(Path.cwd()), "")
     return hashlib.sha256(settings.encode() + b"".join(map(file_digest, inputs + configs))).hexdigest()
 
 
-def findings(source: Path, flags: list[str], cache: Path, replacements: dict[str, str]) -> str:
+def findings(source: Path, flags: list[str], cache: Path, replacements: dict[str, str], wider: bool) -> str:
     """What is wrong with `source`; empty if it is clean."""
     try:
-        stamp = cache / cache_key(source, flags)
+        stamp = cache / cache_key(source, flags, wider)
         if not stamp.exists():
             words = [replacements.get(word, word) for word in flags]
-            output_of(TIDY, "--quiet", str(source), "--", *words, "-Wno-error")
+            config = [f"--config-file={WIDER_CONFIG}"] if wider else []
+            output_of(TIDY, "--quiet", *config, str(source), "--", *words, "-Wno-error")
             stamp.touch()
     except subprocess.CalledProcessError as failure:
         return str(failure.stdout or failure.stderr or f"{failure}\n")
@@ -84,6 +88,7 @@ def main() -> int:
     parser.add_argument("sources", nargs="+", type=Path, help="headers among them are checked where they are included")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--cache", type=Path, default=Path("build/clang-tidy"))
+    parser.add_argument("--wider", action="store_true", help="run the slow checks instead of the usual ones")
     args = parser.parse_args()
 
     args.cache.mkdir(parents=True, exist_ok=True)
@@ -94,7 +99,7 @@ def main() -> int:
         replacements = precompile_headers(flags, Path(folder))
 
         def check(source: Path) -> str:
-            return findings(source, flags.get(source, DEFAULT_FLAGS), args.cache, replacements)
+            return findings(source, flags.get(source, DEFAULT_FLAGS), args.cache, replacements, args.wider)
 
         for text in pool.map(check, sources):
             print(text, end="", flush=True)

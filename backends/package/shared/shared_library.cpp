@@ -78,8 +78,11 @@ std::string SharedLibrary::link(std::span<const std::string> objects, const std:
   std::vector<std::string_view> inputs{runtime, target_.device};
   inputs.insert(inputs.end(), objects.begin(), objects.end());
   inputs.insert(inputs.end(), target_.library_stubs.begin(), target_.library_stubs.end());
-  const std::vector<std::string> flags{"-shared",        "--no-undefined",   "--as-needed", "-Bsymbolic",
-                                       "--eh-frame-hdr", "--hash-style=gnu", "-znow",       "-znoexecstack"};
+  std::vector<std::string> flags{"-shared",          "--as-needed", "-Bsymbolic",   "--eh-frame-hdr",
+                                 "--hash-style=gnu", "-znow",       "-znoexecstack"};
+#ifndef ONNXC_SANITIZERS  // An instrumented runtime finds the sanitizer's functions in the program that loads it.
+  flags.emplace_back("--no-undefined");
+#endif
   return link_elf(inputs, linker_script(), flags, folder);
 }
 

@@ -160,7 +160,8 @@ onnxc_status Engine::prepare(Job& job, int64_t scratch_bytes, int64_t common_byt
 }
 
 int32_t Engine::run(const Job& job, int64_t cycles) {
-  if (sanitizer_acquire == nullptr) return pool_.run(job, cycles);
+  // An instrumented pool must prove its own order.
+  if (sanitizer_acquire == nullptr || __has_feature(thread_sanitizer)) return pool_.run(job, cycles);
   void* const buffers[] = {const_cast<Job*>(&job), this};
   Job announced = job;
   announced.kernel = announced_kernel;

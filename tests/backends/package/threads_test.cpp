@@ -13,6 +13,12 @@
 namespace onnxc::test {
 namespace {
 
+#ifdef ONNXC_SANITIZERS
+#define INSTRUMENTATION " -fsanitize=" ONNXC_SANITIZERS " -fsanitize-trap=undefined -mllvm -asan-globals=0"
+#else
+#define INSTRUMENTATION ""
+#endif
+
 /// Runs every node with probe_kernel.c, one task for each element.
 class ProbeBackend : public backends::Backend {
  public:
@@ -31,8 +37,8 @@ class ProbeBackend : public backends::Backend {
 
   [[nodiscard]] std::vector<std::string> emit(backends::CodeForm, const std::string&, int) const override {
     const TemporaryFolder folder;
-    run_command(folder.path(), ONNXC_C_COMPILER " -O1 -fPIC -fno-stack-protector -c '" ONNXC_SOURCE_FOLDER
-                                                "/tests/backends/package/probe_kernel.c'");
+    run_command(folder.path(), ONNXC_C_COMPILER INSTRUMENTATION
+                " -O1 -fPIC -fno-stack-protector -c '" ONNXC_SOURCE_FOLDER "/tests/backends/package/probe_kernel.c'");
     return {read_text(folder / "probe_kernel.o")};
   }
 
