@@ -22,7 +22,8 @@ def more_examples() -> Iterator[tuple[str, Example]]:
     yield "fourier_of_65536_points", node("DFT", x(1, 65536, 2), None, np.array(1))
     yield "top_k_of_channels", node("TopK", x(1, 21, 128, 128), ints(3), outputs=2, axis=1)
     yield "arg_max_of_short_rows", node("ArgMax", x(100000, 10, dynamic=(0, 1)), axis=1)
-    points = x(5000, 4), indices(5000, 100000, 1), x(100000, 4)
+    # ONNX Runtime's threads lose updates that collide, so each row gets one.
+    points = x(100000, 4), Input(rng.permutation(100000)[:, None]), x(100000, 4)
     yield "scatter_add_short_rows", node("ScatterND", *points, reduction="add")
     yield "scatter_histogram", node("ScatterElements", x(256), indices(256, 500000), x(500000), reduction="add")
     kept = Input(rng.uniform(size=5000) < 0.5, (0,))

@@ -21,9 +21,11 @@ using namespace kernel;
 constexpr int64_t block_length = 4096;
 /// Threads that share a row read it twice, which pays only if there are this many.
 constexpr int64_t fewest_sharers = 4;
-/// The totals of a strip stay in the first-level cache, and its rows are at least two cache lines long.
+/// The totals of a strip stay in the first-level cache.
 constexpr int64_t widest_strip = 2048;
 constexpr int64_t strip_unit = 32;
+/// A page of float32. With narrower strips, each thread prefetches the lines that its neighbour is writing.
+constexpr int64_t narrowest_strip = 1024;
 /// So few columns keep their totals in registers, since each step would wait for the one before to be stored.
 constexpr int64_t most_columns_in_registers = 8;
 
@@ -106,7 +108,7 @@ class ScanGenerator {
     if (inner_.is_constant() && inner_.value() <= most_columns_in_registers)
       return scan_few_columns(inner_.value(), used);
     const Dim sharers = ceil_div(thread_count(), max(outer_, 1));
-    const Dim width = min(max(ceil_div(inner_, sharers * strip_unit), 1) * strip_unit, widest_strip);
+    const Dim width = min(max(ceil_div(inner_, sharers * strip_unit) * strip_unit, narrowest_strip), widest_strip);
     const Dim strips = ceil_div(inner_, width);
     frame_.launch().tasks = frame_.launch().tasks + used * outer_ * strips;
     const Elements totals(frame_.scratch(widest_strip, storage_base(total_type_)), total_type_);
