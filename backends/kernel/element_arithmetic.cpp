@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "backends/kernel/elements.h"
 #include "backends/kernel/maths.h"
 #include "compiler/support/error.h"
@@ -70,7 +72,8 @@ Value integer_power(ElementType type, const Value& base, const Value& exponent) 
 Value extreme(ScalarOp op, ElementType type, const Value& a, const Value& b) {
   // This order gives `a` if either is NaN. For a constant `b`, the test that follows folds away.
   const Value picked = select(op == ScalarOp::min ? less(type, b, a) : less(type, a, b), b, a);
-  return is_float(type) ? select(is_nan(b), b, picked) : picked;
+  // With `b` itself as the NaN, LLVM would join the two selects, and no longer see a minimum or a maximum.
+  return is_float(type) ? select(is_nan(b), std::numeric_limits<double>::quiet_NaN(), picked) : picked;
 }
 
 Value shift(ScalarOp op, ElementType type, const Value& a, const Value& b) {

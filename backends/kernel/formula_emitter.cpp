@@ -16,11 +16,21 @@ using ir::Expr;
 using ir::ScalarOp;
 using Kind = Expr::Kind;
 
+/// An index that is wrapped or mirrored is rarely more than one period out, and then needs no division.
+Value wrapped(const Value& a, const Value& period) {
+  Builder& builder = *a.builder();
+  const Variable rest(builder, a.type(), select(a < 0, a + period, select(a < period, a, a - period)));
+  builder.when((rest.get() < 0) | (period <= rest.get()),
+               [&] { rest.set(apply(ScalarOp::mod, ElementType::i64, {a, period}, ElementType::i64)); });
+  return rest.get();
+}
+
 /// The quotient or remainder as Dim defines them.
 Value divide(const Atom& atom, const Value& a, const Value& b) {
   const bool wants_quotient = atom.kind == Atom::Kind::floor_div;
   Builder& builder = *a.builder();
   if (atom.left.range().min < 0 || atom.right.range().min < 0) {
+    if (!wants_quotient && !b.known() && a.lanes() == 1 && b.lanes() == 1) return wrapped(a, b);
     const Value divisor = builder.as(b, b.type());
     const Value rest = apply(ScalarOp::mod, ElementType::i64, {a, divisor}, ElementType::i64);
     return wants_quotient ? apply(ScalarOp::div, ElementType::i64, {a - rest, divisor}, ElementType::i64) : rest;
@@ -31,6 +41,26 @@ Value divide(const Atom& atom, const Value& a, const Value& b) {
   const Base base = b.known() && std::max(atom.left.range().max, *b.known()) <= narrow ? Base::i32 : Base::i64;
   const Value result = binary(wants_quotient ? Op::div_unsigned : Op::rem_unsigned, convert(a, base), divisor);
   return atom.right.range().min > 0 ? convert_unsigned(result, Base::i64) : select(equal(b, 0), 0, result);
+}
+
+/// LLVM moves all other arithmetic on indices out of loops, but not this, which it fears may trap.
+bool is_open_division(const Atom& atom) {
+  return (atom.kind == Atom::Kind::floor_div || atom.kind == Atom::Kind::mod) && !atom.right.is_constant();
+}
+
+/// Those that have indices, but none of `unbound`.
+void find_open_divisions(const Dim& dim, uint64_t unbound, std::vector<Dim>& found) {
+  for (const Term& term : dim.terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->index_mask == 0 || atom->kind == Atom::Kind::index) continue;
+      if (is_open_division(*atom) && (atom->index_mask & unbound) == 0) {
+        found.push_back(Dim::of(atom));
+      } else {
+        find_open_divisions(atom->left, unbound, found);
+        find_open_divisions(atom->right, unbound, found);
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -123,6 +153,13 @@ void FormulaEmitter::hoist(const Expr& expr, uint64_t unbound, std::unordered_se
     emit(expr);
     return;
   }
+  if (expr.kind() == Kind::dim) {
+    std::vector<Dim> divisions;
+    find_open_divisions(expr.dim(), unbound, divisions);
+    for (const Dim& division : divisions) {
+      if (!varies(division.index_mask())) emit(division);
+    }
+  }
   // What an empty reduction would read may not exist. It hoists for itself, behind a test.
   if (expr.kind() == Kind::reduce && expr.extent().range().min <= 0) return;
   for (size_t k = 0; k < expr.arguments().size(); ++k) {
@@ -142,6 +179,12 @@ Value FormulaEmitter::emit_new(const Expr& expr) {
     case Kind::constant:
       return element_constant(builder_, expr.value());
     case Kind::dim: {
+      // A position may have one of these several times over.
+      std::vector<Dim> divisions;
+      find_open_divisions(expr.dim(), 0, divisions);
+      for (const Dim& division : divisions) {
+        if (division != expr.dim() && !varies(division.index_mask())) emit(division);
+      }
       const Value value = emit_dim(expr.dim());
       return builder_.as(value, value.type());
     }
@@ -183,7 +226,12 @@ Value FormulaEmitter::emit_dim(const Dim& dim, bool first_lane) {
   for (const Term& term : dim.terms()) {
     Value product = term.coefficient;
     for (const auto& atom : term.factors) {
-      product = product * (atom->index_mask == 0 ? frame_.size(Dim::of(atom)) : emit_atom(*atom, first_lane));
+      if (atom->index_mask == 0) {
+        product = product * frame_.size(Dim::of(atom));
+        continue;
+      }
+      const Value* hoisted = is_open_division(*atom) && !varies(atom->index_mask) ? find(Dim::of(atom)) : nullptr;
+      product = product * (hoisted != nullptr ? *hoisted : emit_atom(*atom, first_lane));
     }
     sum = sum + product;
   }

@@ -23,6 +23,26 @@ bool is_shuffled(int64_t stride, int64_t lanes) {
   return lanes > 1 && stride != 0 && std::abs(stride) <= longest_shuffled_stride(lanes);
 }
 
+/// LLVM has instructions or short sequences for one shuffle that interleaves up to this many joined vectors.
+constexpr int64_t most_joined_vectors = 4;
+
+/// The lanes of `parts` in turn, from lane `first` of that order on.
+Value interleaved_vector(Builder& builder, const Values& parts, int64_t first) {
+  const int64_t count = std::ssize(parts);
+  const auto lanes = static_cast<int>(parts.front().lanes());
+  std::vector<int> picks(lanes, any_lane);
+  Value result;
+  for (int64_t place = first; place < first + std::min<int64_t>(count, lanes); ++place) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (picks[lane] != any_lane) picks[lane] = lane;
+      if ((first + lane) % count == place % count) picks[lane] = static_cast<int>(lanes + (first + lane) / count);
+    }
+    const Value& part = parts[place % count];
+    result = builder.shuffle(result ? result : part, part, picks);
+  }
+  return result;
+}
+
 }  // namespace
 
 void FormulaEmitter::store(const Value& pointer, const Value& position, const Expr& expr) {
@@ -31,7 +51,6 @@ void FormulaEmitter::store(const Value& pointer, const Value& position, const Ex
   builder_.store(address, builder_.as(stored, {stored.base(), state_.lanes}), state_.mask);
 }
 
-// LLVM knows this form, one shuffle of the joined vectors, and has instructions or short sequences for it.
 void FormulaEmitter::store_interleaved(const Value& pointer, const Value& position, const std::vector<Expr>& elements) {
   const int64_t count = std::ssize(elements);
   const Base base = storage_base(elements.front().type());
@@ -40,6 +59,11 @@ void FormulaEmitter::store_interleaved(const Value& pointer, const Value& positi
     parts.push_back(builder_.as(encode(element.type(), emit(element)), {base, state_.lanes}));
   if (state_.lanes == 1) {
     for (int64_t k = 0; k < count; ++k) builder_.store(offset(pointer, position + k, base), parts[k]);
+    return;
+  }
+  if (count > most_joined_vectors) {
+    for (int64_t first = 0; first < count * state_.lanes; first += state_.lanes)
+      builder_.store(offset(pointer, position + first, base), interleaved_vector(builder_, parts, first));
     return;
   }
   while (parts.size() > 2) {

@@ -3,6 +3,7 @@
 #include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
 #include "backends/kernel/long_sum.h"
+#include "backends/kernel/running_total.h"
 #include "compiler/ir/positions.h"
 
 namespace onnxc::kernel {
@@ -47,10 +48,6 @@ Value combine(const Expr& reduction, const Value& a, const Value& b) {
   return apply(combiner_of(reduction.reduce_kind()), total_type(reduction), {a, b}, total_type(reduction));
 }
 
-Value identity(Builder& builder, const Expr& reduction) {
-  return element_constant(builder, identity_of(reduction.reduce_kind(), reduction.type()));
-}
-
 }  // namespace
 
 Value FormulaEmitter::emit_reduction(const Expr& reduction) {
@@ -65,7 +62,7 @@ Value FormulaEmitter::emit_reduction(const Expr& reduction) {
   const bool is_long_sum = reduction.reduce_kind() == ir::ReduceKind::sum && is_float(reduction.type()) &&
                            reduction.extent().range().max > block;
   const Type type{register_base(reduction.type()), vector ? state_.lanes : 1};
-  const Variable total(builder_, type, identity(builder_, reduction));
+  const Variable total(builder_, type, empty_total(builder_, reduction));
   const Value steps = emit_dim(reduction.extent());
   builder_.when(0 < steps, [&] {
     scoped(state_, [&] {
@@ -86,31 +83,28 @@ void FormulaEmitter::emit_keeping_terms(const Expr& reduction, const Value& poin
 Value FormulaEmitter::accumulate(const Expr& reduction, const Value& total) {
   const Expr& body = reduction.argument(0);
   if (reduction == kept_.reduction) store(kept_.pointer, first_lane(kept_.position), body);
-  const bool sum = reduction.reduce_kind() == ir::ReduceKind::sum && total_type(reduction) == body.type();
-  if (sum && is_float(body.type()) && body.kind() == Expr::Kind::apply && body.op() == ir::ScalarOp::mul) {
-    const Value left = emit(body.argument(0));
-    return mul_add(left, emit(body.argument(1)), total);
-  }
-  return combine(reduction, total, emit(body));
+  return add_term(*this, reduction, total, body);
 }
 
 Value FormulaEmitter::reduce_in_order(const Expr& reduction, const Value& first, const Value& count) {
   const Type type{register_base(reduction.type()), varies(reduction.index_mask()) ? state_.lanes : 1};
-  const Variable total(builder_, type, identity(builder_, reduction));
-  const auto step = [&](const Value& at) {
-    with_indices(reduction.bound_index(), {at}, [&] { total.set(accumulate(reduction, total.get())); });
+  const auto step = [&](const Value& at, Value total) {
+    with_indices(reduction.bound_index(), {at}, [&] { total = accumulate(reduction, total); });
+    return builder_.as(total, type);
   };
   if (unrolled_steps(reduction)) {
-    for (int64_t at = 0; at < reduction.extent().value(); ++at) step(at);
-  } else {
-    builder_.loop(first, first + count, 1, step);
+    Value total;
+    for (int64_t at = 0; at < reduction.extent().value(); ++at) total = step(at, total);
+    return total;
   }
+  const Variable total(builder_, type, empty_total(builder_, reduction));
+  builder_.loop(first, first + count, 1, [&](const Value& at) { total.set(step(at, total.get())); });
   return total.get();
 }
 
 Value FormulaEmitter::reduce_across_lanes(const Expr& reduction, const Value& first, const Value& count) {
   const Base base = register_base(reduction.type());
-  const Value neutral = identity(builder_, reduction);
+  const Value neutral = empty_total(builder_, reduction);
   const Variable wide(builder_, {base, partial_sums * register_lanes_}, neutral);
   const Variable single(builder_, {base, register_lanes_}, neutral);
   const Variable scalar(builder_, {base}, neutral);

@@ -43,6 +43,12 @@ Value power_by_multiplying(Value x, double exponent) {
 
 Value power(const Value& x, const Value& y, const ir::Expr& exponent) {
   const double known = exponent.kind() == ir::Expr::Kind::constant ? exponent.value().as_double() : 0;
+  if (std::abs(known) == 0.25 || std::abs(known) == 0.75) {
+    const Value root = power_by_multiplying(x, 0.5);
+    const Value fourth_root = unary(Op::sqrt, root);
+    const Value result = std::abs(known) == 0.25 ? fourth_root : root * fourth_root;
+    return known < 0 ? 1 / result : result;
+  }
   if (known == 0 || 2 * known != std::trunc(2 * known)) return vectors::pow(x, y);
   if ((known < 0 ? -2 * known : known) <= most_roundings) return power_by_multiplying(x, known);
   if (x.base() == Base::f64 || std::abs(known) > largest_multiplied_exponent) return vectors::pow(x, y);

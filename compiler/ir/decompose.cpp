@@ -232,8 +232,9 @@ class Decomposer {
     for (Value packed : std::span(operands_).subspan(1, op.paired ? 2 : 1)) {
       if (!op.choice.empty())
         packed = gather(packed, Formula(function_, {input.dim(0)}, operands_).finish(op.choice), 0);
-      const Value right =
+      Value right =
           op.format ? dequantized(packed, *op.format, input.dim(-1), op.columns) : unpacked(packed, op.columns);
+      while (right.rank() > 2 && right.rank() < input.rank()) right = unsqueeze(right, right.rank() - 2);
       sums.push_back(function_.make(MatMul{}, {cast(input, right.element()), right}));
     }
     return with_epilogue(op.epilogue, sums);

@@ -387,7 +387,10 @@ class Inference {
     }
     expect_packed(op.columns);
     const Dim depth = at(1).shape.end()[-2] * elements_in_word(at(0).element);
-    return with_epilogue(op.epilogue, product_shape(left, batch_of(right, 3), depth, op.columns), matrices);
+    // The batch axes come first, and the rows may have several axes.
+    Shape batch(right.shape.begin(), right.shape.end() - 3);
+    if (!batch.empty() && batch.size() + 2 < left.size()) batch.resize(left.size() - 2, 1);
+    return with_epilogue(op.epilogue, product_shape(left, batch, depth, op.columns), matrices);
   }
 
   Type operator()(const PackedConv& op) const {

@@ -37,7 +37,9 @@ std::optional<std::pair<int64_t, Dim>> find_split(const Dim& dim, const Shape& s
       if (auto inner = find_split(atom->left, shape)) return inner;
       if ((atom->kind != Atom::Kind::floor_div && atom->kind != Atom::Kind::mod) || atom->right.index_mask() != 0)
         continue;
-      const Atom* index = atom->left.as_atom();
+      // A transposed convolution with padding divides an index that is shifted.
+      const Dim unshifted = atom->right.is_constant() ? atom->left - atom->left.offset() : atom->left;
+      const Atom* index = unshifted.as_atom();
       if (index == nullptr || index->kind != Atom::Kind::index || index->number >= std::ssize(shape)) continue;
       const Dim& extent = shape[index->number];
       if (atom->right.range().min >= 0 && extent != atom->right && mod(extent, atom->right) == 0) {

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <unordered_set>
 #include <utility>
 
 #include "compiler/ir/positions.h"
 #include "passes/analysis/open_sizes.h"
+#include "passes/analysis/windows.h"
 
 namespace onnxc::backends::cpu {
 namespace {
 
 using ir::Expr;
 using ir::ScalarOp;
+using passes::loads_along;
+using passes::parts_of;
 using Kind = Expr::Kind;
 
 /// Enough totals to keep two multipliers with a latency of four cycles busy.
@@ -21,44 +23,13 @@ constexpr int64_t most_totals = 8;
 /// One reduction is unrolled, and each step of the others has a row in a table.
 constexpr int64_t longest_window = 32;
 
-/// The distinct parts of `formulas` for which `wanted` holds.
-std::vector<Expr> parts_of(const std::vector<Expr>& formulas, const std::function<bool(const Expr&)>& wanted) {
-  std::vector<Expr> found;
-  std::unordered_set<Expr, ir::ExprHash> seen;
-  for (const Expr& formula : formulas) {
-    for_each_part(formula, [&](const Expr& part) {
-      if (wanted(part) && seen.insert(part).second) found.push_back(part);
-    });
-  }
-  return found;
-}
-
-/// The reduction that `element` always evaluates, if it has no other beside it.
-Expr sole_reduction(Expr element) {
-  const auto is_outermost = [&](const Expr& part) {
-    return part.kind() == Kind::reduce && part.reduction_depth() == element.reduction_depth();
+/// The reductions of `element` from the outside in, if they are a short window of f32.
+std::vector<Expr> nest_of(const Expr& element) {
+  std::vector<Expr> nest = passes::window_of(element);
+  const auto is_short = [](const Expr& level) {
+    return level.type() == ElementType::f32 && level.extent().value() <= longest_window;
   };
-  if (parts_of({element}, is_outermost).size() != 1) return {};
-  for (const int depth = element.reduction_depth(); element.kind() == Kind::apply;) {
-    const auto eager = element.eager_arguments();
-    const auto next = std::ranges::find(eager, depth, &Expr::reduction_depth);
-    if (next == eager.end()) return {};
-    element = Expr(*next);
-  }
-  return element.kind() == Kind::reduce ? element : Expr();
-}
-
-/// The reductions of `window` from the outside in, if it is a nest of short f32 reductions of one kind.
-std::vector<Expr> nest_of(const Expr& window) {
-  std::vector<Expr> nest;
-  for (Expr level = window; !level.empty() && level.reduction_depth() > 0; level = Expr(level.argument(0))) {
-    if (level.kind() != Kind::reduce || level.type() != ElementType::f32 ||
-        level.reduce_kind() != window.reduce_kind() || !level.extent().is_constant() ||
-        level.extent().value() > longest_window) {
-      return {};
-    }
-    nest.push_back(level);
-  }
+  if (!std::ranges::all_of(nest, is_short)) nest.clear();
   return nest;
 }
 
@@ -67,10 +38,6 @@ std::vector<Expr> steps_of(const std::vector<Expr>& nest, size_t level) {
   for (int64_t at = 0; at < nest[level].extent().value(); ++at)
     steps.push_back(substitute(nest.back().argument(0), ir::index_to(nest[level].bound_index(), at)));
   return steps;
-}
-
-std::vector<Expr> loads_along(const std::vector<Expr>& formulas, int64_t axis) {
-  return parts_of(formulas, [&](const Expr& part) { return part.kind() == Kind::load && part.depends_on(axis); });
 }
 
 /// Of the first load that moves along `axis`, or 0.
@@ -116,16 +83,19 @@ std::optional<Neighbours::PaddedRead> as_padded_read(const Expr& part, int64_t l
   const Expr& load = part.argument(1);
   const auto reads_data = [](const Expr& inner) { return inner.kind() == Kind::load || inner.kind() == Kind::checked; };
   if (load.kind() != Kind::load || load.argument(0).kind() != Kind::dim || !load.depends_on(last) ||
-      !parts_of({part.argument(0)}, reads_data).empty()) {
+      !parts_of({part.argument(0)}, reads_data).empty() || part.argument(0).depends_on(last)) {
     return std::nullopt;
   }
-  const Expr always = Expr::constant(ElementType::boolean, 1);
-  Neighbours::PaddedRead read{part, always, always, 0};
-  for (const Expr& condition : conjuncts_of(part.argument(0))) {
-    Expr& conditions = condition.depends_on(last) ? read.lanes_exist : read.run_exists;
-    conditions = conditions && condition;
-  }
-  return read;
+  return Neighbours::PaddedRead{part, 0};
+}
+
+/// A window that moves along the last axis would need masks for every read.
+bool has_borders_along(const Expr& window, int64_t axis) {
+  const auto is_border_test = [&](const Expr& part) {
+    return part.is(ScalarOp::select) && part.argument(0).depends_on(axis) &&
+           loads_along({part.argument(0)}, axis).empty();
+  };
+  return !parts_of({window}, is_border_test).empty();
 }
 
 /// Adds those of a step of `neighbour`. Returns whether nothing else in the step moves along the neighbours' axis.
@@ -144,10 +114,12 @@ bool add_padded_reads(const Expr& term, size_t neighbour, int64_t axis, std::vec
 
 std::optional<Neighbours> find_neighbours(const ir::Compute& loops, const CpuTarget& target) {
   const int64_t axis = std::ssize(loops.shape) - 2;
-  const Expr window = sole_reduction(loops.element);
-  const std::vector<Expr> nest = nest_of(window);
-  if (axis < 0 || nest.empty() || loops.shape[axis].range().max < 2 || !window.depends_on(axis + 1) ||
-      scattered_loads(loops.element, axis + 1) > 0 || has_nested_selects(window)) {
+  const std::vector<Expr> nest = nest_of(loops.element);
+  if (axis < 0 || nest.empty()) return std::nullopt;
+  const Expr& window = nest.front();
+  if (loops.shape[axis].range().max < 2 || !window.depends_on(axis + 1) ||
+      scattered_loads(loops.element, axis + 1) > 0 || has_nested_selects(window) ||
+      has_borders_along(window, axis + 1)) {
     return std::nullopt;
   }
   const size_t level = level_along(nest, axis);

@@ -8,8 +8,8 @@
 namespace onnxc::backends::cpu {
 
 /// Neighbours along the axis before the last that are computed together, since they reduce over windows that overlap,
-/// as in a depthwise convolution or a pool. That axis is the width if channels are last, and else the height. In these
-/// formulas, its index is the first neighbour's.
+/// as in a depthwise convolution or a pool. That axis is the width if channels are last. In these formulas, its index
+/// is the first neighbour's.
 struct Neighbours {
   /// A step of the reduction that moves along that axis, which is unrolled.
   struct Step {
@@ -17,12 +17,9 @@ struct Neighbours {
     ir::Expr term;
   };
 
-  /// A select between a run along the last axis and a constant.
+  /// A select between a run along the last axis and a constant, whose condition is the same throughout the run.
   struct PaddedRead {
     ir::Expr choice;
-    /// The parts of its condition that are the same throughout the run, and the others.
-    ir::Expr run_exists;
-    ir::Expr lanes_exist;
     size_t first_reader;
   };
 

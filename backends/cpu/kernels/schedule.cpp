@@ -4,12 +4,15 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <utility>
 
 #include "backends/kernel/formula_emitter.h"
+#include "backends/kernel/long_sum.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
 #include "passes/analysis/reductions.h"
+#include "passes/analysis/windows.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -23,7 +26,11 @@ constexpr double task_cost = 16384;
 /// Beyond this many parts, a second copy of a formula costs more in compile time than its bounds tests do in a run.
 constexpr int64_t largest_split_formula = 120;
 /// Likewise for the copies of all places of a short row together.
-constexpr int64_t largest_unrolled_formula = 256;
+constexpr int64_t largest_unrolled_formula = 512;
+/// A reduction across the lanes of one vector takes so long that rows up to this length are better read across.
+constexpr int64_t longest_reduced_short_row = 12;
+/// Totals in registers. Longer axes are cut into tiles of four rows or of two.
+constexpr int64_t tallest_tile = 8;
 /// Gathers are so slow that an interior without them pays even if it does not fill a vector.
 constexpr double shortest_interior = 4;
 /// An element that costs more, as one with an exponential does, is not worth computing in vectors that are half empty.
@@ -70,7 +77,9 @@ std::optional<int64_t> interleaved_axis(const Compute& loops) {
 /// Whether vectors are better along the axis before the last.
 bool has_short_rows(const Compute& loops, const CpuTarget& target, double element_cost) {
   const int64_t last = std::ssize(loops.shape) - 1;
-  const int64_t longest = kernel::longest_shuffled_stride(target.lanes);
+  const bool reduces_rows = has_part(
+      loops.element, [&](const Expr& part) { return part.kind() == Expr::Kind::reduce && !part.depends_on(last); });
+  const int64_t longest = reduces_rows ? longest_reduced_short_row : kernel::longest_shuffled_stride(target.lanes);
   if (last == 0 || !loops.shape[last].is_constant() || loops.shape[last].value() > longest ||
       high_estimate(loops.shape[last - 1]) < static_cast<double>(target.lanes)) {
     return false;
@@ -86,6 +95,59 @@ bool has_short_rows(const Compute& loops, const CpuTarget& target, double elemen
   });
 }
 
+/// `schedule` with `axis` moved to the inside of its vector axis, which is the last.
+Schedule with_inner_axis(const Schedule& schedule, int64_t axis, Schedule::Inner inner) {
+  const int64_t last = schedule.vector_axis;
+  ir::Ints order = identity_permutation(last + 1);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  const Shape shape = permuted(schedule.loops.shape, order);
+  const std::vector<Dim> index = permuted(indices_over(shape), inverse_permutation(order));
+  return {{shape, at_index(schedule.loops.element, index)},
+          ir::at_index(schedule.position, index).dim(),
+          last - 1,
+          inner,
+          ir::at_index(schedule.tile_length, index).dim()};
+}
+
+/// `schedule` with `axis` cut into tiles of `rows`, of which the last may reach beyond it.
+Schedule cut_into_tiles(const Schedule& schedule, int64_t axis, int64_t rows) {
+  Shape shape = schedule.loops.shape;
+  const Dim extent = std::exchange(shape[axis], rows);
+  shape.insert(shape.begin() + axis, ceil_div(extent, rows));
+  std::vector<Dim> index = indices_over(shape);
+  const Dim first = index[axis] * rows;
+  index[axis + 1] = first + index[axis + 1];
+  index.erase(index.begin() + axis);
+  return {{shape, at_index(schedule.loops.element, index)},
+          ir::at_index(schedule.position, index).dim(),
+          schedule.vector_axis + 1,
+          Schedule::Inner::none,
+          mod(extent, rows) == 0 ? rows : min(extent - first, rows)};
+}
+
+std::optional<Schedule> in_tiles(const Schedule& plain) {
+  const int64_t last = plain.vector_axis;
+  const std::vector<Expr> window = passes::window_of(plain.loops.element);
+  if (window.size() != 1 || !window[0].depends_on(last) || window[0].extent().value() > kernel::most_running_terms ||
+      scattered_loads(plain.loops.element, last) > 0) {
+    return std::nullopt;
+  }
+  for (int64_t axis = last - 1; axis >= 0; --axis) {
+    const auto is_factor = [&](const Expr& load) { return !load.depends_on(last); };
+    if (std::ranges::none_of(passes::loads_along(window, axis), is_factor)) continue;
+    const int64_t longest = plain.loops.shape[axis].range().max;
+    for (const int64_t rows : {longest, int64_t{4}, int64_t{2}}) {
+      if (rows > std::min(longest, tallest_tile) || rows < 2) continue;
+      const Schedule tiles = cut_into_tiles(plain, axis, rows);
+      const std::vector<Expr> own = passes::window_of(tiles.loops.element);
+      const auto is_shared = [&](const Expr& load) { return !load.depends_on(axis + 1); };
+      if (own.size() == 1 && std::ranges::all_of(passes::loads_along(own, last + 1), is_shared))
+        return with_inner_axis(tiles, axis + 1, Schedule::Inner::tile);
+    }
+  }
+  return std::nullopt;
+}
+
 Schedule choose_order(const Compute& loops, const CpuTarget& target, double element_cost) {
   const int64_t last = std::ssize(loops.shape) - 1;
   Schedule schedule{loops, flatten_index(indices_over(loops.shape), loops.shape), last};
@@ -96,12 +158,7 @@ Schedule choose_order(const Compute& loops, const CpuTarget& target, double elem
     return schedule;
   }
   if (!moved) moved = interleaved_axis(loops);
-  if (!moved) return schedule;
-  ir::Ints order = identity_permutation(last + 1);
-  std::rotate(order.begin() + *moved, order.begin() + *moved + 1, order.end());
-  const Shape shape = permuted(loops.shape, order);
-  const std::vector<Dim> index = permuted(indices_over(shape), inverse_permutation(order));
-  return {{shape, at_index(loops.element, index)}, flatten_index(index, loops.shape), last - 1, Schedule::Inner::loop};
+  return moved ? with_inner_axis(schedule, *moved, Schedule::Inner::loop) : in_tiles(schedule).value_or(schedule);
 }
 
 int64_t choose_width(const Expr& element, const Schedule& schedule, const CpuTarget& target) {
@@ -119,6 +176,9 @@ int64_t choose_width(const Expr& element, const Schedule& schedule, const CpuTar
   if (has_part(element, is_better_along) || (scattered && longest < target.lanes)) return 1;
   if (longest < target.lanes) return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(longest)));
   if (scattered) return target.lanes;
+  // Besides the totals, registers hold an input and its factor.
+  if (schedule.inner == Schedule::Inner::tile)
+    return 2 * (schedule.loops.shape.back().value() + 1) < target.registers ? 2 * target.lanes : target.lanes;
   if (has_part(element, is_own_reduction)) return 4 * target.lanes;
   return passes::formula_size(element) <= largest_repeated_formula ? 2 * target.lanes : target.lanes;
 }

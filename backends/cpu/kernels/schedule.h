@@ -16,6 +16,9 @@ struct Schedule {
     unrolled,
     /// An axis that was moved inwards, because its elements share reductions or cache lines.
     loop,
+    /// A few rows whose reductions read the same vectors with other factors, as in a product with a small matrix. Their
+    /// totals are a register tile.
+    tile,
   };
 
   /// With its axes in the order of the loops.
@@ -24,6 +27,8 @@ struct Schedule {
   Dim position;
   int64_t vector_axis = 0;
   Inner inner = Inner::none;
+  /// The rows of a tile that exist, which are fewer at the end of an axis.
+  Dim tile_length;
 
   int64_t task_axes = 0;
   /// Values of the last of those axes in one task.

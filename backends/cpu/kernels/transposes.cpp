@@ -6,6 +6,7 @@
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
+#include "passes/analysis/windows.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -28,14 +29,30 @@ bool is_eager(const Expr& element) {
   return eager;
 }
 
+ir::Compute with_last_axes_joined(const ir::Compute& loops) {
+  Shape shape = loops.shape;
+  const Dim inner = shape.back();
+  shape.pop_back();
+  shape.back() = shape.back() * inner;
+  std::vector<Dim> index = indices_over(shape);
+  index.push_back(mod(index.back(), inner));
+  index.end()[-2] = floor_div(index.end()[-2], inner);
+  return {shape, at_index(loops.element, index)};
+}
+
 }  // namespace
 
 std::optional<CrossLoads> find_cross_loads(const ir::Compute& loops, const CpuTarget& target) {
   const int64_t last = std::ssize(loops.shape) - 1;
-  CrossLoads cross{.side = std::min(target.lanes, usual_side)};
+  CrossLoads cross{.loops = loops, .side = std::min(target.lanes, usual_side)};
   const int64_t size = passes::formula_size(loops.element);
-  if (loops.shape.back().range().max < cross.side || size > largest_formula || !is_eager(loops.element))
-    return std::nullopt;
+  if (size > largest_formula || !is_eager(loops.element)) return std::nullopt;
+  if (loops.shape.back().range().max < cross.side) {
+    // Each column of a square finds its own position, so the columns need not be evenly spaced.
+    const auto is_run = [&](const Expr& load) { return is_contiguous(load.argument(0), last); };
+    const bool can_join = last >= 2 && std::ranges::none_of(passes::loads_along({loops.element}, last), is_run);
+    return can_join ? find_cross_loads(with_last_axes_joined(loops), target) : std::nullopt;
+  }
   for_each_part(loops.element, [&](const Expr& part) {
     if (part.kind() == Expr::Kind::load && !is_contiguous(part.argument(0), last)) cross.loads.push_back(part);
   });
@@ -57,7 +74,8 @@ std::optional<CrossLoads> find_cross_loads(const ir::Compute& loops, const CpuTa
 }
 
 // A task is a strip of squares along the last axis. The last square along either axis ends with that axis.
-void generate_in_squares(Frame& frame, const ir::Compute& loops, const CrossLoads& cross, const Dim& used) {
+void generate_in_squares(Frame& frame, const CrossLoads& cross, const Dim& used) {
+  const ir::Compute& loops = cross.loops;
   const int64_t last = std::ssize(loops.shape) - 1;
   const int64_t side = cross.side;
   Shape tasks = loops.shape;

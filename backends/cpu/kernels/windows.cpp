@@ -2,39 +2,38 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/borders.h"
-#include "backends/kernel/elements.h"
 #include "backends/kernel/formula_emitter.h"
+#include "backends/kernel/running_total.h"
+#include "passes/analysis/interior.h"
 
 // A task is one stretch of neighbours, through the last axis or a chunk of it. Their totals stay in registers, and each
 // input is loaded once for all of them. A branch for each padded read would drive the totals out of their registers, so
-// a table, which the task fills first, points at the run that is read or at a run of the padding's constant. Where the
-// window also moves along the last axis, the vectors at its borders load under masks.
+// a table, which the task fills first, points at the run that is read or at a run of the padding's constant. With few
+// channels that would take longer than the arithmetic, so tasks away from the borders do without the table.
 
 namespace onnxc::backends::cpu {
 namespace {
 
 using namespace kernel;
 using ir::Expr;
-using ir::ScalarOp;
 using PaddedRead = Neighbours::PaddedRead;
 
 /// Of the last axis in one task: more than the channels of most networks, and the rows of most images.
 constexpr int64_t longest_chunk = 2048;
 
-bool is_always(const Expr& condition) { return condition == Expr::constant(ElementType::boolean, 1); }
+/// With more vectors in a run, the table costs too little to be worth a second copy of the code.
+constexpr int64_t most_vectors_without_table = 4;
 
-/// Where all lanes of all padded reads exist. Nothing if that is everywhere, or too short for a vector, or unknown.
-std::optional<passes::Interior> interior_of(const Neighbours& neighbours, const Shape& shape) {
-  if (neighbours.padded_reads.empty()) return std::nullopt;
+/// Numbers that are not negative if all padded reads of a task exist. Nothing if that is not worth a test.
+std::optional<std::vector<Dim>> slacks_of(const Neighbours& neighbours, const Shape& shape, int64_t lanes) {
+  if (neighbours.padded_reads.empty() || shape.back().range().max > most_vectors_without_table * lanes)
+    return std::nullopt;
   const Expr& sample = neighbours.padded_reads[0].choice;
   Expr all = Expr::constant(ElementType::boolean, 1);
-  for (const PaddedRead& read : neighbours.padded_reads) all = all && read.lanes_exist;
-  passes::Interior interior =
+  for (const PaddedRead& read : neighbours.padded_reads) all = all && read.choice.argument(0);
+  const passes::Interior interior =
       passes::find_interior(select(all, sample.argument(1), sample.argument(2)), std::ssize(shape) - 1);
-  const bool is_useful = interior.is_bounded() && interior.element == sample.argument(1) &&
-                         interior.likely_length(shape.back()) >= static_cast<double>(2 * neighbours.width);
-  return is_useful ? std::optional(std::move(interior)) : std::nullopt;
+  return interior.element == sample.argument(1) ? std::optional(interior.slacks) : std::nullopt;
 }
 
 class NeighbourGenerator {
@@ -47,7 +46,8 @@ class NeighbourGenerator {
         neighbours_(neighbours),
         reads_(neighbours.padded_reads),
         last_(std::ssize(shape_) - 1),
-        count_(std::ssize(neighbours.elements)) {}
+        count_(std::ssize(neighbours.elements)),
+        slacks_(slacks_of(neighbours, shape_, target.lanes)) {}
 
   void generate(const Dim& used) {
     const bool is_chunked = shape_.back().range().max > longest_chunk;
@@ -56,12 +56,11 @@ class NeighbourGenerator {
     tasks.back() = is_chunked ? ceil_div(shape_.back(), longest_chunk) : 1;
     frame_.launch().tasks = frame_.launch().tasks + used * product(tasks);
     allocate_scratch();
-    const std::optional<passes::Interior> interior = interior_of(neighbours_, shape_);
     frame_.for_each_task([&](const Value& task) {
       Values index = frame_.unflatten(task, tasks);
       const Value length = frame_.size(shape_.back());
       start_ = index.back() * longest_chunk;
-      const Stretch row{start_, is_chunked ? lesser(length - start_, longest_chunk) : length, shape_.back()};
+      const Value in_chunk = is_chunked ? lesser(length - start_, longest_chunk) : length;
       index.pop_back();
       // The last stretch ends with its axis, and stores only what is new.
       const Dim& extent = shape_[last_ - 1];
@@ -70,12 +69,12 @@ class NeighbourGenerator {
       index.back() = divides ? nominal : lesser(nominal, frame_.size(max(extent - count_, 0)));
       repeated_ = divides ? 0 : nominal - index.back();
       emitter_.with_indices(0, index, [&] {
-        if (!reads_.empty()) fill_table();
-        const auto masked = [&](const Stretch& stretch) { emit_stretch(stretch, true); };
-        if (!interior) return masked(row);
-        split_at_borders(
-            builder_, emitter_, *interior, row, neighbours_.width,
-            [&](const Stretch& stretch) { emit_stretch(stretch, false); }, masked);
+        builder_.when(
+            is_away_from_borders(), [&] { emit_stretch(in_chunk, false); },
+            [&] {
+              if (!reads_.empty()) fill_table();
+              emit_stretch(in_chunk, true);
+            });
       });
     });
   }
@@ -87,19 +86,25 @@ class NeighbourGenerator {
     return neighbours_.takes_any_extent && extent.range().min < count_ ? frame_.size(extent) : count_;
   }
 
-  void emit_stretch(const Stretch& stretch, bool is_border) {
+  Value is_away_from_borders() {
+    if (!slacks_) return 0;
+    Value least = present() - count_;
+    for (const Dim& slack : *slacks_) least = lesser(least, emitter_.first_lane(slack));
+    return 0 <= least;
+  }
+
+  void emit_stretch(const Value& length, bool uses_table) {
     const Dim position = flatten_index(indices_over(shape_), shape_);
-    emitter_.for_each_vector(
-        last_, stretch.first, stretch.count, stretch.extent, neighbours_.width, [&](const Value& at) {
-          reduce(at, is_border);
-          const Value first = emitter_.first_lane(position);
-          for (int64_t k = 0; k < count_; ++k) {
-            const auto store = [&] {
-              emitter_.store(frame_.result(), first + k * frame_.size(shape_.back()), neighbours_.elements[k]);
-            };
-            builder_.when(select(k < present(), repeated_, count_) <= k, [&] { emitter_.with_indices(0, {}, store); });
-          }
-        });
+    emitter_.for_each_vector(last_, start_, length, shape_.back(), neighbours_.width, [&](const Value& at) {
+      reduce(at, uses_table);
+      const Value first = emitter_.first_lane(position);
+      for (int64_t k = 0; k < count_; ++k) {
+        const auto store = [&] {
+          emitter_.store(frame_.result(), first + k * frame_.size(shape_.back()), neighbours_.elements[k]);
+        };
+        builder_.when(select(k < present(), repeated_, count_) <= k, [&] { emitter_.with_indices(0, {}, store); });
+      }
+    });
   }
 
   void allocate_scratch() {
@@ -132,37 +137,18 @@ class NeighbourGenerator {
           const Expr& load = reads_[k].choice.argument(1);
           const Value run = offset(frame_.operand(load.operand()), emitter_.emit(load.argument(0)));
           const Value needed = select(reads_[k].first_reader < present(), run, padding_);
-          builder_.store(entry(row, k), select(emitter_.emit(reads_[k].run_exists), needed, padding_));
+          builder_.store(entry(row, k), select(emitter_.emit(reads_[k].choice.argument(0)), needed, padding_));
         }
       });
     });
   }
 
-  Value load(const PaddedRead& read, const Value& address, bool is_border) {
-    const Type vector{Base::f32, emitter_.lanes()};
-    if (!is_border || is_always(read.lanes_exist)) return builder_.load(vector, address, emitter_.mask());
-    const Value exists = emitter_.emit(read.lanes_exist);
-    const Value mask = emitter_.mask() ? exists & emitter_.mask() : exists;
-    const Expr& padding = read.choice.argument(2);
-    if (emitter_.lanes() == 1) return builder_.load(vector, select(mask, address, padding_));
-    const Value run = builder_.load(vector, address, mask);
-    return padding.value().bits() == 0 ? run : select(mask, run, emitter_.emit(padding));
-  }
-
-  Value added(const Value& total, const Expr& term) {
-    const ir::ReduceKind kind = neighbours_.windows[0].reduce_kind();
-    if (kind != ir::ReduceKind::sum || !term.is(ScalarOp::mul))
-      return apply(combiner_of(kind), ElementType::f32, {total, emitter_.emit(term)}, ElementType::f32);
-    const Value left = emitter_.emit(term.argument(0));
-    return mul_add(left, emitter_.emit(term.argument(1)), total);
-  }
-
   /// Gives the windows their values for the lanes from `at` on.
-  void reduce(const Value& at, bool is_border) {
-    const Value neutral =
-        element_constant(builder_, identity_of(neighbours_.windows[0].reduce_kind(), ElementType::f32));
+  void reduce(const Value& at, bool uses_table) {
+    const Expr& window = neighbours_.windows[0];
+    const Type vector{Base::f32, emitter_.lanes()};
     std::vector<Variable> totals;
-    for (int64_t k = 0; k < count_; ++k) totals.emplace_back(builder_, Type{Base::f32, emitter_.lanes()}, neutral);
+    for (int64_t k = 0; k < count_; ++k) totals.emplace_back(builder_, vector, empty_total(builder_, window));
     const Value in_run = at - start_;
     for_each_row(neighbours_.outer_reductions, 0, [&](const Value& row) {
       std::vector<bool> loaded(reads_.size());
@@ -171,10 +157,11 @@ class NeighbourGenerator {
           const int64_t k = std::ranges::find(reads_, part, &PaddedRead::choice) - reads_.begin();
           if (k == std::ssize(reads_) || loaded[k]) return;
           loaded[k] = true;
+          if (!uses_table) return emitter_.define(part, emitter_.emit(part.argument(1)));
           const Value run = builder_.load({Base::pointer}, entry(row, k));
-          emitter_.define(part, load(reads_[k], offset(run, in_run), is_border));
+          emitter_.define(part, builder_.load(vector, offset(run, in_run), emitter_.mask()));
         });
-        totals[neighbour].set(added(totals[neighbour].get(), term));
+        totals[neighbour].set(add_term(emitter_, window, totals[neighbour].get(), term));
       }
     });
     for (int64_t k = 0; k < count_; ++k) emitter_.define(neighbours_.windows[k], totals[k].get());
@@ -188,6 +175,7 @@ class NeighbourGenerator {
   const std::vector<PaddedRead>& reads_;
   int64_t last_;
   int64_t count_;
+  std::optional<std::vector<Dim>> slacks_;
   Value table_;
   Value padding_;
   /// Of the current task: where it starts on the last axis, and how many of its neighbours the task before has done.

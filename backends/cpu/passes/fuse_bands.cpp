@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "backends/cpu/passes/band_costs.h"
+#include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/module.h"
 #include "compiler/ir/operands.h"
 #include "compiler/support/error.h"
+#include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
 
 namespace onnxc::passes {
@@ -17,6 +20,10 @@ using namespace ir;
 
 /// A band runs on one thread, so a machine of many cores needs many.
 constexpr double fewest_bands = 24;
+/// An open size is mostly larger than the typical one, and gains most from bands then.
+constexpr double fewest_open_bands = 12;
+/// An open tensor that would be large if it grew this much may link two that are large already.
+constexpr double open_growth = 4;
 /// Rows are cut only if fewer than this fit in the cache.
 constexpr double rows_in_cache = 8;
 /// Enough for the five steps of a Winograd convolution and a neighbour.
@@ -67,7 +74,7 @@ class ChainFinder {
         if (Chain chain = longest_gain(last, axis, height); chain.gain > best.gain) best = std::move(chain);
       }
     }
-    remark_on(best, *source);
+    if (!best.pieces.empty() || costs_.is_large(source->result())) remark_on(best, *source);
     return best;
   }
 
@@ -90,7 +97,8 @@ class ChainFinder {
       for (const Value operand : piece.node->operands()) {
         const Value source = without_reshapes(operand);
         const Node* node = &source.node();
-        if (is_piece(node) || !can_be_cut(*node) || !costs_.is_large(source) ||
+        const double growth = static_sizes(source.shape()) ? 1 : open_growth;
+        if (is_piece(node) || !can_be_cut(*node) || !costs_.is_large(source, growth) ||
             !std::ranges::all_of(readers_.at(source), is_piece))
           continue;
         if (latest == nullptr || places_.at(node) > places_.at(latest)) latest = node;
@@ -118,7 +126,7 @@ class ChainFinder {
       chain.overlap = (count * box.shape[k] - shape[k]) * product(std::span(shape).subspan(k + 1));
     }
     const double bands = BandCosts::count(chain.counts);
-    if (bands < fewest_bands) return {};
+    if (bands < (shape[axis].is_constant() ? fewest_bands : fewest_open_bands)) return {};
     chain.pieces = {cut(last, box)};
     if (chain.pieces[0].box.shape != box.shape) return {};
     size_t best_length = 0;
@@ -186,9 +194,28 @@ class BodyMaker {
   ValueMap<Value> inside_;
 };
 
+/// A product whose rows are several open axes joined, as the tiles of Winograd's method are, with those axes apart.
+/// Only then is a band of one of them a box of the product.
+Value with_row_axes_apart(Value value) {
+  const auto* op = value.as<PackedMatMul>();
+  if (op == nullptr || !op->left.empty() || !op->choice.empty() || op->epilogue.index_mask() != 0) return {};
+  Values operands = value.node().operands();
+  const Value left = std::exchange(operands[0], without_reshapes(operands[0]));
+  const int64_t batch_axes = operands[1].rank() - 3;
+  Shape shape = operands[0].shape();
+  if (batch_axes == 0 || left.rank() != batch_axes + 2 || std::ssize(shape) <= left.rank() ||
+      left.dim(-2).is_constant())
+    return {};
+  Shape joined(shape.begin(), shape.begin() + batch_axes);
+  joined.push_back(product(std::span(shape).subspan(batch_axes, shape.size() - batch_axes - 1)));
+  joined.push_back(shape.back());
+  return joined == left.shape() ? reshaped(value.function().make(*op, operands), value.shape()) : Value();
+}
+
 }  // namespace
 
 bool fuse_bands(Function& function, const TargetFacts& target) {
+  const bool has_new_axes = rewrite_values(function, with_row_axes_apart);
   function.sweep();
   const ChainFinder finder(function, target);
   std::unordered_map<const Node*, BodyMaker> bodies;
@@ -204,7 +231,7 @@ bool fuse_bands(Function& function, const TargetFacts& target) {
     for (const Piece& piece : chain.pieces) taken.insert(piece.node);
     if (!chain.pieces.empty()) bodies.emplace(node->get(), chain);
   }
-  return function.rewrite([&](const Node& node) -> std::optional<Values> {
+  const bool has_bands = function.rewrite([&](const Node& node) -> std::optional<Values> {
     const auto body = bodies.find(&node);
     if (body == bodies.end()) return std::nullopt;
     // By now these may be the results of earlier Bands.
@@ -212,6 +239,7 @@ bool fuse_bands(Function& function, const TargetFacts& target) {
     for (const auto& [reader, k] : body->second.operands) operands.push_back(reader->operand(k));
     return Values{function.make(body->second.bands, operands)};
   });
+  return has_new_axes || has_bands;
 }
 
 }  // namespace onnxc::passes

@@ -7,7 +7,6 @@
 #include "compiler/ir/decompose.h"
 #include "compiler/ir/module.h"
 #include "passes/analysis/open_sizes.h"
-#include "passes/lower/packed_forms.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
 
@@ -17,11 +16,14 @@ namespace {
 using namespace ir;
 using ValueSet = std::unordered_set<Value, ValueHash>;
 
+/// As a transposed convolution with strides of 2 has. With more, the microkernel makes up for the transposes.
+constexpr int64_t most_outputs_of_channel = 4;
+
 bool is_depthwise(const Node& node) {
   const auto* conv = node.as<Conv>();
   if (conv == nullptr || conv->groups == 1 || !is_float(node.result().element())) return false;
   const Value weights = node.operand(1);
-  return weights.dim(1) == 1 && !worth_packing(1, floor_div(weights.dim(0), conv->groups));
+  return weights.dim(1) == 1 && floor_div(weights.dim(0), conv->groups).range().max <= most_outputs_of_channel;
 }
 
 /// Whether a node may take or give its channels last.

@@ -170,18 +170,19 @@ Value winograd_conv(const WinogradScheme& scheme, const Conv& op, Value input, V
                                  {span, span, batch, down, across, shape[3]});
 
   const Value back = matrix(products, tile, span, scheme.output);
+  // The rows of tiles are outermost, so that bands of them can end here.
   const Value rows = combine(
-      back, {span, batch, down, across, tile, shape[3]}, [](const Index& i) { return i[4]; },
+      back, {batch, down, span, across, tile, shape[3]}, [](const Index& i) { return i[4]; },
       [&](Formula& formula, const Index& i, const Dim& k) {
-        return formula.read(products, {i[0], k, i[1], i[2], i[3], i[5]});
+        return formula.read(products, {i[2], k, i[0], i[1], i[3], i[5]});
       });
-  const Value wide = reshape(rows, {span, batch, down, across * tile, shape[3]});
+  const Value wide = reshape(rows, {batch, down, span, across * tile, shape[3]});
   return combine(
       back, shape, [&](const Index& i) { return vertical.place_of(i[1]); },
       [&](Formula& formula, const Index& i, const Dim& k) {
         const Dim column =
             horizontal.dilation == 1 ? i[2] : horizontal.tile_of(i[2]) * tile + horizontal.place_of(i[2]);
-        return formula.read(wide, {k, i[0], vertical.tile_of(i[1]), column, i[3]});
+        return formula.read(wide, {i[0], vertical.tile_of(i[1]), k, column, i[3]});
       });
 }
 

@@ -137,15 +137,19 @@ Value average_pool(const Op& op, Value input) {
   require_float(x);
   const Window window = pool_window(op, x);
   const bool counts_padding = op.flag("count_include_pad");
-  Formula formula(op.function(), window.places);
-  Dim count = 1;
+  // With a factor for each axis, a kernel counts along that axis alone.
+  Value divisor;
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    Shape shape(window.rank(), 1);
+    shape[axis] = window.places[axis];
+    Formula formula(op.function(), shape);
     const Dim low = counts_padding ? -window.before[axis] : 0;
     const Dim high = x.dim(axis + 2) + (counts_padding ? window.after[axis] : 0);
-    count = count * taps_between(window, axis, formula.index(axis), low, high);
+    const Dim count = max(taps_between(window, axis, formula.index(axis), low, high), 1);
+    const Value taps = count.index_mask() == 0 ? int_scalar(op.function(), count) : formula.finish(count);
+    divisor = divisor ? divisor * cast(taps, x.element()) : cast(taps, x.element());
   }
-  const Value divisor = count.index_mask() == 0 ? int_scalar(op.function(), count) : formula.finish(max(count, 1));
-  return cast(pool(ReduceKind::sum, x, window) / cast(divisor, x.element()), input.element());
+  return cast(pool(ReduceKind::sum, x, window) / divisor, input.element());
 }
 
 Value global_average_pool(Value input) { return cast(mean(widened(input), spatial_axes(input)), input.element()); }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/sizes.h"
@@ -205,6 +206,12 @@ Values split(Op& op) {
   return split_into(x, axis, sizes);
 }
 
+int64_t known_divisor(const Dim& size) {
+  int64_t divisor = size.offset();
+  for (const Term& term : size.terms()) divisor = std::gcd(divisor, term.coefficient);
+  return divisor;
+}
+
 /// The size of an axis that is not the joined one, as the parts that add something have it.
 Dim width_of(Values parts, int64_t axis, int64_t other) {
   std::erase_if(parts, [&](Value part) { return part.dim(axis) == 0; });
@@ -213,6 +220,12 @@ Dim width_of(Values parts, int64_t axis, int64_t other) {
   if (adds != parts.end() && is_fixed(*adds)) return adds->dim(other);
   if (const auto fixed = std::ranges::find_if(parts, is_fixed); fixed != parts.end()) return fixed->dim(other);
   const Dim& first = parts.front().dim(other);
+  // Where an enlarged image meets a skip connection, its own size lets kernels index it without dividing.
+  const auto divisor_of = [&](Value part) {
+    return part.dim(axis).range().min > 0 ? known_divisor(part.dim(other)) : 0;
+  };
+  const Value enlarged = std::ranges::max(parts, {}, divisor_of);
+  if (parts.front().dim(axis).is_constant() && divisor_of(enlarged) > known_divisor(first)) return enlarged.dim(other);
   // A cache keeps the sizes that its input has, so that it can be retained as state.
   if (follows_from_input_shapes(parts.front().function().module(), first) && parts.front().rank() > 2) return first;
   if (adds != parts.end()) return adds->dim(other);

@@ -37,8 +37,8 @@ TEST_P(Banded, ImagesOfAnySize) {
   expect_agreement(
       [&](Function& f) {
         const Value x = image(f, {Dim::symbol("n"), Dim::symbol("h"), Dim::symbol("w"), 2});
-        const Value stem = convolve(x, weight(f, {4, 2, 3, 3}), 2, 1);
-        return Values{transpose(pointwise(depthwise(relu(stem), 3, 1), 3), {0, 2, 3, 1})};
+        const Value stem = convolve(x, weight(f, {16, 2, 3, 3}), 2, 1);
+        return Values{transpose(pointwise(depthwise(relu(stem), 3, 1), 16), {0, 2, 3, 1})};
       },
       sizes);
   EXPECT_GE(lowered("bands"), 1);
@@ -52,6 +52,17 @@ TEST_P(Banded, AnOpenHeightThatBandsDoNotDivide) {
       },
       {{{"h", 1}}, {{"h", 3}}, {{"h", 16}}, {{"h", 17}}, {{"h", 39}}});
   EXPECT_EQ(lowered("bands"), 1);
+}
+
+TEST_P(Banded, WinogradsMethodOnAnOpenImage) {
+  expect_agreement(
+      [&](Function& f) {
+        const Value x = image(
+            f, {Dim::symbol("n", {0, 9}, 1), Dim::symbol("h", {1, 999}, 224), Dim::symbol("w", {1, 999}, 64), 64});
+        return Values{transpose(convolve(x, weight(f, {64, 64, 3, 3}), 1, 1) * 0.125, {0, 2, 3, 1})};
+      },
+      {{{"n", 1}, {"h", 1}, {"w", 1}}, {{"n", 2}, {"h", 9}, {"w", 5}}, {{"n", 1}, {"h", 22}, {"w", 7}}});
+  EXPECT_GE(lowered("bands"), 1);
 }
 
 TEST_P(Banded, ATransposeAndANormWithTheirProducts) {

@@ -67,6 +67,7 @@ TEST_P(Schedules, WindowsAlongTheLastAxis) {
                       max_pool(x, 3, 1),
                       max_pool(x, 3, 2),
                       max_pool(x, 5, 3),
+                      max_pool(x, 7, 7),
                       max_pool(input(f, {h, w}, i8), 3, 2),
                       max_pool(input(f, {11, 20}), 7, 1),
                       max_pool(input(f, {9, 128}, f32), 3, 1)};
@@ -86,6 +87,39 @@ TEST_P(Schedules, DepthwiseConvolutionsWithChannelsFirst) {
   EXPECT_EQ(lowered("compute"), 3);
 }
 
+TEST_P(Schedules, DilatedWindowsAndFewChannels) {
+  expect_agreement(
+      [](Function& f) {
+        const Value x = input(f, {2, 2, h, w});
+        const Conv dilated{{1, 3}, {2, 4}, {4, 0}, {1, 9}, 2};
+        const Value pixels = transpose(input(f, {1, h, w, 24}), {0, 3, 1, 2});
+        return Values{f.make(dilated, {x, weight(f, {2, 1, 3, 3})}), max_pool(input(f, {h, w}, f16), 3, 1),
+                      transpose(convolve(pixels, weight(f, {24, 1, 3, 3}), 1, 1, 24), {0, 2, 3, 1})};
+      },
+      rows_of({1, 7, 26, 400}));
+}
+
+/// Each group of `rows` rows is a matrix times the `rows + 2` rows of `x` around it, as in Winograd's method.
+Value transformed(Value x, int64_t rows) {
+  const Value factors = weight(x.function(), {rows, rows + 2});
+  Formula formula(x.function(), x.shape());
+  return formula.finish(formula.read(x, formula.index()) + Expr::reduce(ReduceKind::sum, rows + 2, [&](const Dim& k) {
+                          const Dim row = floor_div(formula.index(0), rows) * rows + k - 1;
+                          return formula.read(factors, {mod(formula.index(0), rows), k}) *
+                                 select(in_bounds(row, x.dim(0)), formula.read(x, {row, formula.index(1)}),
+                                        Expr::constant(f32, 0));
+                        }));
+}
+
+TEST_P(Schedules, RowsThatShareTheirLoads) {
+  expect_agreement(
+      [](Function& f) {
+        return Values{transformed(input(f, {h, w}), 4), transformed(input(f, {7, w}), 2),
+                      transformed(input(f, {6, 40}), 6), matmul(input(f, {h, 11}, i32), input(f, {11, w}, i32))};
+      },
+      rows_of({1, 16, 33, 70, 5000}));
+}
+
 TEST_P(Schedules, StridesInBothDirections) {
   expect_agreement(
       [](Function& f) {
@@ -103,7 +137,7 @@ TEST_P(Schedules, ShortRows) {
   expect_agreement(
       [](Function& f) {
         Values results;
-        for (const int64_t length : {2, 3, 4, 7, 10}) {
+        for (const int64_t length : {2, 3, 4, 7, 10, 13}) {
           const Value x = input(f, {w, length});
           results.insert(results.end(), {f.make(Softmax{1}, {x}), x * input(f, {length}), swap_axes(x, 0, 1),
                                          swap_axes(input(f, {h, length, w}, length == 3 ? u8 : f32), 1, 2)});
@@ -111,6 +145,17 @@ TEST_P(Schedules, ShortRows) {
         return results;
       },
       rows_of({1, 15, 16, 37, 3000}));
+}
+
+TEST_P(Schedules, SoftmaxesOfAnyLength) {
+  expect_agreement(
+      [](Function& f) {
+        Values results;
+        for (const Dim& length : {w, Dim(17), Dim(24), h})
+          results.push_back(f.make(Softmax{1}, {input(f, {3, length})}));
+        return results;
+      },
+      rows_of({1, 6, 16, 17, 63, 64, 100}));
 }
 
 TEST_P(Schedules, ColumnsThatShareReductions) {
@@ -147,6 +192,8 @@ TEST_P(Schedules, TransposesOfEveryWidth) {
         Values results;
         for (const ElementType type : {boolean, u8, f16, f32, i64})
           results.push_back(swap_axes(input(f, {37, w}, type), 0, 1));
+        // Depth to space, whose last axis is too short for a square by itself.
+        results.push_back(transpose(input(f, {3, w, 2, 2, 24}), {4, 0, 2, 1, 3}));
         return results;
       },
       {{{"w", 7}}, {{"w", 16}}, {{"w", 50}}}, exactly);

@@ -60,6 +60,19 @@ TEST(FuseBands, LetsTheLastBandOfAnOpenSizeOverlap) {
   EXPECT_NE(module->entry->results()[0].as<ir::Bands>()->overlap, 0);
 }
 
+TEST(FuseBands, FollowsAnOpenAxisThroughTheJoinedRowsOfAProduct) {
+  const auto module = expect_same_outputs(with_cache(), R"(symbol h in [1, 999] typical 96
+    symbol w in [1, 999] typical 4
+    func @main(%x: f32[2, h, w, 8], %p: f32[2, 1, 8, 16]) {
+    %a = compute(%x) shape=[2, h, w, 8] element={$0 < 2, $1 < h, $2 < w, $3 < 8 | neg(load.f32(0, [8*h*w*$0 + 8*w*$1 + 8*$2 + $3]))}
+    %rows = reshape(%a) shape=[2, h*w, 8]
+    %b = packed_matmul(%rows, %p) columns=16 epilogue={accumulator}
+    %r = compute(%b) shape=[h, w, 16] element={$0 < h, $1 < w, $2 < 16 | reduce.sum($32 < 2, load.f32(0, [$32 < 2 | 16*h*w*$32 + 16*w*$0 + 16*$1 + $2]))}
+    return %r })",
+                                          exactly);
+  EXPECT_EQ(work_of(*module->entry), "bands");
+}
+
 TEST(FuseBands, LeavesWhatStaysInTheCache) {
   expect_unchanged(with_cache(12 << 10), first_layer + second_layer + "return %r }");
 }
