@@ -43,7 +43,8 @@ def open_concat(count: int) -> Example:
 
 def columns(count: int) -> Example:
     """A pipeline for a table: each column is picked, scaled and mapped, and all are joined."""
-    lines, constants = [], {}
+    lines: list[str] = []
+    constants: dict[str, np.ndarray] = {}
     for k, column in enumerate(np.random.default_rng(0).permutation(count)):
         constants |= {f"i{k}": np.array([column]), f"s{k}": floats(1, seed=k)}
         lines += [f"g{k} = Gather<axis = 1>(x, i{k})", f"m{k} = Mul(g{k}, s{k})"]

@@ -158,6 +158,10 @@ Origins Function::release(Node& root) {
       const Origins later = std::exchange(origins, node.origins_);
       add_origins(origins, later);
     }
+    // A dead node stays until the sweep, and each link of a fused chain would hold the names of all before it.
+    constexpr size_t most_origins_of_dead = 8;
+    if (&node != &root && node.origins_.size() > most_origins_of_dead)
+      node.origins_ = Origins(node.origins_.end() - most_origins_of_dead, node.origins_.end());
     for (const Value operand : node.operands_) {
       Node& producer = operand.node();
       --producer.uses_[operand.index()];

@@ -9,8 +9,8 @@ from operators.examples import Example, Input, floats, graph, ints, node, rng, w
 
 def more_examples() -> Iterator[tuple[str, Example]]:
     lengths = Input(rng.integers(30, 61, 16).astype(np.int32))
-    operands = x(60, 16, 80, dynamic=(0,)), w(1, 1024, 80), w(1, 1024, 256), w(1, 2048), lengths
-    yield "lstm_batch_with_lengths", node("LSTM", *operands, outputs=3, hidden_size=256)
+    operands = x(60, 16, 80, dynamic=(0,)), w(1, 1024, 80), w(1, 1024, 256), w(1, 2048)
+    yield "lstm_batch_with_lengths", node("LSTM", *operands, lengths, outputs=3, hidden_size=256)
     operands = x(1000, 1, 40, dynamic=(0, 1)), w(1, 288, 40), w(1, 288, 96), w(1, 576)
     yield "gru_small_and_long", node("GRU", *operands, hidden_size=96, linear_before_reset=1)
     scan = """(float[steps,4,256] x, float[4,256] h0) => (float[steps,4,64] y) {

@@ -7,11 +7,14 @@ import pytest
 import onnx_compile
 from helpers import build, cli
 from large_graphs import floats, model
+from random_loops import random_loops
 
 
 def assert_agrees(made, *all_feeds):
     """Also that the number of threads changes no bit. Returns the final IR."""
-    reference = onnxruntime.InferenceSession(made.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
+    reference = onnxruntime.InferenceSession(made.SerializeToString(), options)
     sessions = [
         onnx_compile.InferenceSession(build(made), threads=1),
         onnx_compile.InferenceSession("model.so", threads=3),
@@ -30,6 +33,12 @@ def body_of(text):
 
 def loop(inputs, output, line, **constants):
     return model(inputs, output, [line], yes=np.array(True), **constants)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops(seed):
+    made, all_feeds = random_loops(seed)
+    assert_agrees(made, *all_feeds)
 
 
 @pytest.mark.parametrize(("operator", "gates"), [("LSTM", 4), ("GRU", 3)])
@@ -74,6 +83,31 @@ def test_a_counted_loop_keeps_only_its_recurrence():
     made = loop("float[n, 2, 16] x", "float[?, 2, 16] y", line, **constants, **weights)
     body = body_of(assert_agrees(made, {"x": floats(9, 2, 16)}, {"x": floats(1, 2, 16)}))
     assert body.count("matmul(") == 1
+
+
+def test_weights_that_pass_through_an_if_are_packed_at_compile_time():
+    line = """y, same = Loop(trips, yes, x, w) <body = g (int64 i, bool go, float[1, 64] h, float[64, 64] m)
+            => (bool more, float[1, 64] next, float[64, 64] m2) {
+        more = Identity(go)  p = MatMul(h, m)  early = Less(i, two)
+        next, m2 = If(early) <then_branch = t () => (float[] a, float[] b) { a = Tanh(p)  b = Identity(m) },
+                              else_branch = e () => (float[] c, float[] d) { c = Relu(p)  d = Identity(m) }> }>"""
+    made = loop("float[1, 64] x, int64 trips", "float[1, 64] y", line, w=floats(64, 64) / 8, two=np.array(2))
+    body = body_of(assert_agrees(made, {"x": floats(1, 64), "trips": np.array(4)}))
+    assert "packed_matmul(" in body
+    assert "weight %" in body
+
+
+def test_a_carried_value_may_hide_the_condition_around_its_loop():
+    line = """y = If(flag) <else_branch = e () => (float[] same) { same = Identity(x) },
+        then_branch = t () => (float[] done) {
+            last, done = Loop(trips, yes, flag, x) <body = g (int64 i, bool go, bool flag, float[4] v)
+                    => (bool more, bool other, float[4] next) {
+                more = Identity(go)  other = Not(flag)
+                next = If(flag) <then_branch = a () => (float[] up) { up = Add(v, v) },
+                                 else_branch = b () => (float[] down) { down = Neg(v) }> }> }>"""
+    session = onnx_compile.InferenceSession(build(loop("float[4] x, bool flag, int64 trips", "float[4] y", line)))
+    (y,) = session.run(None, {"x": floats(4), "flag": np.array(True), "trips": np.array(3)})
+    np.testing.assert_array_equal(y, -4 * floats(4))
 
 
 def test_work_before_a_loop_of_no_trips_fails_nothing():
