@@ -4,6 +4,7 @@
 #include "passes/raise/attention.h"
 #include "passes/raise/dequantize.h"
 #include "passes/raise/gelu.h"
+#include "passes/raise/lookups.h"
 #include "passes/raise/normalize.h"
 #include "passes/raise/padding.h"
 #include "passes/raise/softmax.h"
@@ -47,6 +48,7 @@ Pipeline portable_passes() {
            {"raise-softmax", on_each_function(raise_softmax)},
            {"raise-attention", on_each_function(raise_attention)},
            {"raise-padding", on_each_function(raise_padding)},
+           {"raise-lookups", on_each_function(raise_lookups)},
            {"fold-batch-norm", fold_batch_norm},
            {"batch-loop-products", batch_loop_products},
            {"hoist-shared-work", hoist_shared_work},
