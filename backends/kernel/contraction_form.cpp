@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "compiler/ir/conv_weights.h"
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
 
@@ -80,7 +81,7 @@ Form conv_form(const Node& node, const PackedConv& op) {
   const auto row_shape = std::span(shape).first(shape.size() - 1);
   const int64_t runs = runs_in_group(left, groups.value());
   Ints taps = op.kernel;
-  if (groups == 1 && runs == 1 && has_adjacent_taps(op, left)) taps.back() = 1;
+  if (groups == 1 && runs == 1 && conv_weights(node).is_plain() && has_adjacent_taps(op, left)) taps.back() = 1;
   taps.push_back(runs);
   Form form{.batches = groups,
             .rows = product(row_shape),

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/ir/build.h"
+#include "compiler/ir/conv_weights.h"
 #include "compiler/ir/convolution.h"
 #include "compiler/ir/decision_trees.h"
 #include "compiler/ir/formula.h"
@@ -243,14 +244,16 @@ class Decomposer {
   std::optional<Value> operator()(const PackedConv& op) {
     const Value input = left(op);
     const int64_t rank = type_.rank();
-    const int64_t groups = operands_[1].dim(0).value();
+    const ConvWeights form = conv_weights(op, input.dim(-1), operands_[1].type());
+    const int64_t groups = form.group_width != 0 ? op.channels / form.group_width : operands_[1].dim(0).value();
     Ints channels_first = identity_permutation(rank);
     std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
     Shape kernel = to_shape(op.kernel);
     kernel.insert(kernel.begin(), op.channels);
     kernel.push_back(floor_div(input.dim(-1), groups));
-    const Value weights =
-        transpose(reshape(swap_axes(unpacked(operands_[1], op.channels / groups), 1, 2), kernel), channels_first);
+    const Value matrices = unpacked(operands_[1], floor_div(op.channels, operands_[1].dim(0)));
+    const Value weights = form.is_plain() ? transpose(reshape(swap_axes(matrices, 1, 2), kernel), channels_first)
+                                          : plain_weights(op, form, matrices);
     const Value sums = function_.make(Conv{op.strides, op.dilations, op.pads_before, op.pads_after, groups},
                                       {transpose(cast(input, weights.element()), channels_first), weights});
     return with_epilogue(op.epilogue, {transpose(sums, inverse_permutation(channels_first))});

@@ -14,7 +14,7 @@ bool lies_along(const Expr& element, int64_t index);
 
 /// Whether a block of `element` is better read down its columns, and then transposed.
 inline bool lies_across(const Expr& element, int64_t row_index, int64_t column_index) {
-  return !lies_along(element, column_index) && lies_along(element, row_index);
+  return !lies_along(element, column_index) && element.depends_on(row_index) && lies_along(element, row_index);
 }
 
 }  // namespace onnxc::ir

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/conv_weights.h"
 #include "compiler/ir/decision_trees.h"
 #include "compiler/ir/function.h"
 #include "compiler/ir/left_operand.h"
@@ -398,8 +399,12 @@ class Inference {
     expect(input.size() >= 3 && weights.size() == 4, "the input or the packed weights have the wrong rank");
     expect_packed(floor_div(op.channels, weights[0]));
     const Dim runs = weights[0] * elements_in_word(at(0).element);
-    expect(runs * weights[2] == input.back() * element_count(op.kernel) && mod(input.back(), runs) == 0,
+    const ConvWeights form = conv_weights(op, input.back(), at(1));
+    expect(!form.is_plain() ||
+               (runs * weights[2] == input.back() * element_count(op.kernel) && mod(input.back(), runs) == 0),
            "the weights do not fit the input");
+    expect(form.group_width == 0 || op.left.empty() || longest_run({input, op.left}) == input.back(),
+           "weights that are stored by diagonals need each pixel in one piece");
     Shape shape = window_counts(op, std::span(input).subspan(1, input.size() - 2), to_shape(op.kernel));
     shape.insert(shape.begin(), input[0]);
     shape.emplace_back(op.channels);

@@ -26,7 +26,7 @@ using namespace ir;
 /// Fewer multiplications take a few microseconds on any path.
 constexpr double tiny_product = 1 << 16;
 /// Shorter sums are those of interpolation and of Winograd's transforms, which no GEMM would speed up.
-constexpr double shortest_sum = 8;
+constexpr double shortest_sum = 9;
 /// A GEMM gains by using each element for several results. A depthwise convolution uses its input for one channel.
 constexpr double least_reuse = 3;
 /// A word holds up to 16 quantized weights. An operand that is smaller still beside the result only adjusts it.

@@ -50,9 +50,9 @@ def test_defaults_follow_the_role(shape, expected):
 @pytest.mark.parametrize(("side", "is_direct"), [(4, True), (56, False), (2**48, False)])
 def test_a_hint_changes_the_method_and_not_the_result(side, is_direct):
     flags = ["--typical-dim", f"h={side},w={side}"]
-    assert (
-        "packed_conv" in ir_of(convolution(), "--mcpu", "x86-64-v3", "--mtriple", "x86_64-linux-gnu", *flags)
-    ) == is_direct
+    text = ir_of(convolution(), "--mcpu", "x86-64-v3", "--mtriple", "x86_64-linux-gnu", *flags)
+    # Plain weights have a row for each tap and input channel.
+    assert (f"f32[1, 4, {9 * 64}, 16]" in text) == is_direct
     session = onnx_compile.InferenceSession(build(convolution(), "model.so", *flags))
     reference = onnxruntime.InferenceSession(convolution().SerializeToString())
     for shape in [(1, 64, 4, 4), (2, 64, 1, 7), (1, 64, 56, 56)]:

@@ -125,6 +125,7 @@ def windows():
         pads=[1, 0, 0, 2],
         output_padding=[2, 1],
     )
+    yield Case("ConvTranspose", IMAGE, weights(4, 1, 4, 3), weights(4), group=4, strides=[2, 3], pads=[1, 1, 1, 0])
     yield Case("ConvTranspose", x("n", 4, "w"), weights(4, 2, 16), strides=[8], pads=[4, 4])
     for ceil_mode, counted in itertools.product([0, 1], [0, 1]):
         settings = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 2, 1], "ceil_mode": ceil_mode}

@@ -18,7 +18,7 @@ constexpr int64_t most_block_tiles = 48;
 }  // namespace
 
 Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const RightOperand& right,
-                         const CpuTarget& target) {
+                         const CpuTarget& target, bool own_inputs) {
   const auto evenly = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)).value(); };
   Blocking blocking{.slice_depth = longest_slice};
   if (form.depth.is_constant()) {
@@ -33,8 +33,8 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
 
   const Dim panels = ceil_div(form.columns, form.panel);
   const Dim weight_bytes = form.matrices * panels * form.panel * form.taps * form.depth * element_bytes;
-  blocking.tile_by_tile =
-      !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 && tiles.count().range().max >= 8;
+  blocking.tile_by_tile = !own_inputs && !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 &&
+                          tiles.count().range().max >= 8;
   // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
   const int64_t row_words = blocking.slice_depth * (form.adjacent_batches ? form.batches.value() : 1);
   const int64_t tile_bytes = tiles.heights().front() * row_words * element_bytes;

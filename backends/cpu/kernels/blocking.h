@@ -23,7 +23,8 @@ struct Blocking {
   bool tile_by_tile = false;
 };
 
+/// With `own_inputs`, each panel reads another part of a row, so going tile by tile would gain nothing.
 Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& tiles, const RightOperand& right,
-                         const CpuTarget& target);
+                         const CpuTarget& target, bool own_inputs);
 
 }  // namespace onnxc::backends::cpu

@@ -1,8 +1,12 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/blocking.h"
+#include "backends/cpu/kernels/diagonal_tile.h"
 #include "backends/cpu/kernels/generators.h"
 #include "backends/cpu/kernels/streamed_rows.h"
+#include "backends/cpu/kernels/view_address.h"
+#include "backends/cpu/kernels/winograd_conv.h"
+#include "compiler/ir/conv_weights.h"
 #include "passes/analysis/loop_nest.h"
 
 namespace onnxc::backends::cpu {
@@ -27,8 +31,10 @@ class TileGenerator : ContractionParts {
   TileGenerator(Frame& frame, const CpuTarget& target, Microkernels& microkernels)
       : ContractionParts(frame, target, microkernels),
         microkernels_(microkernels),
-        tiles_(form_.rows, target.tile_rows(right_.microkernel(), form_.panel)),
-        blocking_(choose_blocking(form_, tiles_, right_, target)),
+        diagonals_{conv_weights(frame.node()).group_width, form_.panel},
+        tiles_(form_.rows,
+               has_diagonals() ? diagonals_.most_rows(target) : target.tile_rows(right_.microkernel(), form_.panel)),
+        blocking_(choose_blocking(form_, tiles_, right_, target, has_diagonals())),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
   [[nodiscard]] Dim tasks() const { return form_.batches * blocking_.row_blocks * blocking_.panel_blocks; }
@@ -67,6 +73,7 @@ class TileGenerator : ContractionParts {
     Value depth;
   };
 
+  [[nodiscard]] bool has_diagonals() const { return diagonals_.group_width != 0; }
   [[nodiscard]] bool keeps_partial_sums() const { return !blocking_.tile_by_tile && blocking_.slices != 1; }
   /// Whether each tile of a block has its own sums, because they are not finished at once.
   [[nodiscard]] bool keeps_all_tiles() const {
@@ -81,12 +88,8 @@ class TileGenerator : ContractionParts {
     const Dim block_panels = ceil_div(panels(), max(blocking_.panel_blocks, 1));
     row_table_ = frame_.scratch(form_.taps * block_rows_, Base::pointer);
     if (has_zeros(form_.run)) {
-      const Dim length =
-          ceil_div(form_.depth * (form_.adjacent_batches ? form_.batches : 1), target_.lanes) * target_.lanes;
-      zeros_ = frame_.scratch(length);
-      builder_.loop(0, size(length), target_.lanes, [&](const Value& at) {
-        builder_.store(offset(zeros_, at), builder_.as(0, {Base::f32, target_.lanes}));
-      });
+      const Dim run = has_diagonals() ? form_.columns : form_.depth * (form_.adjacent_batches ? form_.batches : 1);
+      zeros_ = make_zeros(frame_, run, target_.lanes);
     }
     if (right_.is_compact()) {
       expanded_ = frame_.scratch(blocking_.slice_taps * ceil_div(blocking_.slice_depth, right_.block_steps()) *
@@ -197,8 +200,13 @@ class TileGenerator : ContractionParts {
           builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
             const Value row = keeps_all_tiles() ? tiles_.first_row(frame_, tile) - first_row_ : 0;
             const Value sums = offset(of_panel, row * form_.panel);
-            multiply(tile, product_of(tile, expanded_ ? expanded_ : weights, slice),
-                     offset(sums, matrix * panel_sums()), offset(next, (tile - first_tile_) * share, Base::i8), step);
+            const TileProduct product = product_of(tile, expanded_ ? expanded_ : weights, slice);
+            if (has_diagonals()) {
+              multiply_diagonals(tile, panel, product, sums);
+            } else {
+              multiply(tile, product, offset(sums, matrix * panel_sums()),
+                       offset(next, (tile - first_tile_) * share, Base::i8), step);
+            }
             if (closes) builder_.when(last, [&] { finish_tile(tile, panel, sums); });
           });
         }
@@ -226,11 +234,21 @@ class TileGenerator : ContractionParts {
     microkernels_.call(builder_, right_.microkernel(), tiles_, tiles_.height(frame_, tile), form_.panel, product);
   }
 
+  void multiply_diagonals(const Value& tile, const Value& panel, TileProduct product, const Value& sums) {
+    product.first = panel * form_.panel;
+    product.sums = sums;
+    tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
+      const auto call = [&](int64_t channels) { diagonals_.call(builder_, microkernels_, rows, channels, product); };
+      builder_.when(is_whole(panel), [&] { call(form_.panel); }, [&] { call(form_.columns.value() % form_.panel); });
+    });
+  }
+
   void finish_tile(const Value& tile, const Value& panel, const Value& sums) {
     finish_rows(tiles_.first_row(frame_, tile), tiles_.height(frame_, tile), panel, sums, form_.panel, panel_sums());
   }
 
   Microkernels& microkernels_;
+  DiagonalTile diagonals_;
   RowTiles tiles_;
   Blocking blocking_;
   int64_t block_rows_;
@@ -254,6 +272,7 @@ class TileGenerator : ContractionParts {
 
 void generate_contraction(Frame& frame, const CpuTarget& target, Microkernels& microkernels) {
   if (frame.node().result().type().element_count() == 0) return;
+  if (conv_weights(frame.node()).tile != 0) return generate_winograd_conv(frame, target, microkernels);
   TileGenerator tiles(frame, target, microkernels);
   StreamedRows rows(frame, target, microkernels);
   const Dim streamed = rows.is_chosen();

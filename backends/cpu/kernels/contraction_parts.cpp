@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/cpu/kernels/view_address.h"
 #include "backends/kernel/elements.h"
 #include "compiler/ir/packing.h"
 
@@ -35,17 +36,7 @@ Values ContractionParts::matrices() {
   return starts;
 }
 
-Value ContractionParts::address_of(const Expr& view, const Value& zeros) {
-  if (view.kind() == Expr::Kind::load) return operand_at(view.operand(), view.argument(0));
-  if (view.kind() == Expr::Kind::constant) return zeros;
-  // A position may itself be read from memory, which only the chosen side may do.
-  const Variable address(builder_, {Base::pointer}, frame_.operand(0));
-  const auto side = [&](size_t k) {
-    return [&, k] { emitter_.with_indices(0, {}, [&] { address.set(address_of(view.argument(k), zeros)); }); };
-  };
-  builder_.when(emitter_.emit(view.argument(0)), side(1), side(2));
-  return address.get();
-}
+Value ContractionParts::run_start(const Value& zeros) { return address_of(frame_, emitter_, form_.run, zeros); }
 
 Value ContractionParts::is_whole(const Value& panel) {
   const Dim whole_panels = floor_div(form_.columns, form_.panel);

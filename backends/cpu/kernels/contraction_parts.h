@@ -19,7 +19,7 @@ class ContractionParts {
   /// Where each right operand starts, for the current batch.
   kernel::Values matrices();
   /// Where the run at the current indices starts. Padding is read from `zeros`.
-  kernel::Value run_start(const kernel::Value& zeros = {}) { return address_of(form_.run, zeros); }
+  kernel::Value run_start(const kernel::Value& zeros = {});
   /// Whether a panel has no padding.
   kernel::Value is_whole(const kernel::Value& panel);
   /// The epilogue, with the sums as elements of the extra operand, and the load of the first. Those of a second matrix
@@ -38,7 +38,6 @@ class ContractionParts {
 
  private:
   kernel::Value operand_at(int64_t k, const ir::Expr& position);
-  kernel::Value address_of(const ir::Expr& view, const kernel::Value& zeros);
 };
 
 }  // namespace onnxc::backends::cpu

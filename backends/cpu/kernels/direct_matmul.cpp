@@ -16,11 +16,13 @@ using Form = DirectForm;
 
 /// A tile's rows of so many steps stay in the first-level cache while the packed block streams past.
 constexpr int64_t longest_slice = 384;
+/// A sum up to this long is taken whole, which saves the trips of the partial sums, and reads rows in one stream.
+constexpr int64_t longest_whole_sum = 640;
 /// Packing a block costs about 2% of its products with so many tiles.
 constexpr int64_t most_block_tiles = 32;
 /// Bounds the partial sums, which share the cache with the packed block.
 constexpr int64_t widest_block = 512;
-/// Fewer than elsewhere, since tasks that share columns each pack them.
+/// Tasks of a thread that follow each other share their packed block. With slices they cannot, so there it has one.
 constexpr int64_t tasks_for_thread = 4;
 /// With up to so many columns, most of the microkernel's vectors would be padding.
 constexpr int64_t most_few_columns = 4;
@@ -37,15 +39,20 @@ class PackingTiles : DirectParts {
         panel_(lanes_ * std::min(microkernel_.widths.front().vectors, vectors_.range().max)),
         tiles_(form.rows, target.tile_rows(microkernel_, panel_)),
         block_rows_(std::min(most_block_tiles, tiles_.count().range().max) * tiles_.heights().front()),
-        slice_(even_part(form.depth, longest_slice)),
-        most_steps_(padded(std::min(slice_.range().max, longest_slice)).value()),
-        is_sliced_(is_less(longest_slice, form.depth)) {
-    const int64_t fitting = std::min(target.cache_bytes / 4 / (most_steps_ * element_size()), widest_block);
-    block_columns_ = std::clamp<int64_t>(fitting / panel_, 1, ceil_div(form.columns, panel_).range().max) * panel_;
-    const Dim wanted = ceil_div(tasks_for_thread * thread_count(), max(form.batches, 1));
+        is_sliced_(is_less(longest_whole_sum, form.depth)),
+        slice_(even_part(form.depth, choose(is_sliced_, longest_slice, longest_whole_sum))),
+        most_steps_(padded(slice_)) {
+    // Each block of columns copies the rows again, if they are copied.
+    const int64_t packed_bytes = target.cache_bytes / (reads_rows_in_place() ? 4 : 2);
+    const Dim fitting = min(floor_div(packed_bytes / element_size(), most_steps_), widest_block);
+    block_columns_ = max(min(floor_div(fitting, panel_), ceil_div(form.columns, panel_)), 1) * panel_;
+    const Dim threads = ceil_div(thread_count(), max(form.batches, 1));
     const Dim fewest_row_blocks = max(ceil_div(tiles_.count(), most_block_tiles), 1);
-    const Dim wanted_blocks = min(ceil_div(wanted, fewest_row_blocks), ceil_div(form.columns, 2 * panel_));
-    column_blocks_ = max(ceil_div(form.columns, block_columns_), wanted_blocks);
+    const Dim for_cache = ceil_div(form.columns, block_columns_);
+    const Dim for_threads = min(ceil_div(threads, fewest_row_blocks), ceil_div(form.columns, 2 * panel_));
+    column_blocks_ = choose(is_less(threads, for_cache), min(ceil_div(for_cache, threads) * threads, vectors_),
+                            max(for_cache, for_threads));
+    const Dim wanted = ceil_div(choose(is_sliced_, 1, tasks_for_thread) * thread_count(), max(form.batches, 1));
     row_blocks_ = min(max(fewest_row_blocks, ceil_div(wanted, max(column_blocks_, 1))), tiles_.count());
   }
 
@@ -77,8 +84,8 @@ class PackingTiles : DirectParts {
   }
 
   /// The block is packed as [panel][step][column].
-  [[nodiscard]] ColumnPlace packed_place() const {
-    return [this](const Value& column) { return column + quotient(column, panel_) * (panel_ * (most_steps_ - 1)); };
+  [[nodiscard]] ColumnPlace packed_place() {
+    return [this](const Value& column) { return column + quotient(column, panel_) * size(panel_ * (most_steps_ - 1)); };
   }
 
   void allocate_scratch(const Dim& used) {
@@ -103,10 +110,10 @@ class PackingTiles : DirectParts {
   }
 
   void find_rows(const IndexRange& steps) {
-    if (copied_rows_) copy_block(form_.left, rows_, block_rows_, steps, copied_rows_, most_steps_);
+    if (copied_rows_) copy_block(form_.left, rows_, block_rows_, steps, copied_rows_, size(most_steps_));
     builder_.loop(rows_.count, [&](const Value& row) {
       const Value entry = offset(row_table_, row, Base::pointer);
-      if (copied_rows_) return builder_.store(entry, at(copied_rows_, row * most_steps_));
+      if (copied_rows_) return builder_.store(entry, at(copied_rows_, row * size(most_steps_)));
       emitter_.with_indices(Form::row, {rows_.first + row, 0, steps.first}, [&] {
         builder_.store(entry, at(frame_.operand(form_.left.operand()), emitter_.emit(form_.left.argument(0))));
       });
@@ -116,20 +123,30 @@ class PackingTiles : DirectParts {
   void multiply_tile(const Value& tile, const IndexRange& steps) {
     const Value first_row = tiles_.first_row(frame_, tile);
     const Value height = tiles_.height(frame_, tile);
-    const Value sums = at(sums_, size(is_sliced_) * (first_row - rows_.first) * block_columns_);
-    multiply(tiles_, height, panel_, columns_.count,
-             {.row_table = offset(row_table_, first_row - rows_.first, Base::pointer),
-              .depth = steps.count,
-              .weights = packed_,
-              .sums = sums,
-              .sums_stride = block_columns_,
-              .accumulate = steps.first,
-              .step_table = step_table_},
-             packed_place());
+    const Value sums = at(sums_, size(is_sliced_) * (first_row - rows_.first) * size(block_columns_));
+    const TileProduct product{.row_table = offset(row_table_, first_row - rows_.first, Base::pointer),
+                              .depth = steps.count,
+                              .weights = packed_,
+                              .sums = sums,
+                              .sums_stride = size(block_columns_),
+                              .accumulate = steps.first,
+                              .step_table = step_table_};
+    Value done = 0;
+    if (form_.epilogue.kind() == Expr::Kind::accumulator && is_sliced_ != 1 &&
+        stride_along(recombine_digits(form_.result_start), Form::row) == form_.columns) {
+      emitter_.with_indices(Form::row, {first_row}, [&] {
+        done = multiply_into_result(tiles_, height, panel_, size(1 - is_sliced_) * columns_.count, product,
+                                    emitter_.emit(form_.result_start) + columns_.first, form_.columns, packed_place());
+      });
+    }
+    const IndexRange rest{Form::column, columns_.first + done, columns_.count - done};
+    TileProduct of_rest = product;
+    of_rest.weights = at(packed_, done * size(most_steps_));
+    multiply(tiles_, height, panel_, rest.count, of_rest, packed_place());
     builder_.when(size(form_.depth) <= steps.first + steps.count, [&] {
       builder_.loop(height, [&](const Value& row) {
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
-          finish_row(form_.epilogue, form_.result_start, columns_, form_.columns, at(sums, row * block_columns_));
+          finish_row(form_.epilogue, form_.result_start, rest, form_.columns, at(sums, row * size(block_columns_)));
         });
       });
     });
@@ -140,10 +157,10 @@ class PackingTiles : DirectParts {
   int64_t panel_;
   RowTiles tiles_;
   int64_t block_rows_;
-  Dim slice_;
-  int64_t most_steps_;
   Dim is_sliced_;
-  int64_t block_columns_ = 0;
+  Dim slice_;
+  Dim most_steps_;
+  Dim block_columns_;
   Dim column_blocks_;
   Dim row_blocks_;
 

@@ -50,8 +50,9 @@ void DirectParts::copy_row(const Expr& element, const IndexRange& columns, const
                   [&](const Value& column) { builder_.store(at(to, place(column)), whole_register(element)); });
 }
 
-void DirectParts::copy_block(const Expr& element, const IndexRange& rows, int64_t most_rows, const IndexRange& columns,
-                             const Value& to, const Value& row_stride, const ColumnPlace& place) {
+void DirectParts::copy_block(const Expr& element, const IndexRange& rows, const Dim& most_rows,
+                             const IndexRange& columns, const Value& to, const Value& row_stride,
+                             const ColumnPlace& place) {
   builder_.when(0 < lesser(rows.count, columns.count), [&] {
     if (!lies_across(element, rows.index, columns.index)) {
       return builder_.loop(rows.count, [&](const Value& row) {
@@ -59,8 +60,8 @@ void DirectParts::copy_block(const Expr& element, const IndexRange& rows, int64_
                               [&] { copy_row(element, columns, at(to, row * row_stride), place); });
       });
     }
-    const int64_t length = padded(most_rows).value();
-    const Value strip = scratch(lanes_ * length);
+    const Value length = size(padded(most_rows));
+    const Value strip = scratch(lanes_ * padded(most_rows));
     builder_.loop(0, columns.count, lanes_, [&](const Value& first) {
       builder_.loop(lanes_, [&](const Value& lane) {
         emitter_.with_indices(columns.index, {columns.first + lesser(first + lane, columns.count - 1)},
@@ -71,7 +72,7 @@ void DirectParts::copy_block(const Expr& element, const IndexRange& rows, int64_
   });
 }
 
-void DirectParts::transpose_strip(const Value& from, int64_t from_stride, const Value& count, const Value& to,
+void DirectParts::transpose_strip(const Value& from, const Value& from_stride, const Value& count, const Value& to,
                                   const Value& to_stride) {
   const auto body = [&](Builder& builder, const Values& p) {
     builder.loop(0, p[2], lanes_, [&](const Value& first) {
@@ -104,6 +105,20 @@ void DirectParts::multiply(const RowTiles& tiles, const Value& height, int64_t p
     if (width == lanes_) return;
     done = whole;
   }
+}
+
+Value DirectParts::multiply_into_result(const RowTiles& tiles, const Value& height, int64_t panel, const Value& columns,
+                                        TileProduct product, const Value& start, const Dim& stride,
+                                        const ColumnPlace& place) {
+  const Value whole = columns - remainder(columns, panel);
+  const Value weights = product.weights;
+  product.sums_stride = size(stride);
+  builder_.loop(0, whole, panel, [&](const Value& column) {
+    product.weights = at(weights, place(column));
+    product.sums = at(frame_.result(), start + column);
+    microkernels_.call(builder_, microkernel_, tiles, height, panel, product);
+  });
+  return whole;
 }
 
 void DirectParts::finish_row(const Expr& epilogue, const Dim& start, const IndexRange& columns, const Dim& extent,

@@ -42,12 +42,17 @@ class DirectParts {
 
   /// Evaluates a block of at most `most_rows` rows into scratch space, in whole registers. If the element is
   /// contiguous down the columns, it is transposed on the way, and the rows too are rounded up to whole registers.
-  void copy_block(const ir::Expr& element, const IndexRange& rows, int64_t most_rows, const IndexRange& columns,
+  void copy_block(const ir::Expr& element, const IndexRange& rows, const Dim& most_rows, const IndexRange& columns,
                   const Value& to, const Value& row_stride, const ColumnPlace& place = std::identity());
   /// Runs the microkernel on one tile of rows and `columns` columns, which are rounded up to whole registers. Whole
   /// panels come first, and narrower tiles take the rest.
   void multiply(const RowTiles& tiles, const Value& height, int64_t panel, const Value& columns,
                 const TileProduct& product, const ColumnPlace& place = std::identity());
+  /// Likewise for the whole panels among `columns`, whose sums go straight to the result, from `start` on and in rows
+  /// `stride` apart. Returns how many columns that were.
+  Value multiply_into_result(const RowTiles& tiles, const Value& height, int64_t panel, const Value& columns,
+                             TileProduct product, const Value& start, const Dim& stride,
+                             const ColumnPlace& place = std::identity());
   /// Applies the epilogue to one row of sums, and stores it. `start` is the position of the row in the result.
   void finish_row(const ir::Expr& epilogue, const Dim& start, const IndexRange& columns, const Dim& extent,
                   const Value& sums);
@@ -62,7 +67,7 @@ class DirectParts {
 
  private:
   void copy_row(const ir::Expr& element, const IndexRange& columns, const Value& to, const ColumnPlace& place);
-  void transpose_strip(const Value& from, int64_t from_stride, const Value& count, const Value& to,
+  void transpose_strip(const Value& from, const Value& from_stride, const Value& count, const Value& to,
                        const Value& to_stride);
 
   Microkernels& microkernels_;

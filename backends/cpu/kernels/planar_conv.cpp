@@ -26,6 +26,8 @@ constexpr int64_t most_part_tiles = 16;
 /// The pixels of a block: enough that its halo is a small share, and few enough that its sums stay in the cache.
 constexpr int64_t fewest_pixels = 256;
 constexpr int64_t most_pixels = 1024;
+/// With sums of up to so many terms, copying them to the result would take over a tenth of the time.
+constexpr int64_t longest_direct_sum = 64;
 /// A block of an image has at least so many rows, which share the halo.
 constexpr int64_t fewest_rows = 4;
 /// A copy that only one tile reads is kept within the first-level cache.
@@ -111,6 +113,10 @@ class PlanarGenerator : DirectParts {
             op_.pads_before[axis - 2], input_.shape[axis],    shape_[axis]};
   }
 
+  /// Whether sums go straight to the result, which pays if they are so short that their stores take most of the time.
+  [[nodiscard]] bool stores_directly() const {
+    return last_ == 2 && op_.epilogue.kind() == ir::Expr::Kind::accumulator && inputs_ * taps_ <= longest_direct_sum;
+  }
   [[nodiscard]] int64_t outer_taps() const { return taps_ / (down_.taps * across_.taps); }
   [[nodiscard]] int64_t planes() const { return outer_taps() * down_.phases() * across_.phases(); }
   [[nodiscard]] Dim pitch() const { return across_.copied(); }
@@ -121,8 +127,9 @@ class PlanarGenerator : DirectParts {
 
   /// The slices do not depend on the number of threads, and so neither does the order of a sum.
   void choose_blocks() {
-    const int64_t pixels =
-        std::clamp(target_.cache_bytes / 4 / (part_rows_ * element_size()), fewest_pixels, most_pixels);
+    const int64_t pixels = stores_directly() ? most_pixels
+                                             : std::clamp(target_.cache_bytes / 4 / (part_rows_ * element_size()),
+                                                          fewest_pixels, most_pixels);
     const int64_t widest = last_ > 2 && !provably_at_most(down_.outputs, 1) ? pixels / fewest_rows : pixels;
     across_.block = min(padded(even_part(across_.outputs, widest)), max(across_.outputs, 1));
     down_.block = even_part(down_.outputs, max(floor_div(pixels, across_.block), 1));
@@ -186,8 +193,9 @@ class PlanarGenerator : DirectParts {
       const Value count = inputs_ % slice_ == 0 ? slice_ : lesser(inputs_ - first, slice_);
       builder_.loop(planes(), [&](const Value& plane) { copy_plane({1, group_ * inputs_ + first, count}, plane); });
       builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
-        multiply_tile(tile, first * taps_, count * taps_);
-        builder_.when(equal(first + count, inputs_), [&] { finish_tile(tile); });
+        const Value done = stores_directly() && slice_ >= inputs_ ? store_tile(tile) : 0;
+        multiply_tile(tile, first * taps_, count * taps_, done);
+        builder_.when(equal(first + count, inputs_), [&] { finish_tile(tile, done); });
       });
     });
   }
@@ -238,28 +246,52 @@ class PlanarGenerator : DirectParts {
     emitter_.with_indices(2, place, [&] { emitter_.with_indices(last_ + 1, {within_stride}, body); });
   }
 
-  Value sums_of(const Value& output) { return at(sums_, (output - first_output_) * size(sums_stride())); }
+  /// Without slices a tile is finished at once, so all tiles use one place, which stays in the first-level cache.
+  Value sums_of(const Value& tile) {
+    return slice_ >= inputs_ ? sums_
+                             : at(sums_, (tiles_.first_row(frame_, tile) - first_output_) * size(sums_stride()));
+  }
 
-  void multiply_tile(const Value& tile, const Value& first_step, const Value& steps) {
-    const Value output = tiles_.first_row(frame_, tile);
+  Value rows_of(const Value& tile) {
+    return offset(row_table_, tiles_.first_row(frame_, tile) - first_output_, Base::pointer);
+  }
+
+  /// Where the row at the current indices starts in the result.
+  [[nodiscard]] Dim row_start() const {
+    std::vector<Dim> first_column = indices_over(shape_);
+    first_column.back() = 0;
+    return flatten_index(first_column, shape_);
+  }
+
+  /// Returns how many columns are done, which the next two leave out.
+  Value store_tile(const Value& tile) {
+    Value start;
+    emitter_.with_indices(1, {group_ * outputs_ + tiles_.first_row(frame_, tile)},
+                          [&] { start = emitter_.emit(row_start()) + columns_.first; });
+    return multiply_into_result(
+        tiles_, tiles_.height(frame_, tile), panel_, columns_.count,
+        {.row_table = rows_of(tile), .depth = inputs_ * taps_, .weights = copy_, .step_table = step_table_}, start,
+        shape_.back());
+  }
+
+  void multiply_tile(const Value& tile, const Value& first_step, const Value& steps, const Value& skipped) {
+    const Value columns = (rows_.count - 1) * size(pitch()) + columns_.count - skipped;
     // Even one channel may have too many taps for a running sum.
     builder_.loop(0, slice_ * taps_ <= longest_slice ? 1 : steps, longest_slice, [&](const Value& done) {
-      multiply(tiles_, tiles_.height(frame_, tile), panel_, (rows_.count - 1) * size(pitch()) + columns_.count,
-               {.row_table = offset(row_table_, output - first_output_, Base::pointer),
+      multiply(tiles_, tiles_.height(frame_, tile), panel_, columns,
+               {.row_table = rows_of(tile),
                 .first = first_step + done,
                 .depth = lesser(steps - done, longest_slice),
-                .weights = copy_,
-                .sums = sums_of(output),
+                .weights = at(copy_, skipped),
+                .sums = sums_of(tile),
                 .sums_stride = size(sums_stride()),
                 .accumulate = first_step + done,
                 .step_table = offset(step_table_, done, Base::i64)});
     });
   }
 
-  void finish_tile(const Value& tile) {
-    std::vector<Dim> first_column = indices_over(shape_);
-    first_column.back() = 0;
-    const Dim start = flatten_index(first_column, shape_);
+  void finish_tile(const Value& tile, const Value& skipped) {
+    const IndexRange columns{columns_.index, columns_.first + skipped, columns_.count - skipped};
     builder_.loop(tiles_.height(frame_, tile), [&](const Value& k) {
       const Value output = tiles_.first_row(frame_, tile) + k;
       builder_.loop(rows_.count, [&](const Value& row) {
@@ -267,7 +299,8 @@ class PlanarGenerator : DirectParts {
         index.insert(index.end(), outer_.begin(), outer_.end());
         if (last_ > 2) index.push_back(rows_.first + row);
         emitter_.with_indices(1, index, [&] {
-          finish_row(op_.epilogue, start, columns_, shape_.back(), at(sums_of(output), row * size(pitch())));
+          finish_row(op_.epilogue, row_start(), columns, shape_.back(),
+                     at(sums_of(tile), k * size(sums_stride()) + row * size(pitch())));
         });
       });
     });

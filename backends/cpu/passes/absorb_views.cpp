@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/ir/classify.h"
+#include "compiler/ir/conv_weights.h"
 #include "compiler/ir/direct_operands.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/left_operand.h"
@@ -51,9 +52,10 @@ std::optional<Compute> view_for(const Node& node) {
   if (!run || run->range().max < shortest_run * in_word || mod(*run, in_word) != 0) return std::nullopt;
   const bool whole = *run == view.shape.back();
   const auto* matmul = node.as<PackedMatMul>();
-  const bool takes_it = matmul == nullptr ? whole || node.operand(1).dim(0) == 1
-                                          : (whole && view.element.kind() == Expr::Kind::load) ||
-                                                (!matmul->format && fewest_rows(view.shape) >= fewest_rows_in_pieces);
+  const bool takes_it = matmul == nullptr
+                            ? whole || (node.operand(1).dim(0) == 1 && conv_weights(node).group_width == 0)
+                            : (whole && view.element.kind() == Expr::Kind::load) ||
+                                  (!matmul->format && fewest_rows(view.shape) >= fewest_rows_in_pieces);
   return takes_it ? std::optional(view) : std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/classify.h"
+#include "compiler/ir/conv_weights.h"
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/operands.h"
 #include "passes/analysis/load_indices.h"
@@ -91,6 +92,8 @@ std::optional<Stretch> hull_of(const std::vector<std::optional<Stretch>>& stretc
 
 bool can_be_cut(const Node& node) {
   if (const auto* matmul = node.as<PackedMatMul>(); matmul != nullptr && !matmul->choice.empty()) return false;
+  // A band of a few rows would not fill Winograd's tiles, or its blocks of them.
+  if (conv_weights(node).tile != 0) return false;
   return (node.as<Compute>() != nullptr || is_contraction(node.operation())) &&
          bit_width(node.result().element()) >= 8 && node.result().rank() >= 2 &&
          node.result().rank() <= first_reduction_index - first_band_index && node.result().type().element_count() != 0;

@@ -20,6 +20,14 @@ constexpr int64_t fewest_dot_vectors = 4;
 /// Columns that fill no more than this share of a vector are better taken as dot products.
 constexpr int64_t narrow_share = 4;
 
+/// A result of at most this many elements, in sides of at most this, has too few tiles for threads to share without
+/// each reading both operands. A long sum for it is cut into pieces, which is known as split-K.
+constexpr int64_t largest_split_result = 1 << 16;
+constexpr int64_t longest_split_side = 512;
+/// Adding up the pieces then costs under 1%.
+constexpr int64_t shortest_piece = 512;
+constexpr int64_t most_pieces = 32;
+
 /// Such a product runs as a grouped GEMM.
 bool is_chosen_from_weights(Value b, FixedValues& fixed) {
   if (b.as<Transpose>() != nullptr) b = b.operand(0);
@@ -36,10 +44,34 @@ Value dot_products(Value a, Value b, const Expr& sums) {
   return a.function().make(DirectMatMul{.epilogue = sums, .right_shape = b.shape(), .right = element}, {a, columns});
 }
 
+bool suits_split_sums(Value product) {
+  const Dim& depth = product.operand(0).dim(-1);
+  return product.type().element_count().range().max <= largest_split_result &&
+         product.type().element_count() == product.dim(-2) * product.dim(-1) && product.rank() < largest_rank &&
+         max(product.dim(-2), product.dim(-1)).range().max <= longest_split_side &&
+         depth.range().max >= 4 * shortest_piece;
+}
+
+/// The pieces are a batch, and one more product takes what is left over. They do not depend on the threads.
+Value in_pieces(Value a, Value b, const std::function<Value(Value, Value)>& multiply) {
+  const Dim &rows = a.dim(-2), &columns = b.dim(-1), &depth = a.dim(-1);
+  const Dim pieces = max(min(floor_div(depth, 2 * shortest_piece) * 2, most_pieces), 1);
+  const Dim length = floor_div(depth, pieces);
+  const Dim whole = pieces * length;
+  const Value left = reshaped(a, {rows, depth});
+  const Value right = reshaped(b, {depth, columns});
+  const Value parts = multiply(swap_axes(reshaped(slice(left, 1, 0, whole), {rows, pieces, length}), 0, 1),
+                               reshaped(slice(right, 0, 0, whole), {pieces, length, columns}));
+  const Value sums = reshaped(reduce(ReduceKind::sum, parts, {0}), {rows, columns});
+  if (whole == depth) return sums;
+  return sums + multiply(slice(left, 1, whole, depth - whole), slice(right, 0, whole, depth - whole));
+}
+
 Value lower_matmul(Value product, FixedValues& fixed, const TargetFacts& target) {
   const Value a = product.operand(0);
   const Value b = product.operand(1);
   if (!is_float(product.element()) || b.dim(-2) == 0 || fixed.contains(product)) return {};
+  if (b.dim(-2) == 1) return a * b;
   const ElementType type = product.element() == ElementType::f64 ? ElementType::f64 : ElementType::f32;
   const bool is_narrow = b.dim(-1).range().max <= std::max<int64_t>(target.lanes / narrow_share, 2);
   const bool as_dots = is_narrow && b.dim(-2).range().max >= fewest_dot_vectors * target.lanes;
@@ -49,9 +81,14 @@ Value lower_matmul(Value product, FixedValues& fixed, const TargetFacts& target)
   if (type == ElementType::f32 && is_weight && (!as_dots || dequantized_source(b))) return {};
   remark_applied({product}, as_dots ? "runs as dot products, since it has few columns"
                                     : "runs as a GEMM that reads both operands where they lie");
-  const Expr sums = Expr::accumulator(type);
-  return cast(as_dots ? dot_products(cast(a, type), cast(b, type), sums)
-                      : a.function().make(DirectMatMul{.epilogue = sums}, {cast(a, type), cast(b, type)}),
+  const auto multiply = [&](Value left, Value right) {
+    const Expr sums = Expr::accumulator(type);
+    return as_dots ? dot_products(left, right, sums) : a.function().make(DirectMatMul{.epilogue = sums}, {left, right});
+  };
+  const Value left = cast(a, type);
+  const Value right = cast(b, type);
+  return cast(!is_weight && suits_split_sums(product) ? reshaped(in_pieces(left, right, multiply), product.shape())
+                                                      : multiply(left, right),
               product.element());
 }
 

@@ -6,7 +6,8 @@
 namespace onnxc::passes {
 
 /// Turns a MatMul into a DirectMatMul if packing its right operand beforehand would gain nothing: if that arrives at
-/// run time, has very few columns, or is float64. A transpose of the result that keeps the last axis moves to the
+/// run time, has very few columns, or is float64. A long sum with few results is cut into pieces, and an outer
+/// product is element-wise. A transpose of the result that keeps the last axis moves to the
 /// operands, which are read where they lie.
 bool use_direct_products(ir::Function& function, const TargetFacts& target);
 

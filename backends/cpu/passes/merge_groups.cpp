@@ -1,6 +1,10 @@
 #include "backends/cpu/passes/merge_groups.h"
 
+#include <bit>
+
 #include "compiler/ir/build.h"
+#include "compiler/ir/conv_weights.h"
+#include "passes/lower/layouts.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
 
@@ -26,11 +30,40 @@ Value block_diagonal(Value weights, Ints shape, int64_t group_outputs, int64_t t
   return reshape(gather(padded, indices, 0), to_shape(shape));
 }
 
+Value conv_by_diagonals(Value value, const TargetFacts& target) {
+  Function& function = value.function();
+  const Conv& op = *value.as<Conv>();
+  const Ints sizes = *static_sizes(value.operand(1).shape());
+  const Ints order = to_channels_last(value.rank());
+  const Value packed = function.make(Pack{target.lanes}, {unsqueeze(by_diagonals(value.operand(1)), 0)});
+  const PackedConv conv{Ints(sizes.begin() + 2, sizes.end()),
+                        op.strides,
+                        op.dilations,
+                        op.pads_before,
+                        op.pads_after,
+                        sizes[0],
+                        Expr::accumulator()};
+  return transpose(function.make(conv, {transpose(value.operand(0), order), packed}), inverse_permutation(order));
+}
+
 }  // namespace
+
+bool suits_diagonals(const Node& conv, const TargetFacts& target) {
+  const int64_t groups = conv.as<Conv>()->groups;
+  const std::optional<Ints> shape = static_sizes(conv.operand(1).shape());
+  if (groups == 1 || conv.result().element() != ElementType::f32 || !shape || element_count(*shape) == 0) return false;
+  const int64_t width = (*shape)[1];
+  return width > 1 && width < target.lanes && (*shape)[0] == groups * width &&
+         std::has_single_bit(static_cast<uint64_t>(width));
+}
 
 bool merge_groups(Function& function, const TargetFacts& target) {
   return rewrite_values(function, [&](Value value) -> Value {
     const auto* conv = value.as<Conv>();
+    if (conv != nullptr && suits_diagonals(value.node(), target)) {
+      remark_applied({value}, "its narrow groups are joined in whole vectors, with their weights stored by diagonals");
+      return conv_by_diagonals(value, target);
+    }
     if (conv == nullptr || conv->groups == 1 || target.prefer_size || value.element() != ElementType::f32) return {};
     const std::optional<Ints> shape = static_sizes(value.operand(1).shape());
     if (!shape || element_count(*shape) == 0 || (*shape)[1] == 1) return {};

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backends/cpu/passes/merge_groups.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
 #include "compiler/ir/module.h"
@@ -35,6 +36,8 @@ constexpr double pointer_cycles = 2;
 /// Loads that are not aligned slow the products of a planar one by this factor, and by more with one row of weights.
 constexpr double unaligned_factor = 1.08;
 constexpr double single_row_factor = 2;
+/// Likewise for adding up the diagonals of narrow groups, with the channels last.
+constexpr double diagonal_factor = 1.5;
 
 /// Which values propagate_layouts() would find with their channels last, and which it would be asked for so, if all
 /// convolutions were packed. Whatever crosses a call counts as both.
@@ -85,6 +88,7 @@ class ConvCosts {
   ConvCosts(const Node& node, const TargetFacts& target, bool arrives_last, bool wanted_last)
       : op_(*node.as<Conv>()),
         target_(target),
+        has_diagonals_(suits_diagonals(node, target)),
         arrives_last_(arrives_last),
         wanted_last_(wanted_last),
         input_(node.operand(0).shape()),
@@ -95,8 +99,9 @@ class ConvCosts {
 
   [[nodiscard]] double packed() const {
     const int64_t panel = choose_panel(outputs_, target_.panels);
-    const double columns = typical(ceil_div(outputs_, panel) * panel * op_.groups) *
-                           std::ranges::find(target_.panels, panel, &Panel::columns)->cost;
+    const double columns = has_diagonals_ ? typical(weights_[0]) * diagonal_factor
+                                          : typical(ceil_div(outputs_, panel) * panel * op_.groups) *
+                                                std::ranges::find(target_.panels, panel, &Panel::columns)->cost;
     const double of_pixel = columns / lanes() * step_cycles_ + count_from(weights_, 2) * pointer_cycles;
     return count_from(output_, 2) * of_pixel + transpose_cycles * ((arrives_last_ ? 0 : count_from(input_, 1)) +
                                                                    (wanted_last_ ? 0 : count_from(output_, 1)));
@@ -130,6 +135,7 @@ class ConvCosts {
 
   const Conv& op_;
   const TargetFacts& target_;
+  bool has_diagonals_;
   bool arrives_last_;
   bool wanted_last_;
   const Shape& input_;
@@ -159,7 +165,7 @@ const char* reason_for_planar(const Node& node, const Layouts& layouts, const Ta
   if (!is_narrow && (arrives_last || wanted_last)) return nullptr;
   const ConvCosts costs(node, target, arrives_last, wanted_last);
   if (costs.planar() >= costs.packed()) {
-    if (is_narrow)
+    if (is_narrow && !suits_diagonals(node, target))
       remark_missed({node.result()},
                     "keeps its vectors along its few output channels, because it has too few pixels in a row");
     return nullptr;

@@ -1,23 +1,23 @@
-// Each scheme is Toom and Cook's: the taps and the outputs of a tile are polynomials, which are evaluated at a few
-// points and at infinity. A convolution takes whichever of these gains most, once its larger weights are paid for:
+// A convolution takes whichever of these schemes gains most, once its larger weights are paid for:
 //
-// - for 3 by 3 taps, square tiles of 4 or of 2, whose weights are 4 or 1.8 times as large;
-// - for any kernel, tiles of 4 along one axis, whose weights are at most about twice as large.
+// - for 3 by 3 taps, square tiles of 4, 3 or 2, whose weights are 4, 2.8 or 1.8 times as large;
+// - for 2 by 2 taps, as a transposed convolution has, square tiles of 3, with weights 4 times as large;
+// - for any kernel, tiles of 4 along one axis, whose weights are at most 2.5 times as large.
 
 #include "backends/cpu/passes/winograd.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <unordered_map>
 
 #include "backends/cpu/passes/winograd_scheme.h"
 #include "compiler/ir/build.h"
+#include "compiler/ir/winograd.h"
 #include "passes/analysis/fixed_values.h"
 #include "passes/analysis/open_sizes.h"
 #include "passes/lower/layouts.h"
-#include "passes/lower/packed_forms.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/remarks.h"
 #include "passes/precision/half_values.h"
@@ -27,72 +27,35 @@ namespace onnxc::passes {
 namespace {
 
 using namespace ir;
-using Points = std::vector<double>;
 
-constexpr int64_t square_taps = 3;
+struct Sizes {
+  int64_t tile;
+  int64_t taps;
+};
+constexpr std::array square_schemes{Sizes{4, 3}, Sizes{3, 3}, Sizes{2, 3}, Sizes{3, 2}};
 constexpr int64_t long_tile = 4;
-constexpr int64_t short_tile = 2;
-/// Beyond this the rounding errors grow quickly, so a longer kernel is cut into segments.
-constexpr int64_t most_taps = 5;
+/// A longer kernel is cut into segments.
+constexpr int64_t most_taps = WinogradMatrices::longest_span - long_tile + 1;
+/// For each byte that transforming the weights adds, if that happens in every run. Measured on Zen 5.
+constexpr double run_time_byte_cycles = 0.3;
+/// For each point of a square tile, to transform a vector of its inputs, and likewise its sums. Measured on Zen 5.
+constexpr double point_cycles = 6;
 /// The rate at which size is traded for speed: so many more bytes must save this share of a run.
 constexpr double traded_bytes = 100 << 20;
 constexpr double traded_share = 0.05;
 
-/// Points near 1 in size keep the rounding errors small.
-Points points_for(int64_t span) {
-  switch (span) {
-    case 4:
-      return {0, 1, -1};
-    case 5:
-      return {0, 0.75, -0.75, 1.5};
-    case 6:
-      return {0, 0.625, -0.625, 1.5, -1.5};
-    case 7:
-      return {0.25, -0.25, 0.875, -0.875, 2, -2};
-    default:
-      return {0, 0.5, -0.5, 1, -1, 2, -2};
-  }
-}
-
-/// The coefficients of the product of `x - point` over all points but `skipped`, lowest power first.
-std::vector<double> vanishing_polynomial(const Points& points, int64_t skipped) {
-  std::vector<double> product(points.size() + 1);
-  product[0] = 1;
-  for (int64_t k = 0; k < std::ssize(points); ++k) {
-    if (k == skipped) continue;
-    for (size_t power = product.size(); power-- > 0;)
-      product[power] = (power > 0 ? product[power - 1] : 0) - points[k] * product[power];
-  }
-  return product;
-}
-
-/// What power `power` of a polynomial of `terms` terms adds to its value at point `k`.
-double evaluation(const Points& points, int64_t k, int64_t power, int64_t terms) {
-  return k < std::ssize(points) ? std::pow(points[k], power) : power == terms - 1 ? 1 : 0;
-}
-
-double distances_from(const Points& points, int64_t k) {
-  double product = 1;
-  for (int64_t other = 0; k < std::ssize(points) && other < std::ssize(points); ++other) {
-    if (other != k) product *= points[k] - points[other];
-  }
-  return product;
-}
-
 WinogradScheme make_scheme(int64_t tile, int64_t taps, const TargetFacts& target) {
-  const Points points = points_for(tile + taps - 1);
-  return {
-      .tile = tile,
-      .taps = taps,
-      .input = [=](int64_t k, int64_t power) { return vanishing_polynomial(points, k)[power]; },
-      .weights = [=](int64_t k, int64_t tap) { return evaluation(points, k, tap, taps) / distances_from(points, k); },
-      .output = [=](int64_t power, int64_t k) { return evaluation(points, k, power, tile); },
-      .multiply = [](Value a, Value b) { return matmul(a, b); },
-      .products_per_lane = target.products_per_lane,
-      .weight_bytes = sizeof(float),
-      // These are measured.
-      .input_cycles = tile == long_tile ? 500.0 : 170.0,
-      .output_cycles = tile == long_tile ? 300.0 : 90.0};
+  const WinogradMatrices matrices(tile, taps);
+  const double cycles = point_cycles * static_cast<double>(matrices.span() * matrices.span());
+  return {.tile = tile,
+          .taps = taps,
+          .input = std::bind_front(&WinogradMatrices::input, matrices),
+          .weights = std::bind_front(&WinogradMatrices::weights, matrices),
+          .output = std::bind_front(&WinogradMatrices::output, matrices),
+          .products_per_lane = target.products_per_lane,
+          .weight_bytes = sizeof(float),
+          .input_cycles = cycles,
+          .output_cycles = cycles};
 }
 
 /// The multiplications of one call, with those of the functions that it calls.
@@ -117,15 +80,17 @@ struct Choice {
   WinogradGain gain;
 };
 
-std::vector<Choice> choices_for(const Node& conv, const TargetFacts& target) {
+std::vector<Choice> choices_for(const Node& conv, bool is_fixed, const TargetFacts& target) {
   std::vector<Choice> choices;
-  for (const int64_t tile : {long_tile, short_tile}) {
-    const WinogradScheme scheme = make_scheme(tile, square_taps, target);
-    choices.push_back({scheme, std::nullopt, winograd_gain(scheme, conv, target)});
+  for (const auto& [tile, taps] : square_schemes) {
+    const WinogradScheme scheme = make_scheme(tile, taps, target);
+    WinogradGain gain = winograd_gain(scheme, conv, target);
+    if (!is_fixed) gain = {gain.cycles - run_time_byte_cycles * gain.added_bytes, 0};
+    choices.push_back({scheme, std::nullopt, gain});
   }
   // Transformed weights are float32, which is worth it only with the gain of square tiles.
   const Value weights = conv.operand(1);
-  for (int64_t axis = 0; axis + 2 < weights.rank() && !as_half(weights); ++axis) {
+  for (int64_t axis = 0; axis + 2 < weights.rank() && is_fixed && !as_half(weights); ++axis) {
     const int64_t taps = weights.dim(2 + axis).value();
     if (taps == 1) continue;
     const WinogradScheme scheme = make_scheme(long_tile, taps <= most_taps ? taps : long_tile, target);
@@ -134,13 +99,13 @@ std::vector<Choice> choices_for(const Node& conv, const TargetFacts& target) {
   return choices;
 }
 
-Value lower(const Node& conv, const Choice& choice) {
+Value lower(const Node& conv, const Choice& choice, bool is_fixed, const TargetFacts& target) {
   const Conv& op = *conv.as<Conv>();
   const Ints order = to_channels_last(conv.result().rank());
   const Value input = transpose(conv.operand(0), order);
   const Shape shape = permuted(conv.result().shape(), order);
   const Value sums = choice.axis ? winograd_conv_along(*choice.axis, choice.scheme, op, input, conv.operand(1), shape)
-                                 : winograd_conv(choice.scheme, op, input, taps_first(conv.operand(1)), shape);
+                                 : packed_winograd_conv(choice.scheme, op, input, conv.operand(1), is_fixed, target);
   return transpose(sums, inverse_permutation(order));
 }
 
@@ -149,32 +114,34 @@ bool use_winograd(Function& function, const TargetFacts& target, double byte_cyc
   FixedValues fixed(function);
   return rewrite_values(function, [&](Value value) -> Value {
     const auto* op = value.as<Conv>();
-    if (op == nullptr || value.element() != ElementType::f32 || op->groups != 1) return {};
+    if (op == nullptr || value.element() != ElementType::f32) return {};
     const Value weights = value.operand(1);
     if (!static_sizes(weights.shape()) || weights.type().element_count() == 0) return {};
-    const std::vector<Choice> choices = choices_for(value.node(), target);
+    const bool is_fixed = fixed.contains(weights);
+    const std::vector<Choice> choices = choices_for(value.node(), is_fixed, target);
     const auto worth = [&](const Choice& choice) { return choice.gain.cycles - byte_cycles * choice.gain.added_bytes; };
     const Choice& best = *std::ranges::max_element(choices, {}, worth);
     const bool could_gain = std::ranges::any_of(choices, [](const Choice& choice) { return choice.gain.cycles > 0; });
-    const bool is_usual = weights.rank() == 4 && weights.dim(2) == square_taps && weights.dim(3) == square_taps;
+    const bool is_usual = op->groups == 1 && weights.rank() == 4 && weights.dim(2) == 3 && weights.dim(3) == 3;
     // Quantized weights stay so in the artifact, and would be transformed in every run.
     const char* obstacle = !could_gain && std::ranges::max(op->strides) > 1 ? "it has a stride"
-                           : !fixed.contains(weights)                       ? "its weights are known only at run time"
                            : dequantized_source(weights)                    ? "its weights are quantized"
-                           : !could_gain        ? "at its size the transforms would cost more than they save"
-                           : target.prefer_size ? "that makes its weights larger, and --prefer-size is given"
-                           : worth(best) <= 0   ? "its larger weights would save too little of the run"
-                                                : nullptr;
+                           : !could_gain ? "at its size the transforms would cost more than they save"
+                           : target.prefer_size && is_fixed
+                               ? "that makes its weights larger, and --prefer-size is given"
+                           : worth(best) <= 0 ? "its larger weights would save too little of the run"
+                                              : nullptr;
     if (obstacle != nullptr) {
       if (could_gain || is_usual)
         remark_missed({value}, std::string("does not use Winograd's method, because ") + obstacle);
       return {};
     }
     const int64_t tile = best.scheme.tile;
-    remark_applied({value}, fmt::format("uses Winograd's method in tiles of {}, which adds {:.1f} MB of weights",
-                                        best.axis ? std::to_string(tile) : fmt::format("{0} by {0}", tile),
-                                        best.gain.added_bytes / 1e6));
-    return lower(value.node(), best);
+    const std::string price = is_fixed ? fmt::format("which adds {:.1f} MB of weights", best.gain.added_bytes / 1e6)
+                                       : "and transforms its weights in every run";
+    remark_applied({value}, fmt::format("uses Winograd's method in tiles of {}, {}",
+                                        best.axis ? std::to_string(tile) : fmt::format("{0} by {0}", tile), price));
+    return lower(value.node(), best, is_fixed, target);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/ir/formula.h"
 #include "passes/analysis/open_sizes.h"
 #include "passes/lower/layouts.h"
+#include "passes/lower/packed_forms.h"
 
 namespace onnxc::passes {
 namespace {
@@ -43,6 +44,19 @@ Value transform_weights(const WinogradScheme& scheme, Value weights, int64_t axi
     rows.push_back(sum);
   }
   return concat(rows, axis);
+}
+
+/// Along both axes, for weights that come at run time: one product, after they are packed and while they are small.
+Value transform_panels(const WinogradScheme& scheme, Value packed) {
+  const int64_t taps = scheme.taps * scheme.taps;
+  const int64_t points = scheme.span() * scheme.span();
+  const Value both_axes = matrix(packed, points, taps, [&](int64_t point, int64_t tap) {
+    return scheme.weights(point / scheme.span(), tap / scheme.taps) *
+           scheme.weights(point % scheme.span(), tap % scheme.taps);
+  });
+  const Dim inputs = floor_div(packed.dim(2), taps);
+  return reshape(matmul(both_axes, reshape(packed, {packed.dim(1), taps, inputs * packed.dim(3)})),
+                 {1, packed.dim(1), points * inputs, packed.dim(3)});
 }
 
 /// The zeros are spelled out: weight work that grows a tensor much would be left for run time.
@@ -91,6 +105,7 @@ class Estimate {
       : scheme_(scheme),
         weights_(conv.operand(1).shape()),
         shape_(conv.result().shape()),
+        groups_(static_cast<double>(conv.as<Conv>()->groups)),
         lanes_(static_cast<double>(target.lanes)) {}
 
   /// The rows of the product, if the result had these spatial sizes.
@@ -109,7 +124,8 @@ class Estimate {
       return inputs * outputs *
              std::max(count / (scheme_.products_per_lane * lanes_), scheme_.weight_bytes * cycles_per_weight_byte);
     };
-    const double transforms = std::ceil(inputs / lanes_) * input_cycles + std::ceil(outputs / lanes_) * output_cycles;
+    const double transforms =
+        groups_ * std::ceil(inputs / lanes_) * input_cycles + std::ceil(outputs / lanes_) * output_cycles;
     const double direct = taps * product_cycles(rows(std::span(shape_).subspan(2)));
     return {required_share * direct - matrices * product_cycles(tiles) - tiles * transforms,
             (matrices - taps) * inputs * outputs * scheme_.weight_bytes};
@@ -119,6 +135,7 @@ class Estimate {
   const WinogradScheme& scheme_;
   const Shape& weights_;
   const Shape& shape_;
+  double groups_;
   double lanes_;
 };
 
@@ -141,6 +158,24 @@ WinogradGain winograd_gain(const WinogradScheme& scheme, const Node& conv, const
 
 bool winograd_pays(const WinogradScheme& scheme, const Node& conv, const TargetFacts& target) {
   return !target.prefer_size && winograd_gain(scheme, conv, target).cycles > 0;
+}
+
+Value packed_winograd_conv(const WinogradScheme& scheme, const Conv& op, Value input, Value weights, bool are_fixed,
+                           const TargetFacts& target) {
+  const auto packed_by_tap = [&](Value square) {
+    return pack(reshape(square, {1, square.dim(0) * square.dim(1) * square.dim(2), square.dim(3)}), target);
+  };
+  const Value taps = taps_first(weights);
+  const Value packed = are_fixed ? packed_by_tap(transform_weights(scheme, transform_weights(scheme, taps, 0), 1))
+                                 : transform_panels(scheme, packed_by_tap(taps));
+  return input.function().make(PackedConv{{scheme.taps, scheme.taps},
+                                          op.strides,
+                                          op.dilations,
+                                          op.pads_before,
+                                          op.pads_after,
+                                          weights.dim(0).value(),
+                                          Expr::accumulator()},
+                               {input, packed});
 }
 
 Value winograd_conv(const WinogradScheme& scheme, const Conv& op, Value input, Value weights, const Shape& shape) {
@@ -190,8 +225,8 @@ WinogradGain winograd_gain_along(int64_t axis, const WinogradScheme& scheme, con
                                  const TargetFacts& target) {
   const Conv& op = *conv.as<Conv>();
   Shape weights = conv.operand(1).shape();
-  if (op.groups != 1 || op.strides[axis] != 1 || !static_sizes(weights) ||
-      std::min(weights[0].value(), weights[1].value()) < fewest_channels) {
+  if (op.strides[axis] != 1 || !static_sizes(weights) ||
+      std::min(weights[0].value() / op.groups, weights[1].value()) < fewest_channels) {
     return {};
   }
   weights[2 + axis] = ceil_div(weights[2 + axis], scheme.taps) * scheme.span();
@@ -204,8 +239,8 @@ WinogradGain winograd_gain_along(int64_t axis, const WinogradScheme& scheme, con
                        static_cast<double>(scheme.tile) * of_vector);
 }
 
-// The products are a convolution over the tiles, with a group for each point of the transform. Its taps along the axis
-// are the segments: segment j of a tile meets the inputs that the first segment meets j tiles further on.
+// The products are a convolution over the tiles, with its groups once for each point of the transform. Its taps along
+// the axis are the segments: segment j of a tile meets the inputs that the first segment meets j tiles further on.
 Value winograd_conv_along(int64_t axis, const WinogradScheme& scheme, Conv op, Value input, Value weights,
                           const Shape& shape) {
   const int64_t span = scheme.span();
@@ -237,7 +272,7 @@ Value winograd_conv_along(int64_t axis, const WinogradScheme& scheme, Conv op, V
   kernel[0] = kernel[0] * span;
 
   op.pads_before[axis] = op.pads_after[axis] = 0;
-  op.groups = span;
+  op.groups *= span;
   const Ints order = to_channels_last(input.rank());
   const Value grouped = transpose(reshape(tiles, joined), inverse_permutation(order));
   const Value products =

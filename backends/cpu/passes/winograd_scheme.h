@@ -17,10 +17,10 @@ struct WinogradScheme {
   Matrix input;    ///< span by span
   Matrix weights;  ///< span by taps
   Matrix output;   ///< tile by span
-  /// For square tiles: the batched product of the transformed input and weights.
+  /// For winograd_conv(): the batched product of the transformed input and weights.
   std::function<ir::Value(ir::Value, ir::Value)> multiply;
 
-  // Costs on Zen 3, in cycles of one core.
+  // Costs, in cycles of one core.
   double products_per_lane = 0;  ///< In a cycle.
   double weight_bytes = 0;       ///< Of one transformed weight.
   double input_cycles = 0;       ///< To transform a vector of a square tile's inputs.
@@ -42,7 +42,10 @@ struct WinogradGain {
 WinogradGain winograd_gain(const WinogradScheme& scheme, const ir::Node& conv, const TargetFacts& target);
 /// Whether the Conv node has a window that the scheme takes so, and would gain by it.
 bool winograd_pays(const WinogradScheme& scheme, const ir::Node& conv, const TargetFacts& target);
-/// The weights are taps first.
+/// As one PackedConv, for the float32 scheme of WinogradMatrices. The weights are as a Conv takes them.
+ir::Value packed_winograd_conv(const WinogradScheme& scheme, const ir::Conv& op, ir::Value input, ir::Value weights,
+                               bool are_fixed, const TargetFacts& target);
+/// As formulas around a batched product, for any scheme. The weights are taps first.
 ir::Value winograd_conv(const WinogradScheme& scheme, const ir::Conv& op, ir::Value input, ir::Value weights,
                         const Shape& shape);
 

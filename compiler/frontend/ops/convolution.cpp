@@ -1,9 +1,14 @@
+#include <algorithm>
+
 #include "compiler/frontend/ops/families.h"
 #include "compiler/frontend/ops/sizes.h"
 #include "compiler/frontend/ops/window.h"
 
 namespace onnxc::frontend::ops {
 namespace {
+
+/// More phases than this fill a vector as the outputs of a group.
+constexpr int64_t most_separate_phases = 9;
 
 /// The spatial sizes of a transposed convolution. Sets the padding where attributes other than `pads` imply it.
 Shape transposed_sizes(const Op& op, const Shape& input, Window& window) {
@@ -80,6 +85,54 @@ Value weights_by_phase(Value weights, const Window& window, int64_t groups, cons
   return regroup(arranged, joined({product(channels), inputs}, taps));
 }
 
+/// A depthwise convolution for each phase of the result, and an interleaving of those. One convolution would have
+/// several outputs for each input, which no kernel takes in whole vectors.
+Value depthwise_transposed(Conv conv, Value x, Value by_phase, const Window& window, const Shape& sizes) {
+  const Shape phases = to_shape(window.strides);
+  Shape counts;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    counts.push_back(ceil_div(sizes[axis], phases[axis]));
+    conv.pads_after[axis] = max(counts[axis] + ceil_div(window.before[axis], phases[axis]) - x.dim(2 + axis), 0);
+  }
+  const Value weights = reshape(by_phase, joined({conv.groups, product(phases)}, axes_of(by_phase.shape(), 2)));
+  Values parts;
+  for (int64_t phase = 0; phase < element_count(window.strides); ++phase) {
+    Index padded = unflatten_index(phase, phases);
+    Index starts;
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      starts.push_back(floor_div(padded[axis] + window.before[axis], phases[axis]));
+      padded[axis] = mod(padded[axis] + window.before[axis], phases[axis]);
+    }
+    Value part = x.function().make(conv, {x, slice(weights, 1, flatten_index(padded, phases), 1)});
+    for (int64_t axis = 0; axis < window.rank(); ++axis) part = slice(part, 2 + axis, starts[axis], counts[axis]);
+    parts.push_back(part);
+  }
+  Formula formula(x.function(), joined({x.dim(0), conv.groups}, sizes));
+  Index phase;
+  Index place;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    phase.push_back(mod(formula.index(2 + axis), phases[axis]));
+    place.push_back(floor_div(formula.index(2 + axis), phases[axis]));
+  }
+  const Dim channel = flatten_index(phase, phases) * conv.groups + formula.index(1);
+  return formula.finish(formula.read(concat(parts, 1), joined({formula.index(0), channel}, place)));
+}
+
+/// The phases of each group's channels become places along the spatial axes.
+Value interleaved(Value phased, int64_t groups, const Dim& outputs, const Window& window, const Shape& sizes) {
+  Formula formula(phased.function(), joined({phased.dim(0), outputs * groups}, sizes));
+  Dim channel = floor_div(formula.index(1), outputs);
+  Index place;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const Dim position = formula.index(axis + 2) + window.before[axis];
+    channel = channel * window.strides[axis] + mod(position, window.strides[axis]);
+    place.push_back(floor_div(position, window.strides[axis]));
+  }
+  const Expr value =
+      formula.read(phased, joined({formula.index(0), channel * outputs + mod(formula.index(1), outputs)}, place));
+  return formula.finish(select(all_in_bounds(as_exprs(place), axes_of(phased.shape(), 2)), value, like(value, 0)));
+}
+
 /// A plain convolution and an interleaving of its channels, which multiplies no inserted zeros.
 Value conv_transpose(Op& op) {
   require_rank_at_least(op.input(0), 3);
@@ -96,22 +149,14 @@ Value conv_transpose(Op& op) {
     padding.push_back(taps.back() - 1);
   }
   const Ints ones(window.rank(), 1);
-  const Value phased = op.function().make(Conv{ones, ones, padding, padding, groups},
-                                          {x, weights_by_phase(weights, window, groups, taps)});
-
+  const Conv conv{ones, ones, padding, padding, groups};
+  const Value by_phase = weights_by_phase(weights, window, groups, taps);
   const Dim& outputs = weights.dim(1);
-  Formula formula(op.function(), joined({x.dim(0), outputs * groups}, sizes));
-  Dim channel = floor_div(formula.index(1), outputs);
-  Index place;
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    const Dim position = formula.index(axis + 2) + window.before[axis];
-    channel = channel * window.strides[axis] + mod(position, window.strides[axis]);
-    place.push_back(floor_div(position, window.strides[axis]));
-  }
-  const Expr value =
-      formula.read(phased, joined({formula.index(0), channel * outputs + mod(formula.index(1), outputs)}, place));
-  const Value y =
-      formula.finish(select(all_in_bounds(as_exprs(place), axes_of(phased.shape(), 2)), value, like(value, 0)));
+  const bool is_depthwise = groups > 1 && weights.dim(0) == groups && outputs == 1 &&
+                            element_count(window.strides) <= most_separate_phases &&
+                            std::ranges::all_of(window.before, [](const Dim& pad) { return pad.range().min >= 0; });
+  const Value y = is_depthwise ? depthwise_transposed(conv, x, by_phase, window, sizes)
+                               : interleaved(op.function().make(conv, {x, by_phase}), groups, outputs, window, sizes);
   return plus_optional(y, along_axis(op.optional_input(2), y, 1));
 }
 

@@ -70,6 +70,13 @@ def test_released_manifests(name):
     assert factor_of("out/a/model.so") == 3
 
 
+def test_a_manifest_can_prefer_size():
+    export(1)
+    Path("jobs.yml").write_text("models:\n- {model: in/m01/model.onnx, prefer_size: true}\n")
+    batch("jobs.yml")
+    assert describe("out/model.so")["properties"]["options"] == "--prefer-size"
+
+
 def test_flags_win_and_a_missing_file_fails_only_its_job():
     export(2)
     Path("jobs.yml").write_text(

@@ -64,7 +64,7 @@ def test_options_and_their_files_are_in_the_key():
     for batch in (1, 2):
         Path("s.json").write_text(json.dumps([{"batch": batch}]))
         assert cache_use("--specializations", "s.json") != "up-to-date"
-    for flags in (["--dim", "batch=2"], ["--name", "other"], ["--weights", "external"], []):
+    for flags in (["--dim", "batch=2"], ["--name", "other"], ["--weights", "external"], ["--prefer-size"], []):
         assert cache_use(*flags) != "up-to-date"
         assert cache_use(*flags) == "up-to-date"
 

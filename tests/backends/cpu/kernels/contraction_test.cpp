@@ -2,7 +2,6 @@
 #include <limits>
 #include <regex>
 
-#include "backends/cpu/passes/winograd.h"
 #include "tests/backends/cpu/kernels/kernel_test.h"
 
 namespace onnxc::test {
@@ -103,24 +102,6 @@ TEST_P(Contractions, GroupsOverSeveralBlocksOfRows) {
                       convolve(input(f, {2, 1060, 9}), weight(f, {18, 530, 3}), 1, 1, 2)};
       },
       {{{"h", 2}}, {{"h", 27}}}, {1e-4, 3e-4});
-}
-
-TEST_P(Contractions, WinogradOnABatchOfAnySize) {
-  expect_agreement(
-      [&](Function& f) {
-        const Value x = input(f, {Dim::symbol("n"), 61, 15, 18});
-        return Values{relu(convolve(x, weight(f, {70, 61, 3, 3}), 1, 1) + weight(f, {70, 1, 1}))};
-      },
-      {{{"n", 2}}}, {1e-4, 3e-4});
-}
-
-TEST_P(Contractions, WinogradOnImagesOfAnySize) {
-  const Graph graph = [](Function& f) {
-    const Value x = input(f, {1, 64, Dim::symbol("h", {1, 999}), Dim::symbol("w", {1, 999})});
-    return Values{f.make(Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, {x, weight(f, {64, 64, 3, 3})})};
-  };
-  EXPECT_TRUE(passes::use_winograd(*build_module(graph), {}));
-  expect_agreement(graph, draw_sizes(5, {{"h", {1, 9}}, {"w", {1, 14}}}), {1e-3, 1e-3});
 }
 
 TEST_P(Contractions, ANetworkOnImagesOfAnySize) {

@@ -37,7 +37,7 @@ TEST_P(DirectContractions, FixedShapesInEachOrientation) {
 
 TEST_P(DirectContractions, OpenShapesInEachOrientation) {
   std::vector<SymbolSizes> sizes = draw_sizes(40, {{"m", {0, 12}}, {"k", {0, 40}}, {"n", {0, 70}}});
-  sizes.insert(sizes.end(), {{{"m", 270}, {"k", 400}, {"n", 19}},
+  sizes.insert(sizes.end(), {{{"m", 270}, {"k", 660}, {"n", 19}},
                              {{"m", 1}, {"k", 4200}, {"n", 70}},
                              {{"m", 3}, {"k", 9}, {"n", 2100}},
                              {{"m", 10}, {"k", 70}, {"n", 600}},
@@ -53,6 +53,16 @@ TEST_P(DirectContractions, OpenShapesInEachOrientation) {
   };
   expect_agreement(graph, sizes, long_sums);
   expect_same_bits_on_any_threads(graph, {sizes.end() - 5, sizes.end()});
+}
+
+TEST_P(DirectContractions, ALongSumWithFewResults) {
+  const Graph graph = [](Function& f) {
+    const Value x = input(f, {Dim::symbol("k"), 11});
+    return Values{matmul(swap_axes(x, 0, 1), x)};
+  };
+  const std::vector<SymbolSizes> sizes{{{"k", 0}}, {{"k", 5}}, {{"k", 1024}}, {{"k", 4099}}};
+  expect_agreement(graph, sizes, long_sums);
+  expect_same_bits_on_any_threads(graph, sizes);
 }
 
 TEST_P(DirectContractions, FewColumnsAreDotProducts) {
@@ -144,9 +154,11 @@ TEST_P(DirectContractions, PlanarConvolutionsOverSeveralBlocks) {
     const auto [h, w] = std::array{Dim::symbol("h", {1, 999}), Dim::symbol("w", {1, 999})};
     const Conv same{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
     const Value channels_last = transpose(input(f, {1, h, w, 21}), {0, 3, 1, 2});
-    return Values{planar(channels_last, weight(f, {3, 21, 3, 3}), same),
-                  planar(relu(input(f, {1, 4, h, w})), weight(f, {140, 4, 3, 3}), same),
-                  planar(input(f, {1, 2, h * w}), weight(f, {1, 2, 800}), {{2}, {1}, {400}, {400}, 1})};
+    return Values{
+        planar(channels_last, weight(f, {3, 21, 3, 3}), same),
+        planar(relu(input(f, {1, 4, h, w})), weight(f, {140, 4, 3, 3}), same),
+        planar(reshape(input(f, {2, 2, h, w}), {2, 2, h * w}), weight(f, {22, 1, 10}), {{3}, {1}, {5}, {5}, 2}),
+        planar(reshape(input(f, {1, 2, h, w}), {1, 2, h * w}), weight(f, {1, 2, 800}), {{2}, {1}, {400}, {400}, 1})};
   };
   const std::vector<SymbolSizes> sizes{{{"h", 1}, {"w", 1}}, {{"h", 37}, {"w", 30}}, {{"h", 5}, {"w", 270}}};
   expect_agreement(graph, sizes, long_sums);

@@ -206,7 +206,7 @@ TEST_P(IntegerWinograd, IsExactOnImagesOfAnySize) {
         for (const ElementType type : {u8, i8}) {
           const Value x = centered(byte_input(f, type, shape), byte_input(f, type, {}), i32);
           const Value w = centered(integers(f, type, {70, 67, 3, 3}), integers(f, type, {70, 1, 1, 1}), i32);
-          results.push_back(f.make(Conv{{1, 1}, {1, 1}, {2, 1}, {0, 2}, 1}, {x, w}));
+          results.push_back(f.make(Conv{{1, 1}, {1, type == u8 ? 1 : 2}, {2, 2}, {0, 2}, 1}, {x, w}));
         }
         return results;
       },

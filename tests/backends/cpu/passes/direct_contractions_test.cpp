@@ -25,6 +25,20 @@ TEST(DirectProducts, TakeWhatPackingWouldNotHelp) {
   }
 }
 
+TEST(DirectProducts, CutALongSumWithFewResults) {
+  for (const auto& [parameters, products] :
+       {std::pair("%x: f32[5, 2048], %w: f32[2048, 9]", 1), {"%x: f32[1, 5, 2051], %w: f32[1, 2051, 9]", 2}}) {
+    const auto module = expect_same_outputs(direct_products, function_text(parameters, product), {1e-4, 1e-4});
+    EXPECT_EQ(count_nodes(*module, "direct_matmul"), products);
+    EXPECT_EQ(count_nodes(*module, "reduce"), 1);
+  }
+}
+
+TEST(DirectProducts, TakeAnOuterProductElementByElement) {
+  const std::string parameters = "%x: f32[3, 5, 1], %w: f32[3, 1, 9]";
+  expect_rewrites(direct_products, function_text(parameters, product), function_text(parameters, "%r = mul(%x, %w)"));
+}
+
 TEST(DirectProducts, LeaveWeightsIntegersAndShortNarrowProducts) {
   for (const std::string parameters :
        {"%x: f32[5, 70], weight %w: f32[70, 9]", "%x: i32[5, 7], %w: i32[7, 9]", "%x: f32[5, 7], %w: f32[7, 2]"}) {
