@@ -59,7 +59,10 @@ double BandCosts::gain(std::span<const Piece> pieces, double bands) const {
   }
   // About two boxes are in use at a time.
   std::ranges::sort(box_bytes, std::greater());
-  const double in_band = cycles_per_byte(weight_bytes + box_bytes[0] + box_bytes[1]);
+  const double in_use = weight_bytes + box_bytes[0] + box_bytes[1];
+  // A cache that is a little too small still holds most of that.
+  const double missed = std::clamp(in_use / static_cast<double>(target_.cache_bytes) - 1, 0.0, 1.0);
+  const double in_band = missed * cycles_per_byte(in_use);
   gain -= (bands - 1) * weight_bytes * in_band / 2;
   for (const auto& [node, box, operation] : pieces.subspan(1)) {
     const double whole = bytes(node->result().element(), node->result().shape());
