@@ -218,3 +218,15 @@ def test_long_chain_of_crops_has_a_short_text():
     graph = f"m (float[n] x0) => (float[?] x60) <{constants}> {{ {layers} }}"
     assert_agrees(graph, {"x0": numbers(9)}, {"x0": numbers(40)})
     assert len(cli("model.onnx", "--emit", "ir", "-o", "-").stdout) < 2_000_000
+
+
+def test_a_skip_connection_must_fit_the_enlarged_image():
+    graph = """m (float[1, 2, h, w] x, float[2, 3, 2, 2] k) => (float[?, ?, ?, ?] y) {
+        small = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        large = ConvTranspose<strides = [2, 2]>(small, k)
+        y = Concat<axis = 1>(x, large)
+    }"""
+    feeds = [{"x": numbers(1, 2, *sides), "k": numbers(2, 3, 2, 2)} for sides in [(2, 2), (6, 40), (5, 4)]]
+    session = assert_agrees(graph, *feeds[:2])
+    with pytest.raises(onnx_compile.Error, match="the parts to join differ in shape"):
+        session.run(None, feeds[2])
