@@ -186,7 +186,7 @@ class TileGenerator : ContractionParts {
       // The tiles take turns to fetch the weights that come next, at an even pace.
       const Value step = lesser(
           quotient(Microkernels::unroll * right_.block_bytes() / right_.block_steps() - 1, end_tile_ - first_tile_) + 1,
-          cache_line);
+          Microkernels::unroll * cache_line);
       const Value share = step * slice.taps * quotient(slice.depth, Microkernels::unroll);
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
         const Value next_panel = select(panel + 1 < end_panel_, weights_at(0, panel + 1, slice), after_block);

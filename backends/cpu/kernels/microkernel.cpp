@@ -50,6 +50,7 @@ RegisterTile::RegisterTile(Builder& builder, const Microkernel& microkernel, int
 void RegisterTile::add(const TileProduct& product) const {
   const Variable weights(builder_, pointer, product.weights);
   const Variable ahead(builder_, pointer, product.prefetch ? product.prefetch : product.weights);
+  const Value ahead_step = quotient(product.prefetch_step + (Microkernels::unroll - 1), Microkernels::unroll);
   const Value unrolled = product.depth - remainder(product.depth, Microkernels::unroll);
   const auto next_weights = [&](const Value& k) {
     const Value start = weights.get();
@@ -65,9 +66,12 @@ void RegisterTile::add(const TileProduct& product) const {
       rows.push_back(offset(builder_.load(pointer, entry), product.first, vector_.base));
     }
     builder_.loop(0, unrolled, Microkernels::unroll, [&](const Value& k) {
-      if (product.prefetch) builder_.prefetch(ahead.get());
-      ahead.set(offset(ahead.get(), product.prefetch_step, Base::i8));
-      for (int64_t step = 0; step < Microkernels::unroll; ++step) add_step(rows, k + step, next_weights(k + step));
+      for (int64_t step = 0; step < Microkernels::unroll; ++step) {
+        // One at each step, so that even a few tiles fetch all of the next weights.
+        if (product.prefetch) builder_.prefetch(ahead.get());
+        ahead.set(offset(ahead.get(), ahead_step, Base::i8));
+        add_step(rows, k + step, next_weights(k + step));
+      }
     });
     builder_.loop(unrolled, product.depth, 1, [&](const Value& k) { add_step(rows, k, next_weights(k)); });
   });

@@ -27,10 +27,8 @@ using namespace kernel;
 
 /// As in a plain convolution.
 constexpr int64_t longest_slice = 512;
-/// Each block reads all the weights. A block of so many tiles is for weights that stay in the second-level cache.
-constexpr int64_t small_block = 24;
-/// With so many, weights that come from memory still keep up with the multipliers.
-constexpr int64_t large_block = 48;
+/// Each block reads all the weights. Fewer tiles wait for those, and more leave the cache; measured on Zen 5.
+constexpr int64_t most_block_tiles = 32;
 constexpr int64_t cache_line = 64;
 
 /// A matrix that is applied along both axes of a square of vectors.
@@ -121,8 +119,7 @@ class WinogradGenerator : DirectParts {
   /// A tile's sums do not depend on its block, so the blocks may depend on the threads.
   [[nodiscard]] Dim count_blocks() const {
     const Dim tiles = product(grid_);
-    const bool weights_fit = points_ * inputs_ * panels_ * panel_ * element_size() <= target_.cache_bytes;
-    const Dim for_cache = ceil_div(tiles, weights_fit ? small_block : large_block);
+    const Dim for_cache = ceil_div(tiles, most_block_tiles);
     const Dim for_threads =
         min(ceil_div(thread_count(), panels_), ceil_div(tiles, target_.tile_rows(microkernel_, panel_)));
     const Dim blocks = max(for_cache, for_threads);
@@ -215,7 +212,7 @@ class WinogradGenerator : DirectParts {
     const int64_t slice = even_part(inputs_, longest_slice).value();
     const Value tiles = size(row_tiles_.count());
     // The tiles take turns to fetch the weights that come next.
-    const Value step = lesser(quotient(Microkernels::unroll * panel_ * element_size() - 1, tiles) + 1, cache_line);
+    const Value step = Microkernels::unroll * lesser(quotient(panel_ * element_size() - 1, tiles) + 1, cache_line);
     builder_.loop(0, inputs_, slice, [&](const Value& first) {
       const Value weights = at(frame_.operand(1), ((panel * points_ + point) * inputs_ + first) * panel_);
       builder_.loop(tiles, [&](const Value& tile) {
