@@ -113,8 +113,8 @@ class ProgramWriter {
   void write_slots_and_steps() {
     data_.set_table(root_ + offsetof(Program, storage_cells), schedule_.storage_cells);
     data_.set_table(root_ + offsetof(Program, initial_slots), slots_.initial_values());
-    data_.set_table(root_ + offsetof(Program, shape_formulas), slots_.shape_formulas());
-    data_.set_table(root_ + offsetof(Program, varying_formulas), slots_.varying_formulas());
+    data_.set_table(root_ + offsetof(Program, shape_operations), slots_.shape_operations());
+    data_.set_table(root_ + offsetof(Program, varying_operations), slots_.varying_operations());
     std::vector<std::vector<runtime::Step>> functions;
     for (const ScheduledFunction& function : schedule_.functions) functions.push_back(function.steps);
     write_tables(offsetof(Program, functions), functions);

@@ -77,20 +77,20 @@ std::optional<Slot> SlotTable::simplify(Op op, Slot left, Slot right) {
 
 Slot SlotTable::apply(Op op, Slot left, Slot right) {
   if (const std::optional<Slot> simpler = simplify(op, left, right)) return *simpler;
-  const auto [entry, is_new] = formulas_.try_emplace({op, left, right});
+  const auto [entry, is_new] = operations_.try_emplace({op, left, right});
   if (!is_new) return entry->second;
   const bool varying = varies(left) || varies(right);
   entry->second = add_slot({.varies = varying}, 0);
-  if (varying) facts_.back().varying_formula = varying_formulas_.size();
-  (varying ? varying_formulas_ : shape_formulas_).push_back({op, entry->second, left, right});
+  if (varying) facts_.back().varying_operation = varying_operations_.size();
+  (varying ? varying_operations_ : shape_operations_).push_back({op, entry->second, left, right});
   return entry->second;
 }
 
 void SlotTable::collect_varying(Slot slot, std::vector<uint32_t>& needed) const {
-  const std::optional<uint32_t> position = facts_[slot].varying_formula;
+  const std::optional<uint32_t> position = facts_[slot].varying_operation;
   if (!position || std::ranges::find(needed, *position) != needed.end()) return;
-  collect_varying(varying_formulas_[*position].left, needed);
-  collect_varying(varying_formulas_[*position].right, needed);
+  collect_varying(varying_operations_[*position].left, needed);
+  collect_varying(varying_operations_[*position].right, needed);
   needed.push_back(*position);
 }
 

@@ -17,7 +17,7 @@ using runtime::Slot;
 /// A slot *varies* if it can change during a run. The others change only with the inputs' shapes.
 class SlotTable {
  public:
-  using Op = runtime::Formula::Op;
+  using Op = runtime::SlotOperation::Op;
 
   explicit SlotTable(const passes::MemoryPlan& plan) : plan_(plan) { constant(0); }
 
@@ -34,18 +34,18 @@ class SlotTable {
 
   [[nodiscard]] bool varies(Slot slot) const { return facts_[slot].varies; }
   [[nodiscard]] std::optional<int64_t> constant_value(Slot slot) const;
-  /// Appends the positions in varying_formulas() of what `slot` needs and `needed` lacks, operands first.
+  /// Appends the positions in varying_operations() of what `slot` needs and `needed` lacks, operands first.
   void collect_varying(Slot slot, std::vector<uint32_t>& needed) const;
 
   [[nodiscard]] const std::vector<int64_t>& initial_values() const { return initial_values_; }
-  [[nodiscard]] const std::vector<runtime::Formula>& shape_formulas() const { return shape_formulas_; }
-  [[nodiscard]] const std::vector<runtime::Formula>& varying_formulas() const { return varying_formulas_; }
+  [[nodiscard]] const std::vector<runtime::SlotOperation>& shape_operations() const { return shape_operations_; }
+  [[nodiscard]] const std::vector<runtime::SlotOperation>& varying_operations() const { return varying_operations_; }
 
  private:
   struct Facts {
     bool is_constant = false;
     bool varies = false;
-    std::optional<uint32_t> varying_formula;
+    std::optional<uint32_t> varying_operation;
   };
 
   Slot add_slot(const Facts& facts, int64_t initial_value);
@@ -55,12 +55,12 @@ class SlotTable {
   const passes::MemoryPlan& plan_;
   std::vector<Facts> facts_;
   std::vector<int64_t> initial_values_;
-  std::vector<runtime::Formula> shape_formulas_;
-  std::vector<runtime::Formula> varying_formulas_;
+  std::vector<runtime::SlotOperation> shape_operations_;
+  std::vector<runtime::SlotOperation> varying_operations_;
   std::unordered_map<int64_t, Slot> constants_;
   std::unordered_map<std::string, Slot> symbols_;
   std::unordered_map<Dim, Slot, DimHash> dims_;
-  std::map<std::tuple<Op, Slot, Slot>, Slot> formulas_;
+  std::map<std::tuple<Op, Slot, Slot>, Slot> operations_;
 };
 
 }  // namespace onnxc::backends

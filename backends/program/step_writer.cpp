@@ -95,9 +95,9 @@ void StepWriter::transfer(Address memory, Slot bytes, Sides held, Sides wanted) 
 }
 
 void StepWriter::refresh(std::span<const Slot> read) {
-  std::vector<uint32_t> formulas;
-  for (const Slot slot : read) slots().collect_varying(slot, formulas);
-  for (const uint32_t formula : formulas) function_.steps.push_back({.kind = Kind::compute, .index = formula});
+  std::vector<uint32_t> operations;
+  for (const Slot slot : read) slots().collect_varying(slot, operations);
+  for (const uint32_t operation : operations) function_.steps.push_back({.kind = Kind::compute, .index = operation});
 }
 
 void StepWriter::add(const runtime::Step& step) {

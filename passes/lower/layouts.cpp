@@ -16,12 +16,12 @@ namespace {
 using namespace ir;
 
 /// A function with some parameters and results channels-last, which stands in for the original.
-struct Variant {
+struct ChannelsLastCopy {
   Function* function = nullptr;
   std::vector<bool> parameters;
   std::vector<bool> results;
 };
-using Variants = std::unordered_map<const Function*, Variant>;
+using ChannelsLastCopies = std::unordered_map<const Function*, ChannelsLastCopy>;
 
 Ints to_channels_first(int64_t rank) { return inverse_permutation(to_channels_last(rank)); }
 
@@ -95,23 +95,23 @@ Value moved_channels_last(const Node& node, const std::vector<Check>& checks) {
   return respells ? made(Reshape{shape}) : Value();
 }
 
-Values call_variant(const Node& call, const Variant& variant) {
+Values call_copy(const Node& call, const ChannelsLastCopy& copy) {
   Values arguments = call.operands();
   for (size_t k = 0; k < arguments.size(); ++k) {
-    if (variant.parameters[k]) arguments[k] = channels_last(arguments[k]);
+    if (copy.parameters[k]) arguments[k] = channels_last(arguments[k]);
   }
-  Values results = call.function().make_results(Call{variant.function}, arguments);
+  Values results = call.function().make_results(Call{copy.function}, arguments);
   for (size_t k = 0; k < results.size(); ++k) {
-    if (variant.results[k]) results[k] = channels_first(results[k]);
+    if (copy.results[k]) results[k] = channels_first(results[k]);
   }
   return results;
 }
 
-bool call_variants(Function& function, const Variants& variants) {
+bool call_copies(Function& function, const ChannelsLastCopies& copies) {
   return function.rewrite([&](const Node& node) -> std::optional<Values> {
     const auto* call = node.as<Call>();
-    if (call == nullptr || !variants.contains(call->callee)) return std::nullopt;
-    return call_variant(node, variants.at(call->callee));
+    if (call == nullptr || !copies.contains(call->callee)) return std::nullopt;
+    return call_copy(node, copies.at(call->callee));
   });
 }
 
@@ -151,14 +151,14 @@ std::vector<bool> parameters_wanted_last(const Function& function) {
   return flags;
 }
 
-std::optional<Variant> make_variant(const Function& original) {
-  Variant variant{.parameters = parameters_wanted_last(original)};
+std::optional<ChannelsLastCopy> make_copy(const Function& original) {
+  ChannelsLastCopy copy{.parameters = parameters_wanted_last(original)};
   const auto leaves_last = [](Value result) { return is_transpose(result, to_channels_first); };
   Function& function = original.module().add_function(original.name() + "_channels_last");
   Values arguments;
   for (const Value parameter : original.parameters()) {
     Type type = parameter.type();
-    const bool last = variant.parameters[arguments.size()];
+    const bool last = copy.parameters[arguments.size()];
     if (last) type.shape = permuted(type.shape, to_channels_last(type.rank()));
     const Value added = function.add_parameter(type, parameter.as<Parameter>()->weight);
     arguments.push_back(last ? channels_first(added) : added);
@@ -167,15 +167,14 @@ std::optional<Variant> make_variant(const Function& original) {
   sink_transposes(function);
   Values results;
   for (const Value result : function.results()) {
-    variant.results.push_back(leaves_last(result));
+    copy.results.push_back(leaves_last(result));
     results.push_back(leaves_last(result) ? result.operand(0) : result);
   }
-  if (std::ranges::count(variant.parameters, true) + std::ranges::count(variant.results, true) == 0)
-    return std::nullopt;
+  if (std::ranges::count(copy.parameters, true) + std::ranges::count(copy.results, true) == 0) return std::nullopt;
   function.set_results(results);
   function.sweep();
-  variant.function = &function;
-  return variant;
+  copy.function = &function;
+  return copy;
 }
 
 }  // namespace
@@ -187,12 +186,11 @@ Ints to_channels_last(int64_t rank) {
 }
 
 bool propagate_layouts(Module& module) {
-  Variants variants;
+  ChannelsLastCopies copies;
   bool changed = false;
   for (Function* function : module.functions()) {
-    changed |= call_variants(*function, variants);
-    if (const auto variant = function == module.entry ? std::nullopt : make_variant(*function))
-      variants[function] = *variant;
+    changed |= call_copies(*function, copies);
+    if (const auto copy = function == module.entry ? std::nullopt : make_copy(*function)) copies[function] = *copy;
     changed |= sink_transposes(*function);
   }
   module.remove_unused_functions();

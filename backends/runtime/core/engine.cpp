@@ -23,9 +23,9 @@ int32_t copy_kernel(void* const* buffers, const int64_t* scalars, int64_t first_
 
 /// ThreadSanitizer sees the kernels' calls of memcpy but not the pool's atomics, so it is told of the order.
 int32_t announced_kernel(void* const* buffers, const int64_t*, int64_t first_task, int64_t end_task, void* scratch) {
-  const Job& job = *static_cast<const Job*>(buffers[0]);
+  const TaskSet& work = *static_cast<const TaskSet*>(buffers[0]);
   sanitizer_acquire(buffers[1]);
-  const int32_t failure = job.kernel(job.buffers, job.scalars, first_task, end_task, scratch);
+  const int32_t failure = work.kernel(work.buffers, work.scalars, first_task, end_task, scratch);
   sanitizer_release(buffers[1]);
   return failure;
 }
@@ -140,7 +140,8 @@ onnxc_status Engine::begin_run(int64_t arena_bytes, Pointer& arena, onnxc_error*
   return status;
 }
 
-onnxc_status Engine::prepare(Job& job, int64_t scratch_bytes, int64_t common_bytes, void*& common, onnxc_error* error) {
+onnxc_status Engine::prepare(TaskSet& work, int64_t scratch_bytes, int64_t common_bytes, void*& common,
+                             onnxc_error* error) {
   // The stride never shrinks, so each thread's scratch memory stays in its own cache from launch to launch.
   if (scratch_bytes > scratch_stride_) {
     constexpr int64_t page = 4096;
@@ -151,19 +152,19 @@ onnxc_status Engine::prepare(Job& job, int64_t scratch_bytes, int64_t common_byt
     }
     scratch_stride_ = round_up(scratch_bytes, page);
   }
-  job.scratch = scratch_.host_.data();
-  job.scratch_stride = scratch_stride_;
+  work.scratch = scratch_.host_.data();
+  work.scratch_stride = scratch_stride_;
   if (common_bytes > 0 && !common_.reserve(common_bytes))
     return no_memory(error, common_bytes, "a kernel's partial results");
   common = common_.data();
   return ONNXC_OK;
 }
 
-int32_t Engine::run(const Job& job, int64_t cycles) {
+int32_t Engine::run(const TaskSet& work, int64_t cycles) {
   // An instrumented pool must prove its own order.
-  if (sanitizer_acquire == nullptr || __has_feature(thread_sanitizer)) return pool_.run(job, cycles);
-  void* const buffers[] = {const_cast<Job*>(&job), this};
-  Job announced = job;
+  if (sanitizer_acquire == nullptr || __has_feature(thread_sanitizer)) return pool_.run(work, cycles);
+  void* const buffers[] = {const_cast<TaskSet*>(&work), this};
+  TaskSet announced = work;
   announced.kernel = announced_kernel;
   announced.buffers = buffers;
   sanitizer_release(this);

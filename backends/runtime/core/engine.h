@@ -86,10 +86,10 @@ class Engine {
 
   /// Gives the arena.
   onnxc_status begin_run(int64_t arena_bytes, Pointer& arena, onnxc_error* error);
-  /// Gives a job on the CPU its scratch memory, and the memory that its tasks have in `common`.
-  onnxc_status prepare(Job& job, int64_t scratch_bytes, int64_t common_bytes, void*& common, onnxc_error* error);
+  /// Gives tasks on the CPU their scratch memory, and the memory that they have in `common`.
+  onnxc_status prepare(TaskSet& work, int64_t scratch_bytes, int64_t common_bytes, void*& common, onnxc_error* error);
   /// As ThreadPool::run.
-  int32_t run(const Job& job, int64_t cycles);
+  int32_t run(const TaskSet& work, int64_t cycles);
   onnxc_status launch(device::Call call, int64_t scratch_bytes, bool may_fail, onnxc_error* error);
   /// Waits for the device's kernels if any may have failed, and takes the failure word.
   onnxc_status take_failure(int32_t& failure, onnxc_error* error);

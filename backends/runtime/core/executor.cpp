@@ -24,8 +24,8 @@ bool Executor::start(const Program& program, Engine& engine, const Pointer& weig
 
 onnxc_status Executor::update_sizes(onnxc_error* error) {
   if (sizes_are_current_) return ONNXC_OK;
-  for (const Formula& formula : program_->shape_formulas) {
-    if (compute(formula, nullptr) != ONNXC_OK) {
+  for (const SlotOperation& operation : program_->shape_operations) {
+    if (compute(operation, nullptr) != ONNXC_OK) {
       return fail(error, ONNXC_INVALID_ARGUMENT, "the inputs are too large: a size that follows from them overflows");
     }
   }
@@ -84,7 +84,7 @@ onnxc_status Executor::follow(const Table<Step>& steps, size_t first, size_t end
     case check:
       return this->check(program_->checks[step.index], path_->first_message, error);
     case compute:
-      return this->compute(program_->varying_formulas[step.index], error);
+      return this->compute(program_->varying_operations[step.index], error);
     case point:
       target = resolve(step.source);
       break;
@@ -120,8 +120,8 @@ onnxc_status Executor::follow(const Table<Step>& steps, size_t first, size_t end
   return ONNXC_OK;
 }
 
-onnxc_status Executor::compute(const Formula& formula, onnxc_error* error) {
-  if (apply(formula.op, slots_[formula.left], slots_[formula.right], slots_[formula.result])) return ONNXC_OK;
+onnxc_status Executor::compute(const SlotOperation& operation, onnxc_error* error) {
+  if (apply(operation.op, slots_[operation.left], slots_[operation.right], slots_[operation.result])) return ONNXC_OK;
   return fail(error, ONNXC_RUN_FAILED, "a size that depends on the data overflows");
 }
 
@@ -157,15 +157,15 @@ onnxc_status Executor::launch(const Launch& launch, onnxc_error* error) {
   if (tasks <= 0) return ONNXC_OK;
   for (size_t k = 0; k < launch.buffers.count; ++k) buffers_[k] = resolve(launch.buffers[k]).host;
   const LaunchSizes& sizes = launch.sizes;
-  Job job{launch.kernel, buffers_.begin(), scalars_.begin(), tasks};
-  if (const onnxc_status status = engine_->prepare(job, slots_[sizes.scratch_bytes], slots_[sizes.common_bytes],
+  TaskSet work{launch.kernel, buffers_.begin(), scalars_.begin(), tasks};
+  if (const onnxc_status status = engine_->prepare(work, slots_[sizes.scratch_bytes], slots_[sizes.common_bytes],
                                                    buffers_[launch.buffers.count], error)) {
     return status;
   }
-  int32_t failure = engine_->run(job, slots_[sizes.cycles]);
-  job.first_task = tasks;
-  job.tasks = slots_[sizes.closing_tasks];
-  if (failure == 0 && job.tasks > 0) failure = engine_->run(job, slots_[sizes.closing_cycles]);
+  int32_t failure = engine_->run(work, slots_[sizes.cycles]);
+  work.first_task = tasks;
+  work.tasks = slots_[sizes.closing_tasks];
+  if (failure == 0 && work.tasks > 0) failure = engine_->run(work, slots_[sizes.closing_cycles]);
   if (failure == 0) return ONNXC_OK;
   return fail(error, ONNXC_RUN_FAILED, "%s",
               program_->messages[path_->first_message + launch.first_failure + failure - 1]);

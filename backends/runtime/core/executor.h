@@ -44,7 +44,7 @@ class Executor {
   onnxc_status call(const CallPath& path, onnxc_error* error);
   onnxc_status follow(const Table<Step>& steps, size_t first, size_t end, onnxc_error* error);
   onnxc_status take(const Step& step, onnxc_error* error);
-  onnxc_status compute(const Formula& formula, onnxc_error* error);
+  onnxc_status compute(const SlotOperation& operation, onnxc_error* error);
   onnxc_status check(const Check& check, uint32_t first_message, onnxc_error* error) const;
   onnxc_status allocate(Pointer& cell, int64_t bytes, onnxc_error* error);
   onnxc_status transfer(const Step& step, onnxc_error* error);

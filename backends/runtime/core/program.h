@@ -7,7 +7,7 @@
 
 namespace onnxc::runtime {
 
-/// A place in a session's array of integers: a constant, a symbol, a variable or the result of a Formula.
+/// A place in a session's array of integers: a constant, a symbol, a variable or the result of a SlotOperation.
 using Slot = uint32_t;
 /// A place in a session's array of pointers. Some cells also refer to storage, which can grow.
 using Cell = uint32_t;
@@ -41,7 +41,7 @@ struct Address {
   Slot offset;
 };
 
-struct Formula {
+struct SlotOperation {
   /// Division rounds down, and gives zero for a zero divisor, as does mod.
   enum class Op : uint32_t { add, multiply, floor_div, mod, min, max, less };
   Op op;
@@ -51,8 +51,8 @@ struct Formula {
 };
 
 /// Returns false on overflow.
-inline bool apply(Formula::Op op, int64_t a, int64_t b, int64_t& result) {
-  using enum Formula::Op;
+inline bool apply(SlotOperation::Op op, int64_t a, int64_t b, int64_t& result) {
+  using enum SlotOperation::Op;
   if (op == add) return !__builtin_add_overflow(a, b, &result);
   if (op == multiply) return !__builtin_mul_overflow(a, b, &result);
   if (op == less) {
@@ -73,7 +73,7 @@ struct Step {
     launch,         ///< launches[index].
     call,           ///< callees[index] of the present CallPath, whose cells earlier steps have set.
     check,          ///< checks[index].
-    compute,        ///< varying_formulas[index].
+    compute,        ///< varying_operations[index].
     point,          ///< The target's cell becomes the source address, without storage.
     share,          ///< The target's cell becomes a copy of the source's, with its storage.
     allocate,       ///< If the target's cell has storage, that grows to `slot` bytes and keeps its contents.
@@ -191,9 +191,9 @@ struct Program {
 
   Table<int64_t> initial_slots;
   /// These need only the inputs' shapes, and are evaluated in this order when those change.
-  Table<Formula> shape_formulas;
+  Table<SlotOperation> shape_operations;
   /// These depend on data, and steps evaluate them.
-  Table<Formula> varying_formulas;
+  Table<SlotOperation> varying_operations;
   Table<Check> checks;
   /// Those that every run passes and that need only the inputs' shapes.
   Table<uint32_t> shape_checks;

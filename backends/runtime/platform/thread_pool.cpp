@@ -112,14 +112,14 @@ int64_t ThreadPool::sharers_for(int64_t cycles, int64_t threads) {
   return min(threads, cycles / least_cycles_per_thread);
 }
 
-int32_t ThreadPool::run(const Job& job, int64_t cycles) {
-  const int64_t sharers = sharers_for(cycles, min(threads_, job.tasks));
+int32_t ThreadPool::run(const TaskSet& work, int64_t cycles) {
+  const int64_t sharers = sharers_for(cycles, min(threads_, work.tasks));
   if (sharers <= 1)
-    return job.kernel(job.buffers, job.scalars, job.first_task, job.first_task + job.tasks, job.scratch);
+    return work.kernel(work.buffers, work.scalars, work.first_task, work.first_task + work.tasks, work.scratch);
 
   const int64_t units_per_thread = min(most_units_per_thread, cycles / (sharers * least_cycles_per_unit));
-  const int64_t units = min(job.tasks, sharers * units_per_thread);
-  current_ = {job, units, sharers};
+  const int64_t units = min(work.tasks, sharers * units_per_thread);
+  current_ = {work, units, sharers};
   __atomic_store_n(&progress_.failure, 0, __ATOMIC_RELAXED);
   __atomic_store_n(&progress_.units_left, units, __ATOMIC_RELAXED);
   // The caller starts first, so it gets the odd unit.
@@ -142,7 +142,7 @@ void ThreadPool::take_part(int64_t self) {
     if (done == 0) continue;
     if (step == 0) sharers = current_.sharers;
     if (__atomic_sub_fetch(&progress_.units_left, done, __ATOMIC_ACQ_REL) == 0) return;
-    // If the next job has begun meanwhile, this thread's own share comes first.
+    // If the next launch has begun meanwhile, this thread's own share comes first.
     const uint64_t own = __atomic_load_n(&workers_[self].share, __ATOMIC_RELAXED);
     if (first_of(own) < end_of(own)) return;
   }
@@ -166,13 +166,13 @@ int64_t ThreadPool::drain(int64_t self, int64_t owner) {
 }
 
 void ThreadPool::run_units(int64_t self, int64_t first, int64_t end) {
-  const Job& job = current_.job;
+  const TaskSet& work = current_.work;
   const int64_t units = current_.units;
   const auto task_at = [&](int64_t unit) {
-    return job.first_task + job.tasks / units * unit + job.tasks % units * unit / units;
+    return work.first_task + work.tasks / units * unit + work.tasks % units * unit / units;
   };
   const int32_t failure =
-      job.kernel(job.buffers, job.scalars, task_at(first), task_at(end), job.scratch + self * job.scratch_stride);
+      work.kernel(work.buffers, work.scalars, task_at(first), task_at(end), work.scratch + self * work.scratch_stride);
   if (failure != 0) __atomic_fetch_max(&progress_.failure, failure, __ATOMIC_RELAXED);
 }
 

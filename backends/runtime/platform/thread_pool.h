@@ -5,7 +5,7 @@
 
 namespace onnxc::runtime {
 
-struct Job {
+struct TaskSet {
   Kernel kernel;
   void* const* buffers;
   const int64_t* scalars;
@@ -33,10 +33,10 @@ class ThreadPool {
   void restart_if_forked();
   [[nodiscard]] int64_t threads() const { return threads_; }
 
-  /// How many of `threads` a job of so many cycles is worth.
+  /// How many of `threads` so many cycles are worth.
   static int64_t sharers_for(int64_t cycles, int64_t threads);
   /// `cycles` estimates all the work. Returns zero, or the greatest failure that the kernel gave.
-  int32_t run(const Job& job, int64_t cycles);
+  int32_t run(const TaskSet& work, int64_t cycles);
 
  private:
   /// Two lines, as CPUs fetch them in pairs.
@@ -53,7 +53,7 @@ class ThreadPool {
 
   /// A thread may read this only while it has taken units that it has not reported.
   struct alignas(cache_line) Current {
-    Job job;
+    TaskSet work;
     /// A unit is the least number of tasks that a thread takes at once.
     int64_t units;
     int64_t sharers;

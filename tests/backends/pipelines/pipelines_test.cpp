@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "backends/cpu/passes/pipeline.h"
 #include "backends/gpu/passes/pipeline.h"
 #include "passes/pipeline/stages.h"
@@ -17,27 +19,50 @@ std::vector<std::pair<std::string, passes::Pipeline>> pipelines() {
           {"GPU", gpu::gpu_lowering({})}};
 }
 
-TEST(Pipelines, ThePageOfPassesIsCurrent) {
-  const std::string heading = "| Targets | Stage | Passes |\n";
-  std::string table = "| --- | --- | --- |\n";
+struct Row {
+  std::string name;
+  std::string stage;
+  std::string targets;
+  bool required = false;
+};
+
+/// A row for each pass, where it first runs.
+std::vector<Row> rows_of_passes() {
+  std::vector<Row> rows;
   for (const auto& [targets, pipeline] : pipelines()) {
-    std::string names;
-    for (const passes::Pass& pass : pipeline) {
-      names += fmt::format("{}`{}`", names.empty() ? "" : ", ", pass.name);
-      if (pass.ends != nullptr)
-        table += fmt::format("| {} | {} | {} |\n", targets, pass.ends->name, std::exchange(names, ""));
+    for (auto pass = pipeline.begin(); pass != pipeline.end(); ++pass) {
+      const auto last = std::find_if(pass, pipeline.end(), [](const auto& later) { return later.ends != nullptr; });
+      const auto known = std::ranges::find(rows, pass->name, &Row::name);
+      if (last == pipeline.end()) {
+        ADD_FAILURE() << pass->name << " is in no stage";
+      } else if (known == rows.end()) {
+        rows.push_back({pass->name, std::string(last->ends->name), targets, pass->required});
+      } else if (known->targets != targets) {
+        known->targets = "All";
+      }
     }
-    EXPECT_EQ(names, "") << "these passes are in no stage";
   }
-  test::expect_page_ends_with(ONNXC_PASSES_PAGE, heading, table);
+  return rows;
 }
 
-TEST(Pipelines, EveryPassIsDescribed) {
+/// The last cell of the row of a pass, which is the one that people write.
+std::string description_in(const std::string& page, const std::string& name) {
+  const size_t start = page.find("\n| `" + name + "` |");
+  if (start == page.npos) return "";
+  const std::string row = page.substr(start, page.find(" |\n", start + 1) - start);
+  return row.substr(row.rfind("| ") + 2);
+}
+
+TEST(Pipelines, ThePageOfPassesIsCurrent) {
   const std::string page = test::read_page(ONNXC_PASSES_PAGE);
-  for (const auto& [targets, pipeline] : pipelines()) {
-    for (const passes::Pass& pass : pipeline)
-      EXPECT_TRUE(page.find("\n| `" + pass.name + "` |") != page.npos) << pass.name;
+  std::string table = "| --- | --- | --- | --- |\n";
+  for (const Row& row : rows_of_passes()) {
+    const std::string description = description_in(page, row.name);
+    EXPECT_NE(description, "") << row.name << " is not described";
+    table += fmt::format("| `{}` | {}{} | {} | {} |\n", row.name, row.stage, row.required ? ", required" : "",
+                         row.targets, description);
   }
+  test::expect_page_ends_with(ONNXC_PASSES_PAGE, "| Pass | Stage | Targets | What it does |\n", table);
 }
 
 }  // namespace
