@@ -71,7 +71,8 @@ std::optional<Value> identity(Op op, const Value& a, const Value& b) {
 }
 
 Value change_base(Op op, const Value& a, Base base) {
-  return a.base() == base ? a : a.builder()->emit(op, {base, a.lanes()}, {a});
+  // An integer number takes the type of the value that it meets.
+  return a.base() == base || (a.known() && !is_real(base)) ? a : a.builder()->emit(op, {base, a.lanes()}, {a});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Matrix products and convolutions of other forms than the tuned ones."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def more_examples() -> Iterator[tuple[str, Example]]:
     yield "conv1x1_alone", node("Conv", x(2, 96, 56, 56, dynamic=(0, 2, 3)), w(40, 96, 1, 1), w(40))
     yield "conv7x7_stride_2", node("Conv", x(1, 3, 384, 384), w(64, 3, 7, 7), strides=[2, 2], pads=[3] * 4)
     yield "conv1d_groups_of_48", node("Conv", x(1, 768, 250, dynamic=(2,)), w(768, 48, 128), pads=[64, 64], group=16)
-    upwards = {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}
+    upwards: dict[str, Any] = {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}
     yield "conv_transpose_3x3", node("ConvTranspose", x(1, 128, 64, 64, dynamic=(2, 3)), w(128, 64, 3, 3), **upwards)
     yield "conv5x5", node("Conv", x(1, 48, 60, 80, dynamic=(2, 3)), w(64, 48, 5, 5), w(64), pads=[2] * 4)
     yield "conv3x3_stride_2", node("Conv", x(4, 128, 29, 29, dynamic=(0,)), w(256, 128, 3, 3), strides=[2, 2])

@@ -12,7 +12,9 @@ ML = "ai.onnx.ml"
 
 def leafwise_forest(trees: int, leaves: int, features: int, classes: int) -> dict[str, Any]:
     """As LightGBM grows them: lopsided, with a way for missing values, and each for one class."""
-    tree_ids, node_ids, firsts = [], [], []
+    tree_ids: list[int] = []
+    node_ids: list[int] = []
+    firsts: list[int] = []
     for tree in range(trees):
         first_child, open_leaves = [0], [0]
         for _ in range(leaves - 1):

@@ -48,6 +48,13 @@ bool has_load(const Expr& element, const std::function<bool(const Expr& position
   return has_part(element, [&](const Expr& part) { return part.kind() == Expr::Kind::load && test(part.argument(0)); });
 }
 
+/// The lanes of a vector take their steps together.
+bool has_uneven_reduction(const Expr& element, int64_t axis) {
+  return has_part(element, [&](const Expr& part) {
+    return part.kind() == Expr::Kind::reduce && (part.extent().index_mask() & index_bit(axis)) != 0;
+  });
+}
+
 bool has_gathers(const Expr& element, int64_t axis) {
   return has_load(element,
                   [&](const Expr& position) { return position.depends_on(axis) && !as_linear(position, axis); });
@@ -81,7 +88,8 @@ bool has_short_rows(const Compute& loops, const CpuTarget& target, double elemen
       loops.element, [&](const Expr& part) { return part.kind() == Expr::Kind::reduce && !part.depends_on(last); });
   const int64_t longest = reduces_rows ? longest_reduced_short_row : kernel::longest_shuffled_stride(target.lanes);
   if (last == 0 || !loops.shape[last].is_constant() || loops.shape[last].value() > longest ||
-      high_estimate(loops.shape[last - 1]) < static_cast<double>(target.lanes)) {
+      high_estimate(loops.shape[last - 1]) < static_cast<double>(target.lanes) ||
+      has_uneven_reduction(loops.element, last - 1)) {
     return false;
   }
   const int64_t length = loops.shape[last].value();
@@ -173,6 +181,7 @@ int64_t choose_width(const Expr& element, const Schedule& schedule, const CpuTar
   const int64_t longest = schedule.loops.shape[axis].range().max;
   const bool scattered = scattered_loads(element, axis) > 0;
   if (schedule.inner == Schedule::Inner::unrolled) return target.lanes;
+  if (has_uneven_reduction(element, axis)) return 1;
   if (has_part(element, is_better_along) || (scattered && longest < target.lanes)) return 1;
   if (longest < target.lanes) return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(longest)));
   if (scattered) return target.lanes;

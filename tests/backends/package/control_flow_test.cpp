@@ -137,6 +137,29 @@ TEST_F(ControlFlowTest, ALoopWhoseTripsAreKnown) {
   expect_agreement({{counting({4})}, {counting({0})}, {counting({1000})}});
 }
 
+TEST_F(ControlFlowTest, IndependentLoopsRunAsStrands) {
+  const Value trips = ir::constant(entry, integer(200));
+  Values results;
+  for (const double step : {1.0, 2.0, 3.0}) {
+    Function& body = module.add_function("step");
+    body.add_parameter(int_type);
+    const Value next = body.add_parameter(x.type()) + step;
+    body.set_results({always(body), next});
+    results.push_back(entry.make(ir::Loop{&body, 1, 200, {}}, {trips, always(entry), x}));
+  }
+  entry.set_results(results);
+  backends::ArtifactSession session = CompiledModule(module).session(3);
+  for (const int64_t length : {1, 3000, 20'000}) {
+    const Tensor start = counting({length});
+    const std::vector<Tensor> outputs = session.run({&start, 1});
+    for (int k = 0; k < 3; ++k) {
+      std::vector<double> expected = start.to_doubles();
+      for (double& element : expected) element += 200 * (k + 1);
+      EXPECT_EQ(outputs[k].to_doubles(), expected);
+    }
+  }
+}
+
 TEST_F(ControlFlowTest, NestedLoopsWhoseValuesGrow) {
   const Value limit = module.input("limit", ElementType::i64, {});
   const Dim length = module.add_symbol("outer_length");

@@ -90,12 +90,12 @@ class Binding:
         outputs: Sequence[tuple[Port, Allocator]],
         all_outputs: bool,
     ) -> None:
-        self._of_inputs = (
+        self._of_inputs: tuple[Any, ...] = (
             (_Port * len(inputs))(*[_Port(port.name, port.dtype, None) for port in inputs]),
             _values(inputs, named=False),
             (c_void_p * (_HELD_WORDS * len(inputs)))(),
         )
-        self._of_outputs = (
+        self._of_outputs: tuple[Any, ...] = (
             (_Port * len(outputs))(*[_Port(port.name, port.dtype, allocate) for port, allocate in outputs]),
             _values([port for port, _ in outputs], named=not all_outputs),
         )
