@@ -36,7 +36,9 @@ struct KernelLaunch {
   /// On the CPU, a second round of tasks, numbered from `tasks` on, which start when all those have ended.
   Dim closing_tasks;
   Dim closing_cycles;
-  /// Memory that the tasks of both rounds have in common, aligned to 64 bytes. It follows the results in `buffers`.
+  /// So many such rounds follow each other, each with `closing_tasks` further numbers.
+  Dim closing_rounds = 1;
+  /// Memory that the tasks of all rounds have in common, aligned to 64 bytes. It follows the results in `buffers`.
   Dim common_bytes;
 };
 

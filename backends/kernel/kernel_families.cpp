@@ -118,7 +118,7 @@ KernelLaunch with_numbers(KernelLaunch launch, const std::vector<Dim>& numbers) 
   for (Dim& size : launch.scalars) size = substitute(size, number_for);
   for (Dim& size : launch.blocks) size = substitute(size, number_for);
   for (Dim* size : {&launch.tasks, &launch.scratch_bytes, &launch.cycles, &launch.flops, &launch.closing_tasks,
-                    &launch.closing_cycles, &launch.common_bytes}) {
+                    &launch.closing_cycles, &launch.closing_rounds, &launch.common_bytes}) {
     *size = substitute(*size, number_for);
   }
   return launch;

@@ -34,6 +34,7 @@ void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
                   bytes,
                   slots.of(kernel.closing_tasks),
                   slots.of(kernel.closing_cycles),
+                  slots.of(kernel.closing_rounds),
                   slots.of(kernel.common_bytes)};
   launch.first_failure = writer.function().failures.size();
   launch.failure_count = kernel.failures.size();

@@ -109,7 +109,7 @@ void StepWriter::launch(ScheduledLaunch launch) {
   std::vector<Slot> read = launch.scalars;
   const runtime::LaunchSizes& sizes = launch.sizes;
   read.insert(read.end(), {sizes.tasks, sizes.scratch_bytes, sizes.cycles, sizes.flops, sizes.bytes});
-  read.insert(read.end(), {sizes.closing_tasks, sizes.closing_cycles, sizes.common_bytes});
+  read.insert(read.end(), {sizes.closing_tasks, sizes.closing_cycles, sizes.closing_rounds, sizes.common_bytes});
   read.insert(read.end(), launch.blocks.begin(), launch.blocks.end());
   refresh(read);
   add({.kind = Kind::launch, .index = static_cast<uint32_t>(schedule_.launches.size())});

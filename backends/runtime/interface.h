@@ -168,6 +168,11 @@ typedef struct onnxc_launch_profile {
   int64_t nanoseconds;
   double flops; /* Of contractions and attention; else 0. */
   double bytes; /* What it reads of its operands, and writes. */
+  /* How the session's threads share it. These stay 0 on a device, and an older library leaves them alone. */
+  int64_t tasks;
+  int64_t shared_rounds; /* The times that it handed tasks to other threads and waited for them. */
+  double cycles;         /* The compiler's rough estimate of the work. */
+  double busiest_cycles; /* The part of it that falls to the busiest thread, if all are equally fast. */
 } onnxc_launch_profile;
 
 /* Is told of each launch when it has ended. The times are nanoseconds of CLOCK_MONOTONIC. */

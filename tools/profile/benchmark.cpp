@@ -92,6 +92,10 @@ std::vector<KernelProfile> summarize(const std::vector<onnxc_launch_profile>& la
     row.seconds += 1e-9 * launch.nanoseconds / runs;
     row.flops += launch.flops / runs;
     row.bytes += launch.bytes / runs;
+    row.tasks += static_cast<double>(launch.tasks) / runs;
+    row.shared_rounds += static_cast<double>(launch.shared_rounds) / runs;
+    row.cycles += launch.cycles / runs;
+    row.busiest_cycles += launch.busiest_cycles / runs;
   }
   std::ranges::sort(rows, std::greater(), &KernelProfile::seconds);
   return rows;

@@ -51,6 +51,11 @@ struct KernelProfile {
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
+  /// As in onnxc_launch_profile.
+  double tasks = 0;
+  double shared_rounds = 0;
+  double cycles = 0;
+  double busiest_cycles = 0;
 };
 
 /// One launch, or with the launch `whole_run`, one run. Times are nanoseconds.

@@ -98,7 +98,8 @@ double memory_bandwidth(int threads) {
 }  // namespace
 
 Ceilings measure_ceilings(int64_t threads) {
-  const int count = static_cast<int>(threads);
+  // More threads than CPUs would only take longer to find the same.
+  const int count = static_cast<int>(std::min<int64_t>(threads, available_cpus()));
   return {best_rate(count, [](int64_t /*thread*/, int /*round*/) { return multiply_adds(); }), memory_bandwidth(count)};
 }
 

@@ -7,8 +7,12 @@ namespace {
 constexpr int benchmark_version = 1;
 
 Json describe(const KernelProfile& row) {
-  return {{"kernel", row.kernel}, {"kind", row.kind},       {"function", row.function}, {"nodes", row.nodes},
-          {"calls", row.calls},   {"seconds", row.seconds}, {"flops", row.flops},       {"bytes", row.bytes}};
+  return {{"kernel", row.kernel},     {"kind", row.kind},
+          {"function", row.function}, {"nodes", row.nodes},
+          {"calls", row.calls},       {"seconds", row.seconds},
+          {"flops", row.flops},       {"bytes", row.bytes},
+          {"tasks", row.tasks},       {"shared_rounds", row.shared_rounds},
+          {"cycles", row.cycles},     {"busiest_cycles", row.busiest_cycles}};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/generators.h"
+#include "backends/cpu/kernels/task_counts.h"
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -14,6 +15,12 @@ constexpr int64_t longest_slice = 512;
 constexpr int64_t sliced_task_factor = 4;
 /// Bounds the table of row pointers and the partial sums.
 constexpr int64_t most_block_tiles = 48;
+
+/// 1, unless threads would wait for over an eighth of the time. Smaller tasks cost a few percent, by reading again.
+Dim pieces_of(const Dim& tasks, int64_t for_thread) {
+  constexpr int64_t tolerated_wait = 8;
+  return max(leaves_threads_idle(tasks, tolerated_wait) * pieces_for_threads(tasks, for_thread), 1);
+}
 
 }  // namespace
 
@@ -43,7 +50,7 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
   const Dim tasks_per_batch = ceil_div(wanted_tasks(), max(form.batches, 1));
   if (blocking.tile_by_tile) {
     blocking.row_blocks = min(ceil_div(blocking.row_blocks, tasks_per_batch) * tasks_per_batch, tiles.count());
-    blocking.panel_blocks = min(ceil_div(thread_count(), max(form.batches * blocking.row_blocks, 1)), panels);
+    blocking.panel_blocks = min(pieces_of(form.batches * blocking.row_blocks, fine_tasks_for_thread), panels);
     return blocking;
   }
   // Partial sums share the cache with the rows.
@@ -54,6 +61,10 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
       ceil_div(blocking.slices == 1 ? tasks_per_batch : ceil_div(tasks_per_batch, sliced_task_factor),
                max(blocking.row_blocks, 1));
   blocking.panel_blocks = min(ceil_div(max(fewest_blocks, wanted_blocks), thread_count()) * thread_count(), panels);
+  // Each part expands compact weights again.
+  const Dim parts = pieces_of(form.batches * blocking.row_blocks * blocking.panel_blocks,
+                              right.is_compact() ? 1 : fine_tasks_for_thread);
+  blocking.row_parts = max(min(parts, floor_div(tiles.count(), max(blocking.row_blocks, 1))), 1);
   return blocking;
 }
 

@@ -19,6 +19,9 @@ struct Blocking {
   int64_t block_tiles = 0;
   Dim row_blocks;
   Dim panel_blocks;
+  /// Where those give the threads too few tasks, each block of rows is cut into so many parts. The parts follow each
+  /// other, so a thread reads few panels.
+  Dim row_parts = 1;
   /// The weights all fit in the cache, so a tile can go through every panel while its rows are in the first level.
   bool tile_by_tile = false;
 };

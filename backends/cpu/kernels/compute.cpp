@@ -21,6 +21,8 @@ using namespace kernel;
 using ir::Compute;
 using ir::Expr;
 
+/// As for a concatenation. A formula of little arithmetic takes as long as a copy, and is worth as many threads.
+constexpr int64_t copied_bytes_per_cycle = 8;
 /// Such as the colours of a pixel.
 constexpr int64_t longest_unrolled_row = 4;
 /// A row of this length has enough work to hide the latency of its reductions.
@@ -290,7 +292,7 @@ void generate_compute(Frame& frame, const CpuTarget& target) {
   } else {
     ComputeGenerator(frame, target, schedule).generate(1);
   }
-  frame.launch().cycles = schedule.cycles;
+  frame.launch().cycles = max(schedule.cycles, ceil_div(frame.node().result().type().bytes(), copied_bytes_per_cycle));
 }
 
 }  // namespace onnxc::backends::cpu

@@ -37,12 +37,17 @@ class TileGenerator : ContractionParts {
         blocking_(choose_blocking(form_, tiles_, right_, target, has_diagonals())),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
-  [[nodiscard]] Dim tasks() const { return form_.batches * blocking_.row_blocks * blocking_.panel_blocks; }
+  [[nodiscard]] Dim tasks() const {
+    return form_.batches * blocking_.row_blocks * blocking_.panel_blocks * blocking_.row_parts;
+  }
 
   void generate() {
     allocate_scratch();
     const Variable tabled(builder_, {Base::i64}, -1);
-    frame_.for_each_task([&](const Value& task) {
+    frame_.for_each_task([&](const Value& number) {
+      const Value parts = size(blocking_.row_parts);
+      const Value task = quotient(number, parts);
+      const Value part = remainder(number, parts);
       // Adjacent batches take turns on a block of rows. They share its table, and its lines of the cache.
       const bool shared = form_.adjacent_batches;
       const Value rows_id = quotient(task, size(blocking_.panel_blocks));
@@ -50,8 +55,8 @@ class TileGenerator : ContractionParts {
       const Value outer = quotient(rows_id, inner_count);
       const Value inner = remainder(rows_id, inner_count);
       const Value batch = shared ? inner : outer;
-      const Value table_id = shared ? outer : rows_id;
-      locate(shared ? outer : inner, remainder(task, size(blocking_.panel_blocks)));
+      const Value table_id = (shared ? outer : rows_id) * parts + part;
+      locate((shared ? outer : inner) * parts + part, remainder(task, size(blocking_.panel_blocks)));
       batch_offset_ = shared ? batch * size(form_.depth) : Value(0);
       builder_.when(not_equal(tabled.get(), table_id), [&] {
         emitter_.with_indices(Form::batch, {shared ? Value(0) : batch}, [&] { fill_row_table(); });
@@ -99,8 +104,9 @@ class TileGenerator : ContractionParts {
   }
 
   void locate(const Value& row_block, const Value& panel_block) {
-    first_tile_ = part_start(row_block, size(tiles_.count()), size(blocking_.row_blocks));
-    end_tile_ = part_start(row_block + 1, size(tiles_.count()), size(blocking_.row_blocks));
+    const Value row_blocks = size(blocking_.row_blocks * blocking_.row_parts);
+    first_tile_ = part_start(row_block, size(tiles_.count()), row_blocks);
+    end_tile_ = part_start(row_block + 1, size(tiles_.count()), row_blocks);
     first_panel_ = part_start(panel_block, size(panels()), size(blocking_.panel_blocks));
     end_panel_ = part_start(panel_block + 1, size(panels()), size(blocking_.panel_blocks));
     first_row_ = tiles_.first_row(frame_, first_tile_);

@@ -18,7 +18,7 @@ namespace {
 
 using namespace ir;
 
-/// A band runs on one thread, so a machine of many cores needs many.
+/// Threads share a band only at a cost, so a machine of up to eight cores should have whole ones.
 constexpr double fewest_bands = 24;
 /// An open size is mostly larger than the typical one, and gains most from bands then.
 constexpr double fewest_open_bands = 12;

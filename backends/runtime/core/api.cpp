@@ -143,17 +143,20 @@ onnxc_status model_get_profile(const onnxc_session* session, size_t launch, onnx
                                onnxc_error* error) {
   if (session == nullptr) return refuse_null("session", error);
   if (profile == nullptr) return refuse_null("profile", error);
-  if (profile->struct_size < sizeof *profile) {
-    return check_struct(profile, sizeof *profile, "onnxc_launch_profile", error);
-  }
+  // A caller with an older header has a struct that ends before `tasks`.
+  constexpr size_t first_size = __builtin_offsetof(onnxc_launch_profile, tasks);
+  if (profile->struct_size < first_size) return check_struct(profile, first_size, "onnxc_launch_profile", error);
   const Launch* site = find_launch(launch);
   if (site == nullptr) {
     return fail(error, ONNXC_INVALID_ARGUMENT, "launch is %zu, and the model has %zu", launch,
                 model_program.info.launch_count);
   }
   const Engine::Totals& totals = session->engine().profile().totals[launch];
-  *profile = {profile->struct_size, site->name,   site->kind,         site->function, site->nodes.count,
-              site->nodes.items,    totals.count, totals.nanoseconds, totals.flops,   totals.bytes};
+  const onnxc_launch_profile whole{profile->struct_size, site->name,           site->kind,   site->function,
+                                   site->nodes.count,    site->nodes.items,    totals.count, totals.nanoseconds,
+                                   totals.flops,         totals.bytes,         totals.tasks, totals.shared_rounds,
+                                   totals.cycles,        totals.busiest_cycles};
+  memcpy(profile, &whole, min(profile->struct_size, sizeof whole));
   return ONNXC_OK;
 }
 

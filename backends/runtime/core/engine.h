@@ -54,6 +54,10 @@ class Engine {
     int64_t nanoseconds;
     double flops;
     double bytes;
+    int64_t tasks;
+    int64_t shared_rounds;
+    double cycles;
+    double busiest_cycles;
   };
 
   struct Profile {

@@ -3,6 +3,21 @@
 #include "backends/runtime/core/text.h"
 
 namespace onnxc::runtime {
+namespace {
+
+/// Adds `rounds` rounds of tasks to a profile, as the pool would deal them out to threads of equal speed.
+void count_rounds(Engine::Totals& totals, int64_t rounds, int64_t tasks, int64_t cycles, int64_t threads) {
+  if (tasks <= 0) return;
+  const int64_t sharers = max<int64_t>(ThreadPool::sharers_for(cycles, min(threads, tasks)), 1);
+  const int64_t most_tasks = (tasks + sharers - 1) / sharers;
+  const double all_cycles = static_cast<double>(rounds) * static_cast<double>(cycles);
+  totals.tasks += rounds * tasks;
+  totals.shared_rounds += sharers > 1 ? rounds : 0;
+  totals.cycles += all_cycles;
+  totals.busiest_cycles += all_cycles * static_cast<double>(most_tasks) / static_cast<double>(tasks);
+}
+
+}  // namespace
 
 bool Executor::allocate_tables(const Program& program, Engine& engine) {
   program_ = &program;
@@ -165,7 +180,10 @@ onnxc_status Executor::launch(const Launch& launch, onnxc_error* error) {
   int32_t failure = engine_->run(work, slots_[sizes.cycles]);
   work.first_task = tasks;
   work.tasks = slots_[sizes.closing_tasks];
-  if (failure == 0 && work.tasks > 0) failure = engine_->run(work, slots_[sizes.closing_cycles]);
+  for (int64_t round = 0; failure == 0 && work.tasks > 0 && round < slots_[sizes.closing_rounds]; ++round) {
+    failure = engine_->run(work, slots_[sizes.closing_cycles]);
+    work.first_task += work.tasks;
+  }
   if (failure == 0) return ONNXC_OK;
   return fail(error, ONNXC_RUN_FAILED, "%s",
               program_->messages[path_->first_message + launch.first_failure + failure - 1]);
@@ -208,6 +226,11 @@ onnxc_status Executor::timed_launch(size_t index, onnxc_error* error) {
   totals.count += 1;
   totals.flops += static_cast<double>(slots_[timed.sizes.flops]);
   totals.bytes += static_cast<double>(slots_[timed.sizes.bytes]);
+  if (const LaunchSizes& sizes = timed.sizes; timed.kernel != nullptr && slots_[sizes.tasks] > 0) {
+    count_rounds(totals, 1, slots_[sizes.tasks], slots_[sizes.cycles], engine_->threads());
+    count_rounds(totals, slots_[sizes.closing_rounds], slots_[sizes.closing_tasks], slots_[sizes.closing_cycles],
+                 engine_->threads());
+  }
   if (profile.trace != nullptr) profile.trace(profile.trace_context, program_->first_launch + index, start, end);
   return status;
 }

@@ -109,6 +109,7 @@ struct LaunchSizes {
   Slot bytes;
   Slot closing_tasks;
   Slot closing_cycles;
+  Slot closing_rounds;
   Slot common_bytes;
 };
 
@@ -127,6 +128,7 @@ struct Launch {
   /// Counted from the first message of a CallPath.
   uint32_t first_failure;
   uint32_t failure_count;
+  uint32_t unused;
   const char* name;
   const char* kind;
   const char* function;

@@ -54,6 +54,17 @@ TEST_P(Banded, AnOpenHeightThatBandsDoNotDivide) {
   EXPECT_EQ(lowered("bands"), 1);
 }
 
+// From one band to more than there are threads, with and without a last one that overlaps.
+TEST_P(Banded, ThreadsThatShareBandsGiveTheSameBits) {
+  expect_same_bits_on_any_threads(
+      [&](Function& f) {
+        const Value x = image(f, {1, Dim::symbol("h", {1, 999}, 200), 40, 16});
+        return Values{transpose(pointwise(relu(depthwise(relu(pointwise(x, 48)), 5, 1)), 16), {0, 2, 3, 1})};
+      },
+      {{{"h", 1}}, {{"h", 17}}, {{"h", 32}}, {{"h", 71}}, {{"h", 200}}});
+  EXPECT_EQ(lowered("bands"), 1);
+}
+
 TEST_P(Banded, WinogradsMethodOnAnOpenImage) {
   expect_agreement(
       [&](Function& f) {
