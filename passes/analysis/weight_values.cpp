@@ -29,6 +29,18 @@ double largest_in(std::span<const std::byte> bytes) {
   return std::isnan(size) ? infinity : size;
 }
 
+/// Differences wrap, so this serves either sign. It looks at a page at a time, which vectorizes.
+bool bytes_within(std::span<const std::byte> bytes, int low, int high) {
+  constexpr size_t page = 4096;
+  for (size_t first = 0; first < bytes.size(); first += page) {
+    uint8_t farthest = 0;
+    for (const std::byte byte : bytes.subspan(first, std::min(page, bytes.size() - first)))
+      farthest = std::max(farthest, static_cast<uint8_t>(std::to_integer<int>(byte) - low));
+    if (farthest > high - low) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 double WeightValues::path_count(const ir::Function& function) const {
@@ -80,6 +92,22 @@ double WeightValues::largest(ir::Value value) const {
     return infinity;  // It fails again if it ever runs.
   }
   return largest;
+}
+
+bool WeightValues::lies_within(ir::Value value, int low, int high) const {
+  ONNXC_ASSERT(value.element() == ElementType::u8 || value.element() == ElementType::i8);
+  if (path_count(value.function()) > most_paths) return false;
+  while (is_view(value)) value = value.operand(0);
+  if (value.as<ir::Concat>() != nullptr) {
+    return std::ranges::all_of(value.node().operands(), [&](ir::Value part) { return lies_within(part, low, high); });
+  }
+  ir::ValueMap<Tensors> known;
+  try {
+    return std::ranges::all_of(evaluate(value, known),
+                               [&](const Tensor& tensor) { return bytes_within(tensor.bytes(), low, high); });
+  } catch (const UserError&) {
+    return false;
+  }
 }
 
 }  // namespace onnxc::passes

@@ -14,6 +14,8 @@ class WeightValues {
   /// The greatest size of an element of a fixed float value, in any call. It is infinite if an element is not finite,
   /// or if there are too many calls to look at.
   [[nodiscard]] double largest(ir::Value value) const;
+  /// Whether all elements of a fixed u8 or i8 value are known to lie from `low` to `high`, in every call.
+  [[nodiscard]] bool lies_within(ir::Value value, int low, int high) const;
 
  private:
   /// What a value is along each path of calls to its function, or just once if it is the same along all.

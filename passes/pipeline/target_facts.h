@@ -32,6 +32,8 @@ struct TargetFacts : PackingFacts {
   int64_t lanes = 8;
   /// The left operand of its integer products: i16, u8 or i8. Nothing if it has none.
   std::optional<ElementType> integer_left;
+  /// Whether it is faster with u8 on the left instead, which it takes only against i8 weights within 64 of zero.
+  bool prefers_seven_bit_weights = false;
   /// Those that one lane adds up in a cycle, of floats and of such integers.
   double products_per_lane = 2;
   double integer_products_per_lane = 2.6;

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/microkernel.h"
 
+#include "backends/cpu/kernels/square_tile.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends::cpu {
@@ -48,6 +49,7 @@ RegisterTile::RegisterTile(Builder& builder, const Microkernel& microkernel, int
 }
 
 void RegisterTile::add(const TileProduct& product) const {
+  if (microkernel_.multiplies_squares) return add_by_squares(builder_, microkernel_, product, rows_, sums_);
   const Variable weights(builder_, pointer, product.weights);
   const Variable ahead(builder_, pointer, product.prefetch ? product.prefetch : product.weights);
   const Value ahead_step = quotient(product.prefetch_step + (Microkernels::unroll - 1), Microkernels::unroll);

@@ -357,7 +357,7 @@ RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuT
       microkernels_(microkernels),
       left_(frame.node().operand(0).element()),
       element_(frame.node().operand(1).element()),
-      row_microkernel_(&microkernel()) {
+      row_microkernel_(&target.microkernel_for_row(left_)) {
   const auto* op = frame.node().as<ir::PackedMatMul>();
   if (op == nullptr || !op->format) return;
   format_ = op->format;

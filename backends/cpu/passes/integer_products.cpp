@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
+#include "backends/cpu/passes/requantizing.h"
 #include "backends/cpu/passes/winograd_scheme.h"
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
@@ -28,6 +30,8 @@ constexpr int64_t most_terms = (int64_t{1} << 31) / (255 * 255);
 constexpr int64_t most_float_terms = (1 << 24) / (255 * 255);
 /// Weights up to this count are stored as i16 differences if the left operand is, which costs less than widening them.
 constexpr int64_t most_wide_weights = 1 << 17;
+/// Two products of a u8 and a weight of at most this size fit an i16, so pmaddubsw does not saturate.
+constexpr int seven_bit_limit = 64;
 
 Quantized transposed(const Quantized& x, const std::function<Value(Value)>& move) {
   return {move(x.values), x.zero_point ? move(x.zero_point) : Value(), x.scale ? move(x.scale) : Value()};
@@ -104,9 +108,14 @@ class Lowering {
  public:
   /// With `winograd`, only the convolutions that gain by that method are lowered.
   Lowering(const Function& function, const TargetFacts& target, bool winograd)
-      : target_(target), fixed_(function), winograd_(winograd) {}
+      : target_(target),
+        fixed_(function),
+        weights_(function.module()),
+        requantizing_(fixed_, weights_),
+        winograd_(winograd) {}
 
   Value lower(Value value) {
+    if (value.as<Quantize>() != nullptr) return requantizing_.fold(value);
     if (winograd_ ? !suits_winograd(value) : !is_any_of<MatMul, Conv>(value.node().operation())) return {};
     const std::optional<Quantized> a = as_quantized(value.operand(0));
     const std::optional<Quantized> b = a ? as_quantized(value.operand(1)) : std::nullopt;
@@ -116,9 +125,11 @@ class Lowering {
     if (value.element() == f32 && terms.range().max > most_terms)
       return refuse(value, "its sums may be too long for 32 bits");
     if (!has_one_scale_for_each_sum(value, *a, *b)) return refuse(value, "a scale or a zero point varies within a sum");
+    took_seven_bits_ = false;
     const Value lowered =
         conv != nullptr ? lower_conv(*conv, *a, *b, value.type()) : lower_matmul(*a, *b, value.element());
-    if (lowered) remark_applied({value}, winograd_ ? "runs on integers, by Winograd's method" : "runs on integers");
+    const char* way = winograd_ ? ", by Winograd's method" : took_seven_bits_ ? ", with weights that fit 7 bits" : "";
+    if (lowered) remark_applied({value}, std::string("runs on integers") + way);
     return lowered;
   }
 
@@ -142,8 +153,31 @@ class Lowering {
            fixed_.contains(value.operand(1)) && winograd_pays(exact_scheme(target_), value.node(), target_);
   }
 
+  /// The same numbers with i8 values within the limit, if the target gains by that and the weights allow it.
+  std::optional<Quantized> in_seven_bits(const Quantized& w) {
+    if (!target_.prefers_seven_bit_weights || winograd_ || !fixed_.contains(w.values)) return std::nullopt;
+    const auto lies_around = [&](int middle) {
+      return weights_.lies_within(w.values, middle - seven_bit_limit, middle + seven_bit_limit);
+    };
+    if (lies_around(w.values.element() == u8 ? 2 * seven_bit_limit : 0)) return with_type(w, i8);
+    if (w.values.element() != u8 || !lies_around(seven_bit_limit)) return std::nullopt;
+    const Value values = bitcast(w.values - seven_bit_limit, i8);
+    if (w.zero_point && uniform_number(w.zero_point) == seven_bit_limit) return Quantized{values, {}, w.scale};
+    const Value zero_point =
+        w.zero_point ? cast(w.zero_point, i32) : zeros(values.function(), {i32, Shape(values.rank(), 1)});
+    return Quantized{values, zero_point - seven_bit_limit, w.scale};
+  }
+
   [[nodiscard]] Quantized left_operand(const Quantized& x) const {
     return target_.integer_left == i16 ? Quantized{x.centered(i16)} : with_type(x, *target_.integer_left);
+  }
+
+  /// In the types that the kernels take.
+  std::pair<Quantized, Quantized> operands(const Quantized& x, const Quantized& w) {
+    const std::optional<Quantized> narrow = in_seven_bits(w);
+    took_seven_bits_ = narrow.has_value();
+    if (narrow) return {with_type(x, u8), *narrow};
+    return {left_operand(x), right_operand(w)};
   }
 
   Quantized right_operand(const Quantized& x) {
@@ -152,15 +186,16 @@ class Lowering {
     return target_.integer_left == i16 && wide ? Quantized{x.centered(i16)} : with_type(x, i8);
   }
 
-  static Value scaled(Value sums, Value left_scale, Value right_scale, ElementType type) {
+  Value scaled(Value sums, Value left_scale, Value right_scale, ElementType type) {
     const Value scale = left_scale && right_scale ? left_scale * right_scale : left_scale ? left_scale : right_scale;
-    return scale ? cast(sums, type) * scale : cast(sums, type);
+    return scale ? requantizing_.scaled_sums(cast(sums, type), scale) : cast(sums, type);
   }
 
   Value lower_matmul(const Quantized& a, const Quantized& b, ElementType type) {
     if (!worth_packing(b.values.dim(-2), b.values.dim(-1))) return {};
-    const Quantized left = left_operand(a);
-    const Quantized right = right_operand(b);
+    Quantized left;
+    Quantized right;
+    std::tie(left, right) = operands(a, b);
     const Value sums = packed_matmul(left.values, right.values, target_);
     return scaled(corrected(sums, left, right, [&] { return sum_along(left.values, -1); }), a.scale, b.scale, type);
   }
@@ -180,13 +215,15 @@ class Lowering {
   }
 
   Value convolve(Conv op, const Quantized& input, const Quantized& weights, const Shape& shape) {
-    Quantized left = left_operand(input);
     if (winograd_) {
-      return winograd_conv(exact_scheme(target_), op, left.values, taps_first(weights.centered(i16)), shape) /
-             winograd_factor;
+      const Value left = left_operand(input).values;
+      return winograd_conv(exact_scheme(target_), op, left, taps_first(weights.centered(i16)), shape) / winograd_factor;
     }
+    Quantized left;
+    Quantized right;
+    std::tie(left, right) = operands(input, weights);
     if (left.zero_point) pad_with_zero_point(op, left);
-    const Quantized right = transposed(right_operand(weights), taps_first);
+    right = transposed(right, taps_first);
     const Quantized matrix = transposed(right, [](Value part) {
       return reshaped(part, {product(std::span(part.shape()).first(part.rank() - 1)), part.dim(-1)});
     });
@@ -196,21 +233,28 @@ class Lowering {
 
   const TargetFacts& target_;
   FixedValues fixed_;
+  WeightValues weights_;
+  Requantizing requantizing_;
   bool winograd_;
+  /// For the remark on the current product.
+  bool took_seven_bits_ = false;
 };
+
+bool lower_products(Function& function, const TargetFacts& target, bool winograd) {
+  const auto widens = [](const auto& node) { return is_any_of<Center, Dequantize>(node->operation()); };
+  if (std::ranges::none_of(function.nodes(), widens)) return false;
+  Lowering lowering(function, target, winograd);
+  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+}
 
 }  // namespace
 
 bool use_integer_products(Function& function, const TargetFacts& target) {
-  if (!target.integer_left) return false;
-  Lowering lowering(function, target, false);
-  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+  return target.integer_left && lower_products(function, target, false);
 }
 
 bool use_integer_winograd(Function& function, const TargetFacts& target) {
-  if (target.integer_left != i16) return false;
-  Lowering lowering(function, target, true);
-  return rewrite_values(function, [&](Value value) { return lowering.lower(value); });
+  return target.integer_left == i16 && lower_products(function, target, true);
 }
 
 }  // namespace onnxc::passes

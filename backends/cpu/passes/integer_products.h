@@ -6,7 +6,8 @@
 namespace onnxc::passes {
 
 /// Turns products and convolutions of two 8-bit operands, whether those are widened to i32 or dequantized, into exact
-/// packed integer contractions. The scales, and what the zero points add, are left for the epilogue.
+/// packed integer contractions. The scales, and what the zero points add, are left for the epilogue, and a
+/// Quantize after it is folded into them: see requantizing.h.
 bool use_integer_products(ir::Function& function, const TargetFacts& target);
 
 /// Does so for 3 by 3 convolutions with four ninths of the multiplications, where that pays. The sums stay exact. It is

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t most_tile_rows = 8;
 
 bool fits(const Microkernel& microkernel, const CpuTarget& target) {
+  // Single rows go to the dot products.
+  if (microkernel.multiplies_squares && !target.has("dotprod")) return false;
   return (target.has(microkernel.needs) || target.machine.triple.starts_with(microkernel.needs)) &&
          (microkernel.lanes == 0 || microkernel.lanes == target.lanes);
 }
@@ -38,6 +40,14 @@ const Microkernel& CpuTarget::microkernel_for(ElementType left) const {
   return first_with_tiles(*this, [&](ElementType taken) { return taken == left; });
 }
 
+const Microkernel& CpuTarget::microkernel_for_row(ElementType left) const {
+  const auto found = std::ranges::find_if(microkernels, [&](const Microkernel& row) {
+    return !row.widths.empty() && row.left == left && !row.multiplies_squares;
+  });
+  ONNXC_ASSERT(found != microkernels.end());
+  return *found;
+}
+
 const Microkernel& CpuTarget::microkernel_for_blocks(int64_t bits) const {
   const auto found = std::ranges::find_if(microkernels, [&](const Microkernel& row) { return row.block_bits >= bits; });
   return found != microkernels.end() ? *found : microkernel_for(ElementType::f32);
@@ -52,9 +62,12 @@ int64_t CpuTarget::tile_rows(const Microkernel& microkernel, int64_t panel) cons
 passes::TargetFacts CpuTarget::facts() const {
   const Microkernel& floats = microkernel_for(ElementType::f32);
   const Microkernel& integers = first_with_tiles(*this, [](ElementType left) { return !is_float(left); });
+  const bool has_byte_tiles = std::ranges::any_of(
+      microkernels, [](const Microkernel& row) { return !row.widths.empty() && row.left == ElementType::u8; });
   return {{.panels = panels_of(floats, lanes), .integer_panels = panels_of(integers, lanes), .reads_blocks = true},
           lanes,
           integers.left,
+          integers.left == ElementType::i16 && has_byte_tiles,
           floats.products_per_lane,
           integers.products_per_lane,
           cache_bytes,

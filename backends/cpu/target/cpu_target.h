@@ -23,8 +23,10 @@ struct CpuTarget {
 
   /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
   [[nodiscard]] bool has(std::string_view feature) const;
-  /// For register tiles whose left operand is f32, f64, i16, or the `integer_left` of facts().
+  /// For register tiles whose left operand is f32, f64, i16, or what facts() allows for integers.
   [[nodiscard]] const Microkernel& microkernel_for(ElementType left) const;
+  /// The same for a single row, which cannot fill a square.
+  [[nodiscard]] const Microkernel& microkernel_for_row(ElementType left) const;
   /// For block-quantized weights of so many bits, where activations may be rounded. It is that of floats if rounding
   /// gains nothing.
   [[nodiscard]] const Microkernel& microkernel_for_blocks(int64_t bits) const;

@@ -42,6 +42,19 @@ Value add_pairs(const Microkernel& row, const Value& sums, const Value& left, co
   return unary(Op::opaque, sums + call_intrinsic(row, sums, {as_fields(left, field), as_fields(right, field)}));
 }
 
+/// For one that adds pairs of products of bytes in 16 bits. A pmaddwd with ones then adds two pairs.
+Value add_fours(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  kernel::Builder& builder = *sums.builder();
+  const kernel::Type halves{Base::i16, 2 * sums.lanes()};
+  const Value pairs = builder.call(Op::call_intrinsic, std::string(row.intrinsic), halves,
+                                   {as_fields(left, Base::i8), as_fields(right, Base::i8)});
+  const char* pmaddwd = sums.lanes() == 16  ? "llvm.x86.avx512.pmaddw.d.512"
+                        : sums.lanes() == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                            : "llvm.x86.sse2.pmadd.wd";
+  return unary(Op::opaque,
+               sums + builder.call(Op::call_intrinsic, pmaddwd, sums.type(), {pairs, builder.as(1, halves)}));
+}
+
 // For 16 and for 32 registers. A single vector leaves the tile bound by loads, and the first width is a few percent
 // ahead of the rest.
 constexpr auto narrow = std::to_array<Microkernel::Width>({{2, 1}, {3, 1.04}, {1, 1.5}});
@@ -70,6 +83,8 @@ constexpr auto table = std::to_array<Microkernel>({
     // vpdpbusd
     {"avx512vnni", 16, u8,  i8, i32, wide,   0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
     {"avxvnni",     8, u8,  i8, i32, narrow, 0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
+    // smmla. It does twice the work of sdot, and a tile needs 10 shuffles for every 24.
+    {"i8mm",        4, i8,  i8, i32, wide,   0, 0, 11,  accumulate_bytes, "llvm.aarch64.neon.smmla.v4i32.v16i8", true},
     // sdot
     {"dotprod",     4, i8,  i8, i32, wide,   0, 4, 8,   accumulate_bytes, "llvm.aarch64.neon.sdot.v4i32.v16i8"},
     // vpmaddubsw and vpaddw. The first saturates, so it is not for whole bytes.
@@ -82,6 +97,11 @@ constexpr auto table = std::to_array<Microkernel>({
     // Shifts and mla, or pmulld
     {"neon",       4, i16, i16, i32, wide,   2, 0, 2.6, multiply_by_fields},
     {"",           0, i16, i16, i32, narrow, 2, 0, 2.6, multiply_by_fields},
+
+    // pmaddubsw, pmaddwd and paddd. These come last, since they are exact only for weights within 64 of zero.
+    {"avx512bw",  16, u8,  i8,  i32, wide,   2, 0, 3.3, add_fours, "llvm.x86.avx512.pmaddubs.w.512"},
+    {"avx2",       8, u8,  i8,  i32, narrow, 2, 0, 3.3, add_fours, "llvm.x86.avx2.pmadd.ub.sw"},
+    {"ssse3",      4, u8,  i8,  i32, narrow, 2, 0, 3.3, add_fours, "llvm.x86.ssse3.pmadd.ub.sw.128"},
 });
 // clang-format on
 

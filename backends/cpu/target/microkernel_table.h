@@ -43,6 +43,8 @@ struct Microkernel {
   Generator generate = nullptr;
   /// LLVM's name for the instruction, if the generator asks for one.
   std::string_view intrinsic;
+  /// Whether the instruction multiplies matrices instead, and so serves only tiles: see kernels/square_tile.h.
+  bool multiplies_squares = false;
 
   [[nodiscard]] kernel::Base sum_base() const;
   /// The columns of a tile in a vector of so many words. A float64 takes two.

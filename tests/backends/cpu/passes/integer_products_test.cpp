@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "passes/pipeline/matcher.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -133,6 +134,46 @@ TEST(IntegerProducts, LeavesWhatIsNotTwoTensorsOfBytes) {
 TEST(IntegerProducts, LeavesFloatSumsThatCouldOverflow) {
   expect_unchanged(on_cpu(use_integer_products, u8),
                    product_of({"u8", "[2, 33026]", "[1]", "{2}"}, {"i8", "[33026, 8]", "[1]", "{2}"}, matmul));
+}
+
+/// `rest` after the product %p of two dequantized matrices. %c holds more bytes of its shape.
+std::string after_product(const std::string& rest) {
+  return function_text("%a: u8[40, 4], weight %b: i8[4, 3], %c: u8[40, 3], %f: f32[40, 3]",
+                       "%x = dequantize(%a, f32[1, 1]{0.125}); %w = dequantize(%b, f32[1, 1]{0.0625}); "
+                       "%p = matmul(%x, %w); " +
+                           rest);
+}
+
+/// How many Quantize nodes still divide by something other than 1, once the results are found to be the same.
+int divisions_left(const std::string& rest) {
+  const auto module = expect_same_outputs(on_cpu(use_integer_products, u8), after_product(rest), exactly);
+  int count = 0;
+  for (const auto& node : module->entry->nodes())
+    count += node->as<ir::Quantize>() != nullptr && uniform_number(node->operand(1)) != 1 ? 1 : 0;
+  return count;
+}
+
+TEST(Requantizing, FoldsTheStepThroughABiasAReluAndAResidualSum) {
+  EXPECT_EQ(divisions_left("%s = add(%p, f32[3]{1, -20, 0.5}); %t = max(%s, f32{0}); "
+                           "%r = quantize(%t, f32[1, 1]{2}, u8[1, 1]{3}) element=u8"),
+            0);
+  for (const std::string zero_point : {"101", "7"}) {
+    EXPECT_EQ(divisions_left("%q = quantize(%p, f32[1, 1]{2}, u8[1, 1]{101}) element=u8; "
+                             "%d = dequantize(%q, f32[1, 1]{2}, u8[1, 1]{" +
+                             zero_point +
+                             "}); "
+                             "%e = dequantize(%c, f32[1, 1]{0.5}, u8[1, 1]{9}); %s = add(%d, %e); "
+                             "%r = quantize(%s, f32[1, 1]{4}, i8[1, 1]{-5}) element=i8"),
+              zero_point == "101" ? 0 : 1);
+  }
+}
+
+TEST(Requantizing, LeavesOtherDivisions) {
+  const auto quantized_by = [](const std::string& step) { return "; %r = quantize(%t, " + step + ") element=i8"; };
+  EXPECT_EQ(divisions_left("%t = mul(%f, f32{64})" + quantized_by("f32[1, 1]{2}")), 1);
+  EXPECT_EQ(divisions_left("%t = mul(%p, %f)" + quantized_by("f32[1, 1]{2}")), 1);
+  for (const std::string step : {"f32[1, 1]{-2}", "f32[1, 1]{0}", "f32[1, 3]{1, 2, 4}"})
+    EXPECT_EQ(divisions_left("%t = max(%p, f32{1})" + quantized_by(step)), 1) << step;
 }
 
 TEST(IntegerWinograd, IsExactOnSizesThatEndInsideATile) {
