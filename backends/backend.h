@@ -96,7 +96,10 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// The machine that it compiles for, with all that kernels may use.
   [[nodiscard]] virtual const Machine& machine() const = 0;
+  /// The same without the extensions that the kernels so far have no use for. The artifact demands only these.
+  [[nodiscard]] virtual Machine needed_machine() const { return machine(); }
 
   /// The passes to run on an imported module: the portable ones, `precision`, and lowering().
   [[nodiscard]] passes::Pipeline pipeline(const passes::Pipeline& precision = {}) const {

@@ -9,6 +9,7 @@
 #include "backends/cpu/kernels/generators.h"
 #include "backends/cpu/kernels/sampling.h"
 #include "backends/cpu/passes/pipeline.h"
+#include "backends/cpu/target/used_extensions.h"
 #include "backends/kernel/kernel_families.h"
 #include "backends/llvm/machine_code.h"
 #include "compiler/support/error.h"
@@ -26,6 +27,12 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(CpuTarget target) : target_(std::move(target)), microkernels_(target_.lanes) {}
 
   [[nodiscard]] const Machine& machine() const override { return target_.machine; }
+
+  [[nodiscard]] Machine needed_machine() const override {
+    UsedExtensions used = used_;
+    for (const kernel::Routine& routine : microkernels_.routines()) used.add(routine);
+    return used.machine_for(target_);
+  }
 
   [[nodiscard]] passes::Pipeline lowering() const override { return cpu_lowering(target_.facts()); }
 
@@ -46,9 +53,10 @@ class CpuBackend final : public Backend {
     }
     std::vector<std::string> outputs(starts.size());
     starts.push_back(routines.size());
+    const Machine machine = needed_machine();
     parallel_for(std::ssize(outputs), jobs, [&](int64_t k) {
       const auto part = std::span(routines).subspan(starts[k], starts[k + 1] - starts[k]);
-      outputs[k] = compile_routines(part, target_.machine, symbol_prefix, form);
+      outputs[k] = compile_routines(part, machine, symbol_prefix, form);
     });
     return outputs;
   }
@@ -71,6 +79,7 @@ class CpuBackend final : public Backend {
     if (added) {
       routine.name = fmt::format("{}_{}", kind, kernels_.size());
       kernels_.push_back({routine.name, kind});
+      used_.add(routine);
       routines_.push_back(std::move(routine));
     }
     frame.launch().kernel = known->second;
@@ -142,6 +151,7 @@ class CpuBackend final : public Backend {
   kernel::KernelFamilies families_;
   std::vector<KernelInfo> kernels_;
   std::vector<kernel::Routine> routines_;
+  UsedExtensions used_;
   std::unordered_map<std::string, int64_t> by_structure_;
 };
 

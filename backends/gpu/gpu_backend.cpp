@@ -44,6 +44,11 @@ class GpuBackend final : public Backend {
   }
 
   [[nodiscard]] const Machine& machine() const override { return machine_; }
+  [[nodiscard]] Machine needed_machine() const override {
+    Machine needed = machine_;
+    needed.features = host_->needed_machine().features;
+    return needed;
+  }
   [[nodiscard]] passes::Pipeline lowering() const override { return gpu_lowering(kernel_options_); }
 
   std::vector<Placement> place(const ir::Module& module) override {

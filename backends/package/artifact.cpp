@@ -154,7 +154,7 @@ class ArtifactWriter {
     for (const ScheduledFunction& function : general.functions) {
       facts_.functions.push_back({function.function->name(), function.call_sites, function.launches});
     }
-    for (const Flavor& flavor : flavors_) facts_.cpus.push_back(flavor.backend->machine());
+    for (const Flavor& flavor : flavors_) facts_.cpus.push_back(flavor.backend->needed_machine());
     for (const Variant& variant : flavors_.front().variants) facts_.specializations.push_back(variant.name);
     facts_.specializations.pop_back();
     for (const passes::RetainedTensor& state : general.variant.states) facts_.states.push_back(state.name);

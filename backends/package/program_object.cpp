@@ -83,7 +83,7 @@ class LibraryWriter {
         {"triple", machine_.triple},
         {"cpu", join(flavors_, ",", cpu_of)},
         // The last flavor needs the least.
-        {"features", join(flavors_.back().backend->machine().features, " ", std::identity())},
+        {"features", join(flavors_.back().backend->needed_machine().features, " ", std::identity())},
         {"target", machine_.device.empty() ? "cpu" : machine_.device},
         {"device_id", std::to_string(machine_.device_id)},
         {"weights", weights_.file_name.empty() ? "embedded" : weights_.file_name}};
@@ -128,7 +128,7 @@ class LibraryWriter {
   void write_flavors() {
     size_t place = data_.set_table(offsetof(Library, flavors), std::vector<runtime::Flavor>(flavors_.size()));
     for (ScheduledFlavor& flavor : flavors_) {
-      data_.set_texts(place + offsetof(runtime::Flavor, features), flavor.backend->machine().features);
+      data_.set_texts(place + offsetof(runtime::Flavor, features), flavor.backend->needed_machine().features);
       general_ports_ = write_programs(place + offsetof(runtime::Flavor, programs), flavor.variants, flavor);
       write_programs(place + offsetof(runtime::Flavor, loader), flavor.loader, flavor);
       write_programs(place + offsetof(runtime::Flavor, untied), flavor.untied, flavor);

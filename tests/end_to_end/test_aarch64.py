@@ -12,7 +12,7 @@ from onnx.backend.test.runner import Runner
 
 import emulated
 import synthetic
-from helpers import AFFINE, ROOT, affine_feeds, cli, save
+from helpers import ROOT, cli, save
 
 REPORTED = sorted((ROOT / "tests/cases/reported").iterdir())
 
@@ -65,10 +65,12 @@ def test_decoding_depthwise_windows_and_functions(runner):
 
 
 def test_a_cpu_without_an_extension_is_refused(runner):
-    artifact = emulated.cross_compile(save(AFFINE), "--mcpu", "neoverse-n1")
-    assert len(emulated.run(runner, artifact, [affine_feeds()], cpu="neoverse-n1")) == 2
+    model = save("m (int8[8, 512] a, int8[512, 12] b) => (int32[8, 12] c) { c = MatMulInteger(a, b) }")
+    artifact = emulated.cross_compile(model, "--mcpu", "neoverse-n1")
+    feeds = {"a": np.ones((8, 512), np.int8), "b": np.ones((512, 12), np.int8)}
+    np.testing.assert_array_equal(emulated.run(runner, artifact, [feeds], cpu="neoverse-n1"), np.full((1, 8, 12), 512))
     with pytest.raises(RuntimeError, match="dotprod"):
-        emulated.run(runner, artifact, [affine_feeds()])
+        emulated.run(runner, artifact, [feeds])
 
 
 def test_the_microkernel_keeps_its_tile_in_registers():

@@ -91,7 +91,7 @@ class Compilation {
     }
     report_.model = options_.model;
     report_.target = options_.target;
-    report_.machine = backends_.front()->machine();
+    report_.machine = backends_.front()->needed_machine();
     report_.seconds = clock_.seconds();
     if (!options_.report.empty()) write_file(options_.report, to_json(report_));
     return std::move(report_);
