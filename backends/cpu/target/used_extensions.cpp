@@ -8,7 +8,8 @@ namespace {
 
 /// Kernels reach these only through the intrinsics in the table of microkernels. LLVM uses the others wherever it
 /// likes.
-constexpr auto product_extensions = std::to_array<std::string_view>({"avxvnni", "avx512vnni", "dotprod", "i8mm"});
+constexpr auto product_extensions =
+    std::to_array<std::string_view>({"avxvnni", "avx512vnni", "avx512bf16", "dotprod", "i8mm", "bf16"});
 
 }  // namespace
 
