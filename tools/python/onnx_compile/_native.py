@@ -101,7 +101,7 @@ class Binding:
         )
         self._struct = _Binding(
             *(addressof(_interpreter()), addressof(api), session, addressof(failure)),
-            *(len(inputs), *map(addressof, self._of_inputs)),
-            *(len(outputs), *map(addressof, self._of_outputs)),
+            *(len(inputs), *[addressof(part) for part in self._of_inputs]),
+            *(len(outputs), *[addressof(part) for part in self._of_outputs]),
         )
         self.run: NativeRun = functools.partial(entry, addressof(self._struct))
