@@ -6,6 +6,7 @@
 #include "compiler/ir/classify.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/operands.h"
+#include "compiler/ir/positions.h"
 #include "compiler/support/error.h"
 #include "passes/analysis/load_indices.h"
 #include "passes/analysis/loop_nest.h"
@@ -177,6 +178,15 @@ bool reads_in_step(const Node& node, Value source) {
   return in_step;
 }
 
+/// Whether `compute` copies whole rows from places that a table gives. Its readers pay one more load for each row.
+bool looks_up_rows(const Compute& compute) {
+  const Expr& element = compute.element;
+  if (element.kind() != Kind::load || element.argument(0).kind() == Kind::dim || compute.shape.empty()) return false;
+  bool checks = false;
+  for_each_part(element, [&](const Expr& part) { checks = checks || part.kind() == Kind::checked; });
+  return !checks && constant_stride(element.argument(0), std::ssize(compute.shape) - 1) == 1;
+}
+
 /// Computes `operand` inside the formulas of `node`.
 std::optional<Value> absorb_producer(const Node& node, Value operand) {
   const Value source = without_reshapes(operand);
@@ -201,7 +211,8 @@ std::optional<Value> absorb_producer(const Node& node, Value operand) {
   const bool extends_chain = dies && producer->element.reduction_depth() == 0 &&
                              formula_size(producer->element) > shortest_chain && reads_in_step(node, source);
   if (!extends_chain) {
-    const double budget = cost_of(node) + (dies ? cost_of(source.node()) + saved_by_removing(source) : 0);
+    const double budget = cost_of(node) + (dies || looks_up_rows(*producer) ? cost_of(source.node()) : 0) +
+                          (dies ? saved_by_removing(source) : 0);
     if (cost_of(draft.operation, node.result().shape()) > budget) return std::nullopt;
   }
   if (producer->element.reduction_depth() > 0 && !is_static(draft.operation) &&

@@ -9,29 +9,6 @@ namespace {
 
 using namespace ir;
 
-Value fused_attention(const Node& node, const Ints& order) {
-  const Attention& op = *node.as<Attention>();
-  const Value query = node.operand(0);
-  const Value key = node.operand(1);
-  Formula formula(node.function(), {});
-  const auto read = [&](Value input, const Shape& shape) {
-    return cast(formula.read_broadcast(input, indices_over(shape)), ElementType::f32);
-  };
-  FusedAttention fused{.shape = node.result().shape(),
-                       .order = order,
-                       .keys = key.dim(-2),
-                       .depth = key.dim(-1),
-                       .zero_nan_rows = op.zero_nan_rows,
-                       .query = read(query, query.shape()) * Expr::constant(ElementType::f32, op.scale),
-                       .key = read(key, key.shape()),
-                       .value = read(node.operand(2), node.operand(2).shape())};
-  Shape scores = query.shape();
-  scores.back() = fused.keys;
-  if (node.operands().size() >= 4) fused.bias = read(node.operand(3), scores);
-  if (node.operands().size() == 5) fused.mask = formula.read_broadcast(node.operand(4), indices_over(scores));
-  return cast(node.function().make(std::move(fused), formula.operands()), query.element());
-}
-
 std::optional<Values> absorb_transpose(const Transpose& op, Value source) {
   const auto* attention = source.as<FusedAttention>();
   if (attention == nullptr || source.uses() != 1 || op.order.back() != source.rank() - 1) return std::nullopt;
@@ -42,6 +19,28 @@ std::optional<Values> absorb_transpose(const Transpose& op, Value source) {
 
 }  // namespace
 
+FusedAttention fused_form(const Attention& op, const Values& operands, Formula& formula) {
+  const Value query = operands[0];
+  const Value key = operands[1];
+  const auto read = [&](Value input, const Shape& shape) {
+    return cast(formula.read_broadcast(input, indices_over(shape)), ElementType::f32);
+  };
+  FusedAttention fused{.shape = query.shape(),
+                       .order = identity_permutation(query.rank()),
+                       .keys = key.dim(-2),
+                       .depth = key.dim(-1),
+                       .zero_nan_rows = op.zero_nan_rows,
+                       .query = read(query, query.shape()) * Expr::constant(ElementType::f32, op.scale),
+                       .key = read(key, key.shape()),
+                       .value = read(operands[2], operands[2].shape())};
+  fused.shape.back() = operands[2].dim(-1);
+  Shape scores = query.shape();
+  scores.back() = fused.keys;
+  if (operands.size() >= 4) fused.bias = read(operands[3], scores);
+  if (operands.size() == 5) fused.mask = formula.read_broadcast(operands[4], indices_over(scores));
+  return fused;
+}
+
 bool lower_attention(Function& function) {
   return function.rewrite([](const Node& node) -> std::optional<Values> {
     if (const auto* op = node.as<Transpose>()) return absorb_transpose(*op, node.operand(0));
@@ -51,7 +50,9 @@ bool lower_attention(Function& function) {
       return std::nullopt;
     }
     remark_applied({node.result()}, "runs as flash attention, which never stores all the scores");
-    return Values{fused_attention(node, identity_permutation(node.result().rank()))};
+    Formula formula(node.function(), {});
+    FusedAttention fused = fused_form(*node.as<Attention>(), node.operands(), formula);
+    return Values{cast(node.function().make(std::move(fused), formula.operands()), node.result().element())};
   });
 }
 

@@ -1,6 +1,7 @@
 #include "passes/pipeline/portable_passes.h"
 
 #include "passes/pipeline/stages.h"
+#include "passes/prune/prune_rows.h"
 #include "passes/raise/attention.h"
 #include "passes/raise/dequantize.h"
 #include "passes/raise/gelu.h"
@@ -55,6 +56,7 @@ Pipeline portable_passes() {
            clean_up,
            prune,
            mark,
+           {"prune-rows", prune_rows},
            {"merge-products", on_each_function(merge_products)},
        }},
   });

@@ -123,6 +123,14 @@ def test_a_merged_decoder_starts_again_when_told_not_to_use_its_cache():
         assert_decodes(session, list(steps([CAPACITY - 5, 1, 1], seed=seed)))
 
 
+@pytest.mark.parametrize("spelling", GROWING)
+def test_last_position_leaves_the_cache_whole(spelling):
+    flags = ["--last-position", "logits", "--outputs", "logits"]
+    session = onnx_compile.InferenceSession(build(GROWING[spelling](), "model.so", *RETAIN, *flags))
+    feeds = list(steps(LENGTHS))
+    assert_close([run(session, step)[0] for step in feeds], [logits[:, -1:] for logits in plain_logits(feeds)])
+
+
 def test_sessions_of_one_library_have_their_own_state():
     library = build(models.Llama().build(), "model.so", *RETAIN)
     sessions = [onnx_compile.InferenceSession(library) for _ in range(2)]

@@ -3,6 +3,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
+#include "passes/prune/skip_padding.h"
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
 #include "tools/cli/explain.h"
@@ -30,6 +31,13 @@ void add_blocks(const std::vector<frontend::Block>& blocks, const driver::Job& j
                                 printable(block.name), block.nested ? ", inside another block" : "")});
   }
   if (shown < std::ssize(blocks)) rows.push_back({"", fmt::format("and {} more", std::ssize(blocks) - shown)});
+}
+
+void add_padding(const std::vector<ir::Remark>& remarks, Table& rows) {
+  for (const ir::Remark& remark : remarks) {
+    if (remark.pass == passes::skip_padding_name && remark.kind == ir::Remark::Kind::applied)
+      rows.push_back({"padding", remark.message});
+  }
 }
 
 /// With `verbose`, a row for each node.
@@ -83,6 +91,7 @@ void print_summary(const driver::Build& build, const driver::Job& job) {
     return print_table({{"cache", "up to date; nothing was rebuilt"}}, "ll");
   Table rows;
   add_blocks(report.blocks, job, rows);
+  add_padding(report.remarks, rows);
   if (report.artifact) {
     add_artifact(*report.artifact, rows);
     add_placement(report, job.verbose, rows);

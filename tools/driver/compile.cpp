@@ -11,8 +11,10 @@
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
 #include "passes/analysis/slow_paths.h"
+#include "passes/prune/skip_padding.h"
 #include "tools/driver/default_environment.h"
 #include "tools/driver/in_memory.h"
+#include "tools/driver/kept_outputs.h"
 #include "tools/driver/options/compile_options.h"
 #include "tools/driver/paths.h"
 #include "tools/driver/staged_model.h"
@@ -136,9 +138,10 @@ class Compilation {
     SourceModel read = stage("read", [&] { return read_source(std::move(source_)); });
     frontend::Model& model = read.model;
     note_sources(model);
+    report_.nodes = std::ssize(model.graph.nodes);
+    keep_outputs(model.graph, options_);
     // Before outlining, so that the message names the nodes as the file has them.
     frontend::require_supported(model);
-    report_.nodes = std::ssize(model.graph.nodes);
     StagedModel staged(std::move(model), options_, [this](const std::string& warning) { warn(warning); });
     if (options_.outline) report_.blocks = stage("find-repeats", [&] { return staged.find_repeats(); });
     std::vector<std::vector<StagedModule>> imported = stage("import", [&] {
@@ -187,6 +190,15 @@ class Compilation {
     report_.passes = std::move(records);
     report_.remarks = std::move(module.module->remarks);
     for (const std::string& warning : passes::slow_path_warnings(*module.module)) warn(warning);
+    if (!options_.outputs.padding_mask.empty()) warn_of_computed_padding();
+  }
+
+  void warn_of_computed_padding() {
+    const auto remark = std::ranges::find(report_.remarks, passes::skip_padding_name, &ir::Remark::pass);
+    const bool has_remark = remark != report_.remarks.end();
+    if (has_remark && remark->kind == ir::Remark::Kind::applied) return;
+    warn("--skip-padding gives zeros, but saves no work: " +
+         (has_remark ? "the model " + remark->message : "only masked attention on a CPU can skip positions"));
   }
 
   [[nodiscard]] backends::ArtifactOptions artifact_options() const {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "passes/precision/precision_options.h"
+#include "passes/prune/output_options.h"
 #include "tools/driver/pins.h"
 #include "tools/driver/report.h"
 
@@ -86,6 +87,7 @@ struct CompileOptions {
   std::function<void(const Progress&)> on_progress;
   /// Leaves out the optimizations that make weights larger.
   bool prefer_size = false;
+  passes::OutputOptions outputs;
 };
 
 /// `options.output`, or its default.

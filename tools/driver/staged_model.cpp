@@ -11,6 +11,7 @@
 #include "passes/lower/split_weights.h"
 #include "passes/pipeline/stages.h"
 #include "passes/precision/precision.h"
+#include "passes/prune/trim_outputs.h"
 #include "passes/state/describe_state.h"
 #include "passes/state/keep_in_buffers.h"
 #include "passes/state/update_in_place.h"
@@ -100,6 +101,10 @@ StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
                          const std::function<void(const std::string&)>& warn)
     : model_(std::move(model)), options_(options), pins_(options.pins), warn_(warn) {
   pairs_ = frontend::find_state_pairs(model_.graph, options.state.by_convention, options.state.pairs, options.init_ops);
+  for (const frontend::StatePair& pair : pairs_) {
+    if (std::ranges::count(options.outputs.last_position, pair.output) > 0)
+      fail("--last-position: the output {} is retained state", quote(pair.output));
+  }
   if (pairs_.empty() && options.state.capacity != 0) {
     throw UsageError("--state-capacity is given, and no state is retained", "add --retain-state or --state IN=OUT");
   }
@@ -241,6 +246,7 @@ void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTenso
 std::vector<StagedModule> StagedModel::import() {
   std::vector<passes::RetainedTensor> states;
   StagedModule general{.module = import_general(states)};
+  const passes::OutputTrimmer trimmer(*general.module, options_.outputs, std::ssize(pairs_));
   // State and the results of init operations get their sizes through the names.
   StagedModule untied{.kind = StagedModule::Kind::untied};
   if (pairs_.empty() && !loader_) untied.module = frontend::import_untied(model_, pins_, *general.module);
@@ -259,6 +265,7 @@ std::vector<StagedModule> StagedModel::import() {
   if (filled) finish(modules.emplace_back(std::move(*filled)), states);
   modules.push_back(std::move(general));
   if (untied.module) finish(modules.emplace_back(std::move(untied)), {});
+  for (const StagedModule& staged : modules) trimmer.apply(*staged.module);
   if (loader_) {
     StagedModule& loader = modules.emplace_back(StagedModule{.kind = StagedModule::Kind::loader});
     loader.module = loader.in_context([&] { return frontend::import_model(*loader_); });

@@ -8,6 +8,8 @@
 #include "compiler/support/parallel.h"
 #include "compiler/support/temporary_folder.h"
 #include "passes/precision/precision.h"
+#include "passes/prune/trim_outputs.h"
+#include "tools/driver/kept_outputs.h"
 #include "tools/driver/paths.h"
 #include "tools/verify/expectation.h"
 #include "tools/verify/model_adapter.h"
@@ -74,6 +76,7 @@ CompileOptions for_parts(const CompileOptions& whole) {
   CompileOptions options = with_plain_interface(whole);
   options.specializations.clear();
   options.init_ops.clear();
+  options.outputs = {};
   if (!whole.on_progress) return options;
   options.on_progress = [show = whole.on_progress](const Progress& progress) {
     show({fmt::format("locating the mismatch: {}", progress.stage), progress.done, progress.total});
@@ -131,7 +134,10 @@ class Verifier {
     example_.model = frontend::read_model(options_.compile.model);
     sources_ = example_.model.data_files;
     sources_.push_back(options_.compile.model);
+    keep_outputs(example_.model.graph, options_.compile);
     auto pinned = frontend::import_model(example_.model, options_.compile.pins);
+    trimmer_.emplace(*pinned, options_.compile.outputs, 0);
+    trimmer_->apply(*pinned);
     if (!options_.dynamic) declare_pins(example_.model.graph, *pinned);
     return pinned;
   }
@@ -149,6 +155,7 @@ class Verifier {
       try {
         const auto untied =
             fits(pinned, *inputs) ? nullptr : import_for(example_.model, *inputs, options_.compile.pins);
+        if (untied) trimmer_->apply(*untied);
         const Values outputs =
             interpret(untied ? *untied : pinned, *inputs, progress_of("reference", options_.compile));
         expected_.assign(outputs.begin(), outputs.end());
@@ -281,7 +288,8 @@ class Verifier {
       const Expectation expectation = expect_of_part(reduction.example);
       for (const std::optional<StoredValue>& expected : expectation.outputs()) outputs.push_back(expected.value());
     } else {
-      if (options_.expected.empty()) mismatch.stage = "state, specializations, init operations or --io-precision";
+      if (options_.expected.empty())
+        mismatch.stage = "state, specializations, init operations or an option for inputs or outputs";
       // Nothing tells what the inner values should be, so all that the output depends on has to stay.
       const auto& declared = example_.model.graph.outputs;
       reduction.example = with_outputs(example_, {output});
@@ -302,6 +310,7 @@ class Verifier {
   /// Outlives the session, which may map a file of weights in it.
   const TemporaryFolder folder_;
   Example example_;
+  std::optional<passes::OutputTrimmer> trimmer_;
   ExpectedOutputs expected_;
   /// The files that were read.
   std::vector<std::string> sources_;

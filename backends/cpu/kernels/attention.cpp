@@ -33,17 +33,23 @@ int64_t group_size(const ir::FusedAttention& op) {
 
 }  // namespace
 
-AttentionParts::AttentionParts(Frame& frame, const CpuTarget& target)
+AttentionParts::AttentionParts(Frame& frame, const CpuTarget& target, const ir::RaggedAttention& ragged)
     : frame(frame),
       builder(frame.builder()),
       emitter(frame, target.lanes),
-      op(*frame.node().as<ir::FusedAttention>()),
+      op(ragged.attention),
       lanes(target.lanes),
       row_axis(std::ssize(op.shape) - 2),
       heads(product(std::span(op.shape).first(row_axis))),
       queries(op.shape[row_axis]),
       width(op.shape.back()),
-      group(group_size(op)) {}
+      group(group_size(*frame.node().as<ir::FusedAttention>())),
+      lengths(ragged.lengths),
+      key_extent(lengths.keys.empty() ? op.keys : Dim::symbol("keys", {0, op.keys.range().max})) {}
+
+Value AttentionParts::count_of(const Expr& length, const Dim& all) {
+  return length.empty() ? size(all) : lesser(greater(emitter.emit(length), 0), size(all));
+}
 
 Value AttentionParts::whole_register(const Expr& element, double fill) {
   const Value value = builder.as(emitter.emit(element), vector());
@@ -62,12 +68,14 @@ void AttentionParts::evaluate_row(const Expr& element, const Value& row, const V
   });
 }
 
-void AttentionParts::evaluate_column(const Expr& element, const Value& column, const Dim& length,
+void AttentionParts::evaluate_column(const Expr& element, const Value& column,
                                      const std::function<void(Value, Value)>& use) {
-  builder.when(0 < size(length), [&] {
+  const Value count = key_count();
+  builder.when(0 < count, [&] {
     emitter.with_indices(row_axis + 1, {column}, [&] {
       emitter.hoist(element);
-      emitter.for_each_vector(row_axis, length, lanes, [&](const Value& row) { use(row, whole_register(element, 0)); });
+      emitter.for_each_vector(row_axis, 0, count, key_extent, lanes,
+                              [&](const Value& row) { use(row, whole_register(element, 0)); });
     });
   });
 }
@@ -117,7 +125,11 @@ void AttentionParts::write_output(const Value& row, const Value& sums, const Val
 
 void generate_attention(Frame& frame, const CpuTarget& target, Microkernels& microkernels) {
   if (frame.node().result().type().element_count() == 0) return;
-  AttentionParts parts(frame, target);
+  // A few queries take too little time for the ends of their sequences to matter.
+  const ir::RaggedAttention guarded{*frame.node().as<ir::FusedAttention>(), {}};
+  const ir::RaggedAttention ragged = split_lengths(guarded.attention);
+  AttentionParts parts(frame, target, guarded);
+  AttentionParts tiled_parts(frame, target, ragged);
   const ir::FusedAttention& op = parts.op;
   frame.launch().flops = 2 * parts.heads * parts.queries * op.keys * (op.depth + parts.width);
   frame.launch().cycles = ceil_div(frame.launch().flops, 2 * target.lanes) + parts.heads * op.keys * op.depth;
@@ -125,7 +137,7 @@ void generate_attention(Frame& frame, const CpuTarget& target, Microkernels& mic
   const Dim streamed = provably_at_most(op.keys, parts.queries) ? 0 : is_less(parts.queries, most_streamed_queries + 1);
   frame.builder().when(
       equal(frame.size(streamed), 1), [&] { generate_streamed_attention(parts, target, streamed); },
-      [&] { generate_tiled_attention(parts, target, microkernels, 1 - streamed); });
+      [&] { generate_tiled_attention(tiled_parts, target, microkernels, 1 - streamed); });
 }
 
 }  // namespace onnxc::backends::cpu

@@ -57,7 +57,7 @@ Value HiddenKeys::bias_at(const Value& row, const Value& key) {
 }
 
 HiddenKeys::Range HiddenKeys::visible(const Range& rows, const std::function<Value()>& query_norm) {
-  const Value keys = parts_.size(op_.keys);
+  const Value keys = parts_.key_count();
   if (!skips_) return {0, keys};
   const Variable first(builder_, {Base::i64}, 0);
   const Variable end(builder_, {Base::i64}, keys);
@@ -80,14 +80,14 @@ HiddenKeys::Range HiddenKeys::visible(const Range& rows, const std::function<Val
 
 /// A key is hidden only if its bias is far below another, so a wholly masked row hides none.
 void HiddenKeys::widen_to_visible(const Value& row, const Value& gap, const Variable& first, const Variable& end) {
-  const Value keys = parts_.size(op_.keys);
+  const Value keys = parts_.key_count();
   const Variable largest(builder_, parts_.vector(), -infinity);
-  parts_.evaluate_row(op_.bias, row, 0, keys, op_.keys, -infinity,
+  parts_.evaluate_row(op_.bias, row, 0, keys, parts_.key_extent, -infinity,
                       [&](const Value& /*at*/, const Value& bias) { largest.set(greater(bias, largest.get())); });
   const Value top = fold_lanes(largest.get(), greater);
   // The last term is more than the rounding of a score.
   const Value threshold = top - gap - unary(Op::abs, top) * 1e-3;
-  parts_.evaluate_row(op_.bias, row, 0, keys, op_.keys, -infinity, [&](const Value& at, const Value& bias) {
+  parts_.evaluate_row(op_.bias, row, 0, keys, parts_.key_extent, -infinity, [&](const Value& at, const Value& bias) {
     const Value visible = any(inverted(bias < threshold));
     first.set(select(visible, lesser(at, first.get()), first.get()));
     end.set(select(visible, greater(at + parts_.lanes, end.get()), end.get()));

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/generators.h"
 #include "backends/kernel/formula_emitter.h"
+#include "compiler/ir/ragged_attention.h"
 
 namespace onnxc::backends::cpu {
 
@@ -13,9 +14,13 @@ class AttentionParts {
  public:
   using Value = kernel::Value;
 
-  AttentionParts(kernel::Frame& frame, const CpuTarget& target);
+  /// `ragged` stands for the frame's node, and must outlive this.
+  AttentionParts(kernel::Frame& frame, const CpuTarget& target, const ir::RaggedAttention& ragged);
 
   Value size(const Dim& dim) { return frame.size(dim); }
+  /// Of the current head, whose sequence may end early.
+  Value query_count() { return count_of(lengths.queries, queries); }
+  Value key_count() { return count_of(lengths.keys, op.keys); }
   [[nodiscard]] kernel::Type vector() const { return {kernel::Base::f32, lanes}; }
   kernel::Values head_indices(const Value& head) { return frame.unflatten(head, std::span(op.shape).first(row_axis)); }
   [[nodiscard]] bool differs_by_row(const ir::Expr& element) const {
@@ -27,9 +32,8 @@ class AttentionParts {
   /// Gives `use` the registers of a row, from column `first` on. `count` is whole registers, or reaches `length`.
   void evaluate_row(const ir::Expr& element, const Value& row, const Value& first, const Value& count,
                     const Dim& length, double fill, const std::function<void(Value column, Value)>& use);
-  /// Likewise for a whole column, whose lanes past the end hold zeros.
-  void evaluate_column(const ir::Expr& element, const Value& column, const Dim& length,
-                       const std::function<void(Value row, Value)>& use);
+  /// Likewise for a column of all keys, whose lanes past the end hold zeros.
+  void evaluate_column(const ir::Expr& element, const Value& column, const std::function<void(Value row, Value)>& use);
   void store_query(const Value& row, const Value& target);
 
   struct Weights {
@@ -56,6 +60,12 @@ class AttentionParts {
   Dim width;
   /// How many heads in a row have the same keys and values.
   int64_t group;
+  ir::SequenceLengths lengths;
+  /// What is known of key_count() at compile time. It cannot be evaluated.
+  Dim key_extent;
+
+ private:
+  Value count_of(const ir::Expr& length, const Dim& all);
 };
 
 // Each form adds its tasks and its scratch space to the launch times `used`, which is 0 or 1.

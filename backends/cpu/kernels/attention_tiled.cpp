@@ -46,6 +46,7 @@ class TiledAttention {
         lanes_(target.lanes),
         tile_(tile_shape(target)),
         blocks_(ceil_div(parts.queries, lanes_), tile_.most_vectors),
+        heights_(parts.lengths.queries.empty() ? blocks_ : RowTiles(Dim::symbol("any"), blocks_.heights().front())),
         pitch_(blocks_.heights().front() * lanes_),
         depth_(padded(op_.depth)),
         width_(padded(parts.width)),
@@ -64,7 +65,7 @@ class TiledAttention {
       vectors_ = blocks_.height(frame_, block);
       rows_.first = blocks_.first_row(frame_, block) * lanes_;
       rows_.end = lesser(rows_.first + vectors_ * lanes_, size(parts_.queries));
-      parts_.emitter.with_indices(0, parts_.head_indices(head), [&] {
+      with_queries(head, [&] {
         const Value unit = quotient(head, parts_.group);
         builder_.when(not_equal(evaluated_unit.get(), unit), [&] { evaluate_keys_and_values(); });
         evaluated_unit.set(unit);
@@ -96,6 +97,20 @@ class TiledAttention {
     return [this, row](const Value& at, const Value& value) { builder_.store(offset(row, at), value); };
   }
 
+  /// Binds the head, and runs `body` for the queries of the task that lie within their sequence, if there are any.
+  void with_queries(const Value& head, const std::function<void()>& body) {
+    parts_.emitter.with_indices(0, parts_.head_indices(head), [&] {
+      if (parts_.lengths.queries.empty()) return body();
+      const Value end = greater(lesser(parts_.query_count(), rows_.end), rows_.first);
+      // The others are wholly hidden.
+      const Value no_total = builder_.as(std::numeric_limits<double>::quiet_NaN(), {Base::f32});
+      builder_.loop(end, rows_.end, 1, [&](const Value& row) { parts_.write_output(row, staged_, no_total); });
+      rows_.end = end;
+      vectors_ = quotient(end - rows_.first + (lanes_ - 1), lanes_);
+      builder_.when(0 < vectors_, body);
+    });
+  }
+
   void allocate_scratch(const Dim& used) {
     queries_ = frame_.scratch(depth_ * pitch_);
     outputs_ = frame_.scratch(width_ * pitch_);
@@ -120,7 +135,7 @@ class TiledAttention {
 
   void evaluate_keys_and_values() {
     hidden_.start_head();
-    const Value count = size(op_.keys);
+    const Value count = parts_.key_count();
     const auto evaluate_row = [&](const Expr& element, const Value& key, const Dim& length) {
       return [=, this](const Store& use) { parts_.evaluate_row(element, key, 0, size(length), length, 0, use); };
     };
@@ -133,13 +148,13 @@ class TiledAttention {
     const Value padding = builder_.as(std::numeric_limits<double>::quiet_NaN(), vector());
     if (keys_lie_across_) {
       builder_.loop(size(op_.depth), [&](const Value& d) {
-        const auto evaluate = [&](const Store& use) { parts_.evaluate_column(op_.key, d, op_.keys, use); };
+        const auto evaluate = [&](const Store& use) { parts_.evaluate_column(op_.key, d, use); };
         hidden_.observe(true, evaluate, store_at(key_element(0, d)));
         builder_.store(key_element(count, d), padding);
       });
       return;
     }
-    builder_.loop(count, size(ceil_div(op_.keys, tile_.rows) * tile_.rows), 1, [&](const Value& key) {
+    builder_.loop(count, quotient(count + (tile_.rows - 1), tile_.rows) * tile_.rows, 1, [&](const Value& key) {
       builder_.loop(0, size(depth_), lanes_, [&](const Value& d) { builder_.store(key_element(key, d), padding); });
     });
   }
@@ -203,7 +218,7 @@ class TiledAttention {
       const Value count = lesser(visible.end - first, keys_per_step);
       evaluate_term(bias_, first, count);
       evaluate_term(mask_, first, count);
-      blocks_.for_each_height(builder_, vectors_, [&](int64_t vectors) {
+      heights_.for_each_height(builder_, vectors_, [&](int64_t vectors) {
         const Values shifts = compute_scores(vectors, first, count);
         add_weighted_values(first, count, exponentiate(shifts, count));
       });
@@ -214,7 +229,7 @@ class TiledAttention {
   void evaluate_term(const ScoreTerm& term, const Value& first, const Value& count) {
     if (term.element.empty()) return;
     const auto evaluate = [&](const Value& row, const Store& store) {
-      parts_.evaluate_row(term.element, row, first, count, op_.keys, term.fill,
+      parts_.evaluate_row(term.element, row, first, count, parts_.key_extent, term.fill,
                           [&](const Value& at, const Value& value) { store(at - first, value); });
     };
     if (parts_.differs_by_row(term.element)) {
@@ -331,6 +346,8 @@ class TiledAttention {
   TileShape tile_;
   /// Deals out the registers of queries.
   RowTiles blocks_;
+  /// The end of a sequence can cut a block to any height.
+  RowTiles heights_;
   /// The most queries in a block.
   int64_t pitch_;
   // Padded to whole registers.

@@ -26,6 +26,7 @@
 #include "passes/lower/to_formulas.h"
 #include "passes/pipeline/stages.h"
 #include "passes/plan/concurrent_loops.h"
+#include "passes/prune/skip_padding.h"
 #include "passes/simplify/hoist_from_loops.h"
 #include "passes/simplify/prune_signatures.h"
 #include "passes/simplify/simplify.h"
@@ -62,6 +63,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
   return in_stages({
       {lower_stage,
        {
+           {std::string(skip_padding_name), skip_padding},
            {"choose-algorithms", on_each_function(choose_algorithms), true},
            {"lower-attention", on_each_function(lower_attention)},
            {"sink-dequantize", sink_dequantize},

@@ -57,6 +57,22 @@ Texts texts_of(const Document& value) {
   return texts;
 }
 
+std::string name_of(const Document& place, std::string text) {
+  if (text.empty()) place.expect("a name");
+  return text;
+}
+
+/// From a list, or from texts in which commas divide them.
+Texts names_of(const Document& value) {
+  Texts names;
+  for (const Document& item : value.as_list()) {
+    const std::string& text = item.as_text();
+    for (size_t start = 0; start <= text.size(); start += names.back().size() + 1)
+      names.push_back(name_of(item, text.substr(start, text.find(',', start) - start)));
+  }
+  return names;
+}
+
 template <class Pairs, class ToText>
 Texts assignments(const Pairs& pairs, const ToText& to_text, char separator = '=') {
   Texts texts;
@@ -231,6 +247,17 @@ constexpr std::array table = std::to_array<CompileOption>({
     {"io-precision", single, "FILE", "Change the types of inputs and outputs as custom_io.yaml says", everywhere,
      [](const Document& value, Job& job) { job.compile.precision.io = parse_io_precision(contents_of(value, job)); },
      [](const Options& options) { return assignments(options.precision.io, long_name); }},
+    {"outputs", list, "NAME[,NAME...]", "Keep only these outputs, and the work that they need", everywhere,
+     [](const Document& value, Job& job) { job.compile.outputs.names = names_of(value); },
+     [](const Options& options) { return options.outputs.names; }},
+    {"last-position", list, "NAME[,NAME...]", "Compute only the last position of these outputs' sequences", everywhere,
+     [](const Document& value, Job& job) { job.compile.outputs.last_position = names_of(value); },
+     [](const Options& options) { return options.outputs.last_position; }},
+    {"skip-padding", single, "MASK", "Give zeros where this input hides a position, and do not compute it", everywhere,
+     [](const Document& value, Job& job) { job.compile.outputs.padding_mask = name_of(value, value.as_text()); },
+     [](const Options& options) {
+       return only_if(!options.outputs.padding_mask.empty(), options.outputs.padding_mask);
+     }},
     {"retain-state", flag, "", "Keep inputs and outputs that pair by name, such as a KV cache, in the session",
      everywhere, [](const Document& value, Job& job) { job.compile.state.by_convention = value.as_bool(); },
      [](const Options& options) { return only_if(options.state.by_convention); }},

@@ -1,0 +1,1 @@
+onnxc_tests(prune onnxc_passes onnxc_test_common)
