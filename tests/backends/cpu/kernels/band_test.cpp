@@ -65,12 +65,12 @@ TEST_P(Banded, ThreadsThatShareBandsGiveTheSameBits) {
   EXPECT_EQ(lowered("bands"), 1);
 }
 
-TEST_P(Banded, WinogradsMethodOnAnOpenImage) {
+TEST_P(Banded, WinogradsMethodAlongOneAxisOfAnOpenImage) {
   expect_agreement(
       [&](Function& f) {
         const Value x = image(
             f, {Dim::symbol("n", {0, 9}, 1), Dim::symbol("h", {1, 999}, 224), Dim::symbol("w", {1, 999}, 64), 64});
-        return Values{transpose(convolve(x, weight(f, {64, 64, 3, 3}), 1, 1) * 0.125, {0, 2, 3, 1})};
+        return Values{transpose(convolve(x, weight(f, {64, 64, 5, 5}), 1, 2) * 0.125, {0, 2, 3, 1})};
       },
       {{{"n", 1}, {"h", 1}, {"w", 1}}, {{"n", 2}, {"h", 9}, {"w", 5}}, {{"n", 1}, {"h", 22}, {"w", 7}}});
   EXPECT_GE(lowered("bands"), 1);

@@ -29,7 +29,8 @@ TEST_P(ThreadCount, Products) {
                       matmul(input(f, {3, m, 200}), input(f, {3, 200, 210}))};
       },
       few_and_many_rows);
-  EXPECT_EQ(lowered("packed_matmul"), 4);
+  EXPECT_EQ(lowered("packed_matmul"), 3);
+  EXPECT_EQ(lowered("direct_matmul"), 1);
 }
 
 TEST_P(ThreadCount, ProductsWithCompactWeights) {
