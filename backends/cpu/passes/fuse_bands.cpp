@@ -194,7 +194,7 @@ class BodyMaker {
   ValueMap<Value> inside_;
 };
 
-/// A product whose rows are several open axes joined, as the tiles of Winograd's method are, with those axes apart.
+/// A product whose rows are several open axes joined, as in integer Winograd, with those axes apart.
 /// Only then is a band of one of them a box of the product.
 Value with_row_axes_apart(Value value) {
   const auto* op = value.as<PackedMatMul>();

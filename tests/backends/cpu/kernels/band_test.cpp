@@ -65,14 +65,17 @@ TEST_P(Banded, ThreadsThatShareBandsGiveTheSameBits) {
   EXPECT_EQ(lowered("bands"), 1);
 }
 
-TEST_P(Banded, WinogradsMethodAlongOneAxisOfAnOpenImage) {
+// As in the integer form of Winograd's method, whose last step adds up the batches.
+TEST_P(Banded, ABatchedProductWhoseRowsJoinOpenAxes) {
   expect_agreement(
       [&](Function& f) {
-        const Value x = image(
-            f, {Dim::symbol("n", {0, 9}, 1), Dim::symbol("h", {1, 999}, 224), Dim::symbol("w", {1, 999}, 64), 64});
-        return Values{transpose(convolve(x, weight(f, {64, 64, 5, 5}), 1, 2) * 0.125, {0, 2, 3, 1})};
+        const Dim h = Dim::symbol("h", {1, 999}, 224);
+        const Dim w = Dim::symbol("w", {1, 999}, 16);
+        const Value spread = relu(input(f, {1, h, w, 16}) + weight(f, {4, 1, 1, 16}));
+        const Value products = matmul(reshape(spread, {4, h * w, 16}), weight(f, {4, 16, 16}));
+        return Values{f.make(Reduce{ReduceKind::sum, {0}}, {reshape(products, {4, h, w, 16})})};
       },
-      {{{"n", 1}, {"h", 1}, {"w", 1}}, {{"n", 2}, {"h", 9}, {"w", 5}}, {{"n", 1}, {"h", 22}, {"w", 7}}});
+      {{{"h", 1}, {"w", 1}}, {{"h", 9}, {"w", 5}}, {{"h", 22}, {"w", 7}}});
   EXPECT_GE(lowered("bands"), 1);
 }
 
