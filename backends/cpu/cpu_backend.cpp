@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
     return used.machine_for(target_);
   }
 
-  [[nodiscard]] passes::Pipeline lowering() const override { return cpu_lowering(target_.facts()); }
+  [[nodiscard]] passes::Pipeline lowering() const override { return cpu_lowering(target_); }
 
   KernelLaunch add_kernel(const ir::Node& node) override {
     return families_.launch_for(node, [this](const ir::Node& member) { return add_routine(member); });

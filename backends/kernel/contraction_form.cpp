@@ -5,6 +5,7 @@
 #include "compiler/ir/conv_weights.h"
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/rounded_blocks.h"
 
 namespace onnxc::kernel {
 namespace {
@@ -83,11 +84,12 @@ Form conv_form(const Node& node, const PackedConv& op) {
   Ints taps = op.kernel;
   if (groups == 1 && runs == 1 && conv_weights(node).is_plain() && has_adjacent_taps(op, left)) taps.back() = 1;
   taps.push_back(runs);
+  const Dim steps = format_of(node) ? floor_div(left.shape.back(), groups) * element_count(op.kernel) : packed[2];
   Form form{.batches = groups,
             .rows = product(row_shape),
             .columns = floor_div(op.channels, groups),
             .taps = element_count(taps),
-            .depth = floor_div(packed[2], element_count(taps)),
+            .depth = floor_div(steps, element_count(taps)),
             .panel = panel_of(node)};
   const Dim group = Dim::index(Form::batch, groups);
   form.weights_start = flatten_index(broadcast_index({group}, packed), packed);

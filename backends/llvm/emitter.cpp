@@ -215,14 +215,20 @@ class Emitter {
     }
   }
 
-  llvm::Value* call_intrinsic(const std::string& name, llvm::Type* result, const std::vector<llvm::Value*>& operands) {
+  llvm::Value* call_intrinsic(const std::string& name, llvm::Type* result, std::vector<llvm::Value*> operands) {
+    // The kernel IR holds a bfloat16 in an i16.
+    for (llvm::Value*& operand : operands) {
+      if (name.find("bf16") != std::string::npos && operand->getType()->isIntOrIntVectorTy(16))
+        operand = builder_.CreateBitCast(operand, operand->getType()->getWithNewType(builder_.getBFloatTy()));
+    }
     return builder_.CreateCall(declare(name, result, types_of(operands)), operands);
   }
 
   /// An empty statement that claims to change the value.
   llvm::Value* emit_opaque(llvm::Value* value) {
     auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
-    llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {value});
+    const char* in_register = module_.getTargetTriple().starts_with("aarch64") ? "=w,0" : "=v,0";
+    llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", in_register, true), {value});
     hidden->setDoesNotAccessMemory();
     return hidden;
   }

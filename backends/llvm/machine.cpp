@@ -16,10 +16,10 @@
 namespace onnxc::backends {
 namespace {
 
-constexpr auto x86_extensions =
-    std::to_array<const char*>({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi",
-                                "bmi2", "avxvnni", "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512vnni"});
-constexpr auto arm_extensions = std::to_array<const char*>({"neon", "dotprod", "i8mm"});
+constexpr auto x86_extensions = std::to_array<const char*>(
+    {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "avxvnni", "avx512f",
+     "avx512vl", "avx512bw", "avx512dq", "avx512vnni", "avx512bf16"});
+constexpr auto arm_extensions = std::to_array<const char*>({"neon", "dotprod", "i8mm", "bf16"});
 
 struct Architecture {
   const llvm::Target& target;
@@ -79,6 +79,8 @@ Machine describe_machine(const std::string& triple, const std::string& cpu) {
 std::unique_ptr<llvm::TargetMachine> make_target_machine(const Machine& machine) {
   std::string features = join(machine.features, ",", [](const std::string& name) { return "+" + name; });
   if (features.find("avx512f") != std::string::npos) features += ",+evex512";
+  // Otherwise LLVM splits vpdpwssd in two to shorten a chain, though a tile has enough of those.
+  if (features.find("vnni") != std::string::npos) features += ",+fast-dpwssd";
   llvm::TargetOptions options;
   options.FunctionSections = true;
   const Architecture architecture = architecture_of(machine.triple);

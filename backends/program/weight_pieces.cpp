@@ -5,6 +5,7 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
+#include "compiler/ir/rounded_blocks.h"
 
 namespace onnxc::backends {
 namespace {
@@ -89,7 +90,10 @@ class Slicer {
     if (const auto* pack = node.as<Pack>()) {
       return part.axis == value.rank() - 3 ? columns(pack->panel) : same_if(part.axis < value.rank() - 3);
     }
-    if (const auto* pack = node.as<PackBlocks>(); pack != nullptr && part.axis == 0) return columns(pack->format.panel);
+    if (const auto* pack = node.as<PackBlocks>()) {
+      if (is_rounded(pack->format)) return same_if(part.axis < value.rank() - 2);
+      if (part.axis == 0) return columns(pack->format.panel);
+    }
     if (node.as<Reshape>() == nullptr) return std::nullopt;
     const Dim before = product(std::span(value.shape()).first(part.axis));
     const Shape& shape = node.operand(0).shape();

@@ -12,8 +12,10 @@
 #include "compiler/interpreter/low_precision.h"
 #include "compiler/interpreter/normalize.h"
 #include "compiler/interpreter/resample.h"
+#include "compiler/interpreter/round_blocks.h"
 #include "compiler/interpreter/scalar_math.h"
 #include "compiler/ir/decompose.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::interpreter {
@@ -95,7 +97,7 @@ struct Evaluator {
 
   View operator()(const ir::PackBlocks& op) const {
     Tensor result = new_result();
-    pack_blocks(op.format, operands, result, pool);
+    is_rounded(op.format) ? round_blocks(op.format, dense(0), result) : pack_blocks(op.format, operands, result, pool);
     return result;
   }
 

@@ -11,6 +11,7 @@
 #include "compiler/ir/formula.h"
 #include "compiler/ir/infer.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "compiler/ir/sampling.h"
 
 namespace onnxc::ir {
@@ -218,7 +219,9 @@ class Decomposer {
     return finish(operands_.size() == 2 ? value - cast(formula_.read_broadcast(operands_[1]), type_.element) : value);
   }
 
-  std::optional<Value> operator()(const PackBlocks& op) { return finish(block_word(formula_, op.format, operands_)); }
+  std::optional<Value> operator()(const PackBlocks& op) {
+    return is_rounded(op.format) ? round_panels(op.format, x()) : finish(block_word(formula_, op.format, operands_));
+  }
 
   std::optional<Value> operator()(const Pack& op) {
     Index source(index().begin(), index().end() - 3);
@@ -251,7 +254,12 @@ class Decomposer {
     Shape kernel = to_shape(op.kernel);
     kernel.insert(kernel.begin(), op.channels);
     kernel.push_back(floor_div(input.dim(-1), groups));
-    const Value matrices = unpacked(operands_[1], floor_div(op.channels, operands_[1].dim(0)));
+    const Value stored = operands_[1];
+    const std::optional<BlockFormat> format = format_of(op, stored.type());
+    const Value matrices =
+        format ? dequantized(reshape(stored, {groups, stored.dim(1), stored.dim(2), layout_of(*format).words}), *format,
+                             product(std::span(kernel).subspan(1)), op.channels / groups)
+               : unpacked(stored, floor_div(op.channels, stored.dim(0)));
     const Value weights = form.is_plain() ? transpose(reshape(swap_axes(matrices, 1, 2), kernel), channels_first)
                                           : plain_weights(op, form, matrices);
     const Value sums = function_.make(Conv{op.strides, op.dilations, op.pads_before, op.pads_after, groups},
@@ -318,7 +326,9 @@ class Decomposer {
     Shape shape(stored.shape().begin(), stored.shape().end() - 3);
     shape.insert(shape.end(), {depth, columns});
     Formula matrix(function_, shape);
-    const Dim start = stored.rank() == 3 ? 0 : matrix.index(0) * product(std::span(stored.shape()).last(3));
+    Index first(matrix.index().begin(), matrix.index().end() - 2);
+    first.resize(stored.rank());
+    const Dim start = flatten_index(first, stored.shape());
     const auto read = [&](const Expr& position) { return matrix.read_flat(stored, position + start); };
     return matrix.finish(block_element(format, depth, read, matrix.index(-2), matrix.index(-1)));
   }

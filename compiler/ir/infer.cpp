@@ -7,6 +7,7 @@
 #include "compiler/ir/function.h"
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "compiler/ir/sampling.h"
 #include "compiler/support/error.h"
 
@@ -350,6 +351,14 @@ class Inference {
   Type operator()(const PackBlocks& op) const {
     const BlockFormat& format = op.format;
     expect_format(format);
+    if (is_rounded(format)) {
+      Shape shape = only().shape;
+      expect(at(0).element == ElementType::f32 && shape.size() >= 3 && shape.back() == format.panel,
+             "only panels of float32 are rounded");
+      shape.end()[-2] = ceil_div(shape.end()[-2], format.block);
+      shape.back() = layout_of(format).words;
+      return {ElementType::u32, shape};
+    }
     expect_blocks(0, format.block, at(0).element);
     const auto zero_point = operands_.size() == 3 ? std::optional(at(2).element) : std::nullopt;
     expect(at(0).rank() == 2 && is_integer(at(0).element) && operands_.back()->shape == at(1).shape &&
@@ -381,10 +390,13 @@ class Inference {
     }
     if (op.format) {
       expect_format(*op.format);
-      expect(at(0).element == ElementType::f32 && !left.empty() &&
-                 right == blocks_type(*op.format, left.back(), op.columns),
+      expect(at(0).element == ElementType::f32 && !left.empty() && right.rank() >= 3,
              "the operands do not fit the format");
-      return with_epilogue(op.epilogue, product_shape(left, {}, left.back(), op.columns), matrices);
+      const std::span<const Dim> batch = batch_of(right, is_rounded(*op.format) ? 3 : right.rank());
+      Type expected = blocks_type(*op.format, left.back(), op.columns);
+      expected.shape.insert(expected.shape.begin(), batch.begin(), batch.end());
+      expect(right == expected, "the operands do not fit the format");
+      return with_epilogue(op.epilogue, product_shape(left, batch, left.back(), op.columns), matrices);
     }
     expect_packed(op.columns);
     const Dim depth = at(1).shape.end()[-2] * elements_in_word(at(0).element);
@@ -396,13 +408,17 @@ class Inference {
 
   Type operator()(const PackedConv& op) const {
     const Shape &input = left_shape(op), &weights = at(1).shape;
-    expect(input.size() >= 3 && weights.size() == 4, "the input or the packed weights have the wrong rank");
-    expect_packed(floor_div(op.channels, weights[0]));
+    const std::optional<BlockFormat> format = format_of(op, at(1));
+    expect(input.size() >= 3 && (format || weights.size() == 4), "the input or the packed weights have the wrong rank");
+    const Dim columns = floor_div(op.channels, weights[0]);
+    format ? expect_format(*format) : expect_packed(columns);
     const Dim runs = weights[0] * elements_in_word(at(0).element);
+    const Dim steps = floor_div(input.back(), runs) * element_count(op.kernel);
+    const bool fits = format ? at(0).element == ElementType::f32 && weights[1] == ceil_div(columns, format->panel) &&
+                                   weights[2] == ceil_div(steps, format->block)
+                             : weights[2] == steps;
     const ConvWeights form = conv_weights(op, input.back(), at(1));
-    expect(!form.is_plain() ||
-               (runs * weights[2] == input.back() * element_count(op.kernel) && mod(input.back(), runs) == 0),
-           "the weights do not fit the input");
+    expect(!form.is_plain() || (fits && mod(input.back(), runs) == 0), "the weights do not fit the input");
     expect(form.group_width == 0 || op.left.empty() || longest_run({input, op.left}) == input.back(),
            "weights that are stored by diagonals need each pixel in one piece");
     Shape shape = window_counts(op, std::span(input).subspan(1, input.size() - 2), to_shape(op.kernel));

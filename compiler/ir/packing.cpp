@@ -1,5 +1,6 @@
 #include "compiler/ir/packing.h"
 
+#include "compiler/ir/rounded_blocks.h"
 #include "compiler/support/narrow_float.h"
 
 namespace onnxc::ir {
@@ -41,6 +42,7 @@ double largest_finite(ElementType type) { return decode_narrow_float(type, narro
 
 bool can_contract(ElementType left, ElementType right) {
   if (left == f32) return right == f32 || is_half(right);
+  if (left == bf16) return right == bf16;
   return left == i16 ? right == i8 || right == i16 : (left == u8 || left == i8) && right == i8;
 }
 
@@ -58,6 +60,10 @@ Expr level_at(const std::vector<double>& levels, const Expr& code) {
 }
 
 bool is_valid(const BlockFormat& format) {
+  if (is_rounded(format)) {
+    return format.panel > 0 && format.block > 0 && format.block <= rounding::longest_block && format.block % 2 == 0 &&
+           format.scale == f32 && !format.zero_point && format.levels.empty();
+  }
   if (!format.levels.empty() && (format.levels.size() != level_count || format.bits != 4 || format.zero_point))
     return false;
   const auto is_real = [](ElementType type) { return type == f32 || is_half(type); };
@@ -124,6 +130,8 @@ Expr block_element(const BlockFormat& format, const Dim& depth, const std::funct
       read(panel + lane + Expr(record + layout.values + floor_div(mod(row, format.block), count) * format.panel));
   const Expr code = field_of(word, mod(row, count), format.bits);
   if (!format.levels.empty()) return level_at(format.levels, code) * parameter(format.scale, 0);
+  if (is_rounded(format))
+    return cast(Expr::apply(ScalarOp::bitcast, {cast(code, u16)}, i16), f32) * parameter(format.scale, 0);
   const Expr value = cast(cast(code, i32), f32);
   const Expr zero = format.zero_point ? parameter(*format.zero_point, layout.zero_points)
                                       : Expr::constant(f32, 1 << (format.bits - 1));

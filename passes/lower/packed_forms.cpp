@@ -18,19 +18,6 @@ constexpr int64_t shortest_run = 16;
 /// With fewer columns, most of a vector would be padding.
 constexpr int64_t fewest_columns = 3;
 
-/// Packs a matrix so that each `together` rows of a column share a word.
-Value pack_words(Value matrix, int64_t together, const PackingFacts& target) {
-  if (together == 1) return pack(matrix, target);
-  const auto with_batch = [&](Shape shape) {
-    shape.insert(shape.begin(), matrix.shape().begin(), matrix.shape().end() - 2);
-    return shape;
-  };
-  const Dim words = floor_div(matrix.dim(-2), together);
-  const Value neighbours = swap_axes(reshape(matrix, with_batch({words, together, matrix.dim(-1)})), -2, -1);
-  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.integer_panels) * together},
-                                {reshape(neighbours, with_batch({words, matrix.dim(-1) * together}))});
-}
-
 Ints to_taps_first(int64_t rank) {
   Ints order = identity_permutation(rank);
   std::rotate(order.begin(), order.begin() + 2, order.end());
@@ -64,6 +51,18 @@ int64_t choose_panel(const Dim& columns, std::span<const Panel> panels) {
 
 Value pack(Value matrix, const PackingFacts& target) {
   return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.panels)}, {matrix});
+}
+
+Value pack_words(Value matrix, int64_t together, const PackingFacts& target) {
+  if (together == 1) return pack(matrix, target);
+  const auto with_batch = [&](Shape shape) {
+    shape.insert(shape.begin(), matrix.shape().begin(), matrix.shape().end() - 2);
+    return shape;
+  };
+  const Dim words = floor_div(matrix.dim(-2), together);
+  const Value neighbours = swap_axes(reshape(matrix, with_batch({words, together, matrix.dim(-1)})), -2, -1);
+  return matrix.function().make(Pack{choose_panel(matrix.dim(-1), target.integer_panels) * together},
+                                {reshape(neighbours, with_batch({words, matrix.dim(-1) * together}))});
 }
 
 Value packed_matmul(Value a, Value b, const PackingFacts& target, bool round_left) {

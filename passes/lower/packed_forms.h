@@ -10,6 +10,8 @@ namespace onnxc::passes {
 bool worth_packing(const Dim& depth, const Dim& columns);
 int64_t choose_panel(const Dim& columns, std::span<const Panel> panels);
 ir::Value pack(ir::Value matrix, const PackingFacts& target);
+/// Packs a matrix so that each `together` rows of a column share a word.
+ir::Value pack_words(ir::Value matrix, int64_t together, const PackingFacts& target);
 ir::Value packed_matmul(ir::Value a, ir::Value b, const PackingFacts& target, bool round_left = false);
 
 /// From [M, C / groups, kernel...] to the [kernel..., C / groups, M] that the convolutions below take.

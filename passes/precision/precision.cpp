@@ -102,6 +102,7 @@ class WeightLowering {
     tied_ = transposed_weights(function);
     FixedValues fixed(function);
     return function.rewrite([&](const Node& node) -> std::optional<Values> {
+      if (node.as<Attention>() != nullptr && options_.compute == ElementType::i16) is_exempt(node);
       if (!is_any_of<MatMul, Conv, Gather>(node.operation())) return std::nullopt;
       const size_t place = node.as<Gather>() != nullptr ? 0 : 1;
       Values operands = node.operands();
@@ -167,7 +168,7 @@ class WeightLowering {
       quantized_any_ = quantized_last_ = true;
       return quantized(weights, axis, options_.weight_bits);
     }
-    const bool narrows = options_.compute != ElementType::f32 && weights.element() == ElementType::f32;
+    const bool narrows = is_half(options_.compute) && weights.element() == ElementType::f32;
     return narrows ? narrowed(weights, options_.compute) : weights;
   }
 
@@ -201,7 +202,9 @@ ElementType outer_type(const std::vector<std::string>& names, const std::vector<
 Pipeline precision_passes(const PrecisionOptions& options, const Warn& warn) {
   Pipeline passes{{"tie-weights", on_each_function(tie_weights)}};
   const WeightLowering lowering(options);
-  if (options.compute != ElementType::f32 || options.weight_bits != 0) {
+  // A CPU rounds to int16 in a pass of its own, which leaves this one to check the patterns.
+  const bool checks_patterns = options.compute == ElementType::i16 && !options.keep_fp32.empty();
+  if (is_half(options.compute) || options.weight_bits != 0 || checks_patterns) {
     passes.push_back({"lower-precision",
                       [lowering, warn](Module& module) { return WeightLowering(lowering).run(module, warn); }, true});
   }

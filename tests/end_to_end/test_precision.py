@@ -15,6 +15,8 @@ import onnx_compile
 from helpers import cli, save
 
 WIDTH = 96
+# A CPU with dot products of bfloat16 would round the activations too.
+ONLY_WEIGHTS = ("--disable-pass", "round-products")
 
 
 def random(*shape, seed=0):
@@ -68,7 +70,7 @@ def through_layers(weights, x):
 @pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])
 def test_weights_are_rounded_and_sums_are_not(precision, dtype):
     weights, x = [random(WIDTH, WIDTH, seed=k) / 8 for k in range(8)], random(9, WIDTH)
-    y, said = run(layers(weights, x), {"x": x}, "--precision", precision)
+    y, said = run(layers(weights, x), {"x": x}, "--precision", precision, *ONLY_WEIGHTS)
     np.testing.assert_allclose(y, through_layers([w.astype(dtype) for w in weights], x), atol=2e-6)
     assert weight_bytes() < 0.51 * sum(w.nbytes for w in weights)
     assert "warning" not in said
@@ -77,7 +79,7 @@ def test_weights_are_rounded_and_sums_are_not(precision, dtype):
 @pytest.mark.parametrize(("pattern", "kept"), [(r"layers\.0/", {0, 1}), (r"s\.2/down", {5}), ("up$", {0, 2, 4, 6})])
 def test_nodes_of_a_repeated_block_keep_their_precision(pattern, kept):
     weights, x = [random(WIDTH, WIDTH, seed=k) / 8 for k in range(8)], random(2, WIDTH)
-    y, _ = run(layers(weights, x), {"x": x}, "--precision", "bf16", "--keep-fp32", pattern)
+    y, _ = run(layers(weights, x), {"x": x}, "--precision", "bf16", "--keep-fp32", pattern, *ONLY_WEIGHTS)
     rounded = [w if k in kept else w.astype(ml_dtypes.bfloat16) for k, w in enumerate(weights)]
     np.testing.assert_allclose(y, through_layers(rounded, x), atol=2e-6)
 

@@ -37,7 +37,8 @@ void print_values(const driver::Verification& verification) {
 
 [[noreturn]] void report(const driver::Mismatch& mismatch, const driver::VerifyOptions& options) {
   const passes::PrecisionOptions& precision = options.compile.precision;
-  const bool lowered = precision.compute != ElementType::f32 && options.compile.target != "cpu";
+  const bool lowered =
+      options.compile.target == "cpu" ? precision.compute == ElementType::i16 : precision.compute != ElementType::f32;
   Table rows;
   if (!mismatch.stage.empty()) rows.push_back({"first pass", mismatch.stage});
   if (!mismatch.node.empty()) rows.push_back({"first node", mismatch.node});

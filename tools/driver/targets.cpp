@@ -36,6 +36,7 @@ std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
   for (const std::string& cpu : cpu_names(options.cpu)) {
     backends::cpu::CpuTarget target = backends::cpu::describe_cpu(options.triple, cpu);
     target.prefer_size = options.prefer_size;
+    target.precision = {options.precision.compute, passes::keeps_precision(options.precision)};
     BackendPointer backend = backends::cpu::make_cpu_backend(target);
     // An artifact tells CPUs apart by their features alone.
     const auto same = [&](const BackendPointer& other) {
@@ -59,6 +60,8 @@ std::vector<BackendPointer> make_backends(const CompileOptions& options) {
     throw UsageError(fmt::format("there is no target {}", quote(options.target)),
                      fmt::format("the targets are: {}", fmt::join(backend_names, ", ")));
   }
+  if (options.precision.compute == ElementType::i16)
+    throw UsageError("--precision int16 is for CPUs", "on a GPU, --precision fp16 is as accurate");
   if (cpu_names(options.cpu).size() > 1)
     throw UsageError("an artifact for a GPU has code for one kind of CPU", "give --mcpu the oldest");
   std::vector<BackendPointer> one;

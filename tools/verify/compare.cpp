@@ -64,8 +64,9 @@ std::string describe_differences(const Tensor& got, const Tensor& expected, cons
 
 Tolerance suited_to(const CompileOptions& options, Tolerance given) {
   const passes::PrecisionOptions& precision = options.precision;
-  // A CPU narrows only the weights, and tensor cores both operands.
-  double relative = default_relative(options.target == "cpu" ? ElementType::f32 : precision.compute);
+  // Most CPUs narrow only the weights, and tensor cores both operands. Blocks of int16 are as accurate as float16.
+  const ElementType on_cpu = precision.compute == ElementType::i16 ? ElementType::f16 : ElementType::f32;
+  double relative = default_relative(options.target == "cpu" ? on_cpu : precision.compute);
   for (const auto& [name, type] : precision.io) relative = std::max(relative, default_relative(type));
   const bool narrows = relative != default_relative(ElementType::f32);
   const bool rounds_weights = precision.weight_bits != 0 || precision.compute != ElementType::f32;

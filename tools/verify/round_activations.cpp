@@ -11,6 +11,7 @@
 #include "passes/analysis/fixed_values.h"
 #include "passes/pipeline/matcher.h"
 #include "passes/pipeline/pass.h"
+#include "passes/precision/half_values.h"
 #include "passes/precision/quantized_values.h"
 #include "passes/simplify/delay_dequantize.h"
 
@@ -42,6 +43,16 @@ Value with_rounded_left(Value product, int sample) {
   return product.function().make(MatMul{}, {left, product.operand(1)});
 }
 
+/// A CPU with dot products of bfloat16 rounds what meets weights that were narrowed to that.
+Value with_narrowed_left(Value product) {
+  if (!is_any_of<MatMul, Conv>(product.node().operation()) || product.element() != ElementType::f32) return {};
+  Value source = passes::as_half(product.operand(1));
+  while (source && (passes::is_view(source) || source.as<Concat>() != nullptr)) source = source.operand(0);
+  if (!source || source.as<Narrow>() == nullptr || source.element() != ElementType::bf16) return {};
+  const Value left = as_f32(cast(product.operand(0), ElementType::bf16));
+  return product.function().make(product.node().operation(), {left, product.operand(1)});
+}
+
 /// `nudge` is 1 or -1. It moves a value by less than half a step, so one that needs no rounding stays as it is.
 Value with_nudged_rounding(Value value, double nudge) {
   const Node& node = value.node();
@@ -60,8 +71,10 @@ bool round_activations(Module& module, int sample) {
   uint64_t seed = sample;
   return passes::on_each_function([&](Function& function) {
     passes::delay_dequantize(function);
-    const bool rounded =
-        passes::rewrite_values(function, [&](Value value) { return with_rounded_left(value, sample); });
+    const bool rounded = passes::rewrite_values(function, [&](Value value) {
+      const Value by_block = with_rounded_left(value, sample);
+      return by_block ? by_block : with_narrowed_left(value);
+    });
     passes::FixedValues fixed(function);
     const bool nudged = passes::rewrite_values(function, [&](Value value) {
       seed = hash_combine(seed, 1);

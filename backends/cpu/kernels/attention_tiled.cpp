@@ -1,4 +1,6 @@
 #include "backends/cpu/kernels/attention_hidden_keys.h"
+#include "backends/cpu/kernels/block_rounding.h"
+#include "backends/cpu/target/rounding_costs.h"
 #include "backends/kernel/maths.h"
 #include "compiler/ir/positions.h"
 
@@ -10,6 +12,9 @@
 // Both products broadcast an element of a key or a value as it lies, so only the queries and the outputs are
 // transposed, and the running softmax needs no reduction across lanes. Keys and values are evaluated once for all the
 // tasks that share them and that a thread takes in a row.
+//
+// On 16-bit integers, a block is a query, a key, or a step of keys in one query's weights or one column of the values.
+// Each is rounded where it lies, so that a word holds two terms of a sum.
 
 namespace onnxc::backends::cpu {
 namespace {
@@ -28,9 +33,9 @@ struct TileShape {
 };
 
 /// Its rows divide a register, so whatever is padded to registers holds whole tiles.
-TileShape tile_shape(const CpuTarget& target) {
+TileShape tile_shape(const CpuTarget& target, const Microkernel& microkernel) {
   const int64_t rows = target.registers >= 32 && target.lanes >= 8 ? 8 : 4;
-  const int64_t free = target.registers - 1 - target.microkernel_for(ElementType::f32).spare_registers;
+  const int64_t free = target.registers - 1 - microkernel.spare_registers;
   return {rows, std::min<int64_t>(free / (rows + 1), 4)};
 }
 
@@ -41,10 +46,11 @@ class TiledAttention {
         frame_(parts.frame),
         builder_(parts.builder),
         microkernels_(microkernels),
-        microkernel_(target.microkernel_for(ElementType::f32)),
+        rounds_(rounds_attention(frame_.node(), target)),
+        microkernel_(target.microkernel_for(rounds_ ? ElementType::i16 : ElementType::f32)),
         op_(parts.op),
         lanes_(target.lanes),
-        tile_(tile_shape(target)),
+        tile_(tile_shape(target, microkernel_)),
         blocks_(ceil_div(parts.queries, lanes_), tile_.most_vectors),
         heights_(parts.lengths.queries.empty() ? blocks_ : RowTiles(Dim::symbol("any"), blocks_.heights().front())),
         pitch_(blocks_.heights().front() * lanes_),
@@ -67,7 +73,10 @@ class TiledAttention {
       rows_.end = lesser(rows_.first + vectors_ * lanes_, size(parts_.queries));
       with_queries(head, [&] {
         const Value unit = quotient(head, parts_.group);
-        builder_.when(not_equal(evaluated_unit.get(), unit), [&] { evaluate_keys_and_values(); });
+        builder_.when(not_equal(evaluated_unit.get(), unit), [&] {
+          evaluate_keys_and_values();
+          if (rounds_) round_keys_and_values();
+        });
         evaluated_unit.set(unit);
         attend();
       });
@@ -126,6 +135,12 @@ class TiledAttention {
     }
     keys_ = frame_.scratch(used * (keys_lie_across_ ? op_.depth : padded(op_.keys)) * key_pitch_);
     values_ = frame_.scratch(used * op_.keys * width_);
+    if (!rounds_) return;
+    query_units_ = frame_.scratch(pitch_);
+    weight_units_ = frame_.scratch(pitch_);
+    key_units_ = frame_.scratch(used * (padded(op_.keys) + lanes_));
+    value_units_ = frame_.scratch(used * ceil_div(op_.keys, keys_per_step) * width_);
+    key_table_ = frame_.scratch(tile_.rows, Base::pointer);
   }
 
   Value key_element(const Value& key, const Value& d) {
@@ -156,6 +171,37 @@ class TiledAttention {
     }
     builder_.loop(count, quotient(count + (tile_.rows - 1), tile_.rows) * tile_.rows, 1, [&](const Value& key) {
       builder_.loop(0, size(depth_), lanes_, [&](const Value& d) { builder_.store(key_element(key, d), padding); });
+    });
+  }
+
+  Value value_units_at(const Value& key, const Value& column) {
+    return offset(value_units_, quotient(key, keys_per_step) * size(width_) + column);
+  }
+
+  void round_keys_and_values() {
+    const Value count = parts_.key_count();
+    builder_.loop(0, count, keys_lie_across_ ? lanes_ : tile_.rows, [&](const Value& key) {
+      const Value start = key_element(key, 0);
+      const Value units = offset(key_units_, key);
+      if (keys_lie_across_)
+        return round_columns(builder_, microkernels_, lanes_, {start, size(key_pitch_), size(op_.depth)}, units);
+      for (int64_t row = 0; row < tile_.rows; ++row)
+        builder_.store(offset(key_table_, row, Base::pointer), key_element(key + row, 0));
+      round_rows(builder_, microkernels_, lanes_, tile_.rows,
+                 {.row_table = key_table_,
+                  .depth = size(depth_),
+                  .count = tile_.rows,
+                  .block = size(depth_),
+                  .words = start,
+                  .pitch = size(key_pitch_),
+                  .units = units});
+    });
+    builder_.loop(0, count, keys_per_step, [&](const Value& key) {
+      builder_.loop(0, size(width_), lanes_, [&](const Value& column) {
+        const Value start = offset(values_, key * size(width_) + column);
+        round_columns(builder_, microkernels_, lanes_, {start, size(width_), lesser(count - key, keys_per_step)},
+                      value_units_at(key, column));
+      });
     });
   }
 
@@ -214,8 +260,17 @@ class TiledAttention {
                     [&](const Value& column) { builder_.store(place(outputs_, column, v), builder_.as(0, vector())); });
     });
     const HiddenKeys::Range visible = hidden_.visible(rows_, [&] { return query_norm(); });
-    builder_.loop(visible.first, visible.end, keys_per_step, [&](const Value& first) {
-      const Value count = lesser(visible.end - first, keys_per_step);
+    if (rounds_) {
+      builder_.loop(vectors_, [&](const Value& v) {
+        round_columns(builder_, microkernels_, lanes_, {place(queries_, 0, v), pitch_, size(op_.depth)},
+                      place(query_units_, 0, v));
+      });
+    }
+    // A step stays within one block of rounded values.
+    const Value origin = rounds_ ? visible.first - remainder(visible.first, keys_per_step) : visible.first;
+    builder_.loop(origin, visible.end, keys_per_step, [&](const Value& start) {
+      const Value first = rounds_ ? greater(start, visible.first) : start;
+      const Value count = lesser(visible.end, start + keys_per_step) - first;
       evaluate_term(bias_, first, count);
       evaluate_term(mask_, first, count);
       heights_.for_each_height(builder_, vectors_, [&](int64_t vectors) {
@@ -244,16 +299,24 @@ class TiledAttention {
                                                : builder_.load({Base::f32}, offset(term.memory, key));
   }
 
-  /// Gives `finish` each sum, over `k` below `depth`, of the element at `left(row, k)` times row `k` of `right`.
-  void multiply(int64_t vectors, const Value& depth, const std::function<Value(int64_t row, Value k)>& left,
-                const Value& right, const std::function<void(int64_t row, int64_t v, Value sum)>& finish) {
+  /// Where the units of the rows of a rounded product lie, and those of its queries.
+  struct Units {
+    Value rows;
+    Value queries;
+  };
+
+  /// Gives `finish` each sum of `terms` products: over `k`, the word at `left(row, k)` times row `k` of `right`.
+  void multiply(int64_t vectors, const Value& terms, const std::function<Value(int64_t row, Value k)>& left,
+                const Value& right, const Units& units,
+                const std::function<void(int64_t row, int64_t v, Value sum)>& finish) {
+    const Type words{microkernel_.sum_base(), lanes_};
     std::vector<Variable> sums;
-    for (int64_t k = 0; k < tile_.rows * vectors; ++k) sums.emplace_back(builder_, vector(), 0);
-    builder_.loop(depth, [&](const Value& k) {
+    for (int64_t k = 0; k < tile_.rows * vectors; ++k) sums.emplace_back(builder_, words, 0);
+    builder_.loop(rounds_ ? quotient(terms + 1, 2) : terms, [&](const Value& k) {
       Values factors;
-      for (int64_t v = 0; v < vectors; ++v) factors.push_back(load(place(right, k, v)));
+      for (int64_t v = 0; v < vectors; ++v) factors.push_back(builder_.load(words, place(right, k, v)));
       for (int64_t row = 0; row < tile_.rows; ++row) {
-        const Value element = builder_.as(builder_.load({Base::f32}, left(row, k)), vector());
+        const Value element = builder_.as(builder_.load({words.base}, left(row, k)), words);
         for (int64_t v = 0; v < vectors; ++v) {
           const Variable& sum = sums[row * vectors + v];
           sum.set(microkernel_.multiply(sum.get(), element, factors[v]));
@@ -261,7 +324,15 @@ class TiledAttention {
       }
     });
     for (int64_t v = 0; v < vectors; ++v) {
-      for (int64_t row = 0; row < tile_.rows; ++row) finish(row, v, sums[row * vectors + v].get());
+      const Value of_queries = rounds_ ? load(place(units.queries, 0, v)) : Value();
+      for (int64_t row = 0; row < tile_.rows; ++row) {
+        Value sum = sums[row * vectors + v].get();
+        if (rounds_) {
+          const Value of_row = builder_.load({Base::f32}, offset(units.rows, row));
+          sum = convert(sum, Base::f32) * of_queries * of_row;
+        }
+        finish(row, v, sum);
+      }
     }
   }
 
@@ -273,7 +344,7 @@ class TiledAttention {
       Value largest;
       multiply(
           vectors, size(op_.depth), [&](int64_t row, const Value& d) { return key_element(first + key + row, d); },
-          queries_,
+          queries_, rounds_ ? Units{offset(key_units_, first + key), query_units_} : Units{},
           [&](int64_t row, int64_t v, Value score) {
             if (!mask_.element.empty()) score = select(0 < term_at(mask_, key + row, v), score, 0);
             if (!bias_.element.empty()) score = score + term_at(bias_, key + row, v);
@@ -291,17 +362,25 @@ class TiledAttention {
     const int64_t vectors = std::ssize(earlier_shifts);
     Values shifts;
     std::vector<Variable> totals;
+    std::vector<BlockSizes> sizes;
     for (int64_t v = 0; v < vectors; ++v) {
       shifts.push_back(load(place(shifts_, 0, v)));
       totals.emplace_back(builder_, vector(), 0);
+      if (rounds_) sizes.emplace_back(builder_, lanes_);
     }
     builder_.loop(count, [&](const Value& key) {
       for (int64_t v = 0; v < vectors; ++v) {
         const Value weight = exp_of_nonpositive(load(place(scores_, key, v)) - shifts[v]);
         builder_.store(place(scores_, key, v), weight);
         totals[v].set(totals[v].get() + weight);
+        if (rounds_) sizes[v].add(weight);
       }
     });
+    for (int64_t v = 0; v < std::ssize(sizes); ++v) {
+      const Value unit = unit_of(sizes[v].largest(), sizes[v].squares());
+      builder_.store(place(weight_units_, 0, v), unit);
+      round_columns_to(builder_, {place(scores_, 0, v), pitch_, count}, unit);
+    }
     Values factors;
     for (int64_t v = 0; v < vectors; ++v) {
       factors.push_back(exp_of_nonpositive(earlier_shifts[v] - shifts[v]));
@@ -311,11 +390,14 @@ class TiledAttention {
   }
 
   void add_weighted_values(const Value& first, const Value& count, const Values& factors) {
+    // The words of a block of rounded values take the first half of its rows.
+    const Value first_row = rounds_ ? first - quotient(remainder(first, keys_per_step), 2) : first;
     builder_.loop(0, size(parts_.width), tile_.rows, [&](const Value& column) {
-      const Value values = offset(values_, first * size(width_) + column);
+      const Value values = offset(values_, first_row * size(width_) + column);
       multiply(
           std::ssize(factors), count,
           [&](int64_t row, const Value& key) { return offset(values, key * size(width_) + row); }, scores_,
+          rounds_ ? Units{value_units_at(first, column), weight_units_} : Units{},
           [&](int64_t row, int64_t v, const Value& sum) {
             const Value output = place(outputs_, column + row, v);
             builder_.store(output, mul_add(load(output), factors[v], sum));
@@ -340,6 +422,8 @@ class TiledAttention {
   Frame& frame_;
   Builder& builder_;
   Microkernels& microkernels_;
+  /// Whether both products run on 16-bit integers.
+  bool rounds_;
   const Microkernel& microkernel_;
   const ir::FusedAttention& op_;
   int64_t lanes_;
@@ -370,6 +454,11 @@ class TiledAttention {
   ScoreTerm mask_;
   Value keys_;
   Value values_;
+  Value query_units_;
+  Value weight_units_;
+  Value key_units_;
+  Value value_units_;
+  Value key_table_;
   // Of the current task.
   Value vectors_;
   HiddenKeys::Range rows_;

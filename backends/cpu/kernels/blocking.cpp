@@ -15,6 +15,8 @@ constexpr int64_t longest_slice = 512;
 constexpr int64_t sliced_task_factor = 4;
 /// Bounds the table of row pointers and the partial sums.
 constexpr int64_t most_block_tiles = 48;
+/// With fewer tiles in a block, the weights would have to arrive faster than memory gives them.
+constexpr int64_t fewest_rounded_tiles = 8;
 
 /// 1, unless threads would wait for over an eighth of the time. Smaller tasks cost a few percent, by reading again.
 Dim pieces_of(const Dim& tasks, int64_t for_thread) {
@@ -43,15 +45,23 @@ Blocking choose_blocking(const kernel::ContractionForm& form, const RowTiles& ti
   blocking.tile_by_tile = !own_inputs && !right.is_compact() && weight_bytes.range().max <= target.cache_bytes / 2 &&
                           tiles.count().range().max >= 8;
   // Neighbouring rows of a convolution share most of their taps, so one tap is what a row adds to the cache.
-  const int64_t row_words = blocking.slice_depth * (form.adjacent_batches ? form.batches.value() : 1);
+  // Rounded rows are copies, and all their slices are kept.
+  const int64_t runs = right.is_rounded() ? form.taps : form.adjacent_batches ? form.batches.value() : 1;
+  const int64_t row_words = blocking.slice_depth * runs;
   const int64_t tile_bytes = tiles.heights().front() * row_words * element_bytes;
-  blocking.block_tiles = std::clamp<int64_t>(target.cache_bytes * 3 / 5 / tile_bytes, 1, most_block_tiles);
+  blocking.block_tiles = std::clamp<int64_t>(target.cache_bytes * 3 / 5 / tile_bytes,
+                                             right.is_rounded() ? fewest_rounded_tiles : 1, most_block_tiles);
   blocking.row_blocks = ceil_div(tiles.count(), blocking.block_tiles);
   const Dim tasks_per_batch = ceil_div(wanted_tasks(), max(form.batches, 1));
   if (blocking.tile_by_tile) {
     blocking.row_blocks = min(ceil_div(blocking.row_blocks, tasks_per_batch) * tasks_per_batch, tiles.count());
     blocking.panel_blocks = min(pieces_of(form.batches * blocking.row_blocks, fine_tasks_for_thread), panels);
     return blocking;
+  }
+  // Each thread that works on a block rounds its rows, so threads take different blocks where those are tall enough.
+  if (right.is_rounded()) {
+    const Dim one_each = ceil_div(blocking.row_blocks, thread_count()) * thread_count();
+    blocking.row_blocks = max(blocking.row_blocks, min(one_each, floor_div(tiles.count(), fewest_rounded_tiles)));
   }
   // Partial sums share the cache with the rows.
   const int64_t sum_bytes = form.matrices * blocking.block_tiles * tiles.heights().front() * form.panel * element_bytes;

@@ -34,7 +34,9 @@ class TileGenerator : ContractionParts {
         diagonals_{conv_weights(frame.node()).group_width, form_.panel},
         tiles_(form_.rows,
                has_diagonals() ? diagonals_.most_rows(target) : target.tile_rows(right_.microkernel(), form_.panel)),
-        blocking_(choose_blocking(form_, tiles_, right_, target, has_diagonals())),
+        rounded_(right_.is_rounded() ? std::optional(right_.rounded(tiles_.heights().front())) : std::nullopt),
+        summed_(rounded_ ? rounded_->in_blocks() : form_),
+        blocking_(choose_blocking(summed_, tiles_, right_, target, has_diagonals())),
         block_rows_(blocking_.block_tiles * tiles_.heights().front()) {}
 
   [[nodiscard]] Dim tasks() const {
@@ -44,6 +46,7 @@ class TileGenerator : ContractionParts {
   void generate() {
     allocate_scratch();
     const Variable tabled(builder_, {Base::i64}, -1);
+    const Variable rounded(builder_, {Base::i64}, -1);
     frame_.for_each_task([&](const Value& number) {
       const Value parts = size(blocking_.row_parts);
       const Value task = quotient(number, parts);
@@ -62,6 +65,11 @@ class TileGenerator : ContractionParts {
         emitter_.with_indices(Form::batch, {shared ? Value(0) : batch}, [&] { fill_row_table(); });
       });
       tabled.set(table_id);
+      const Value slots_id = rows_id * parts + part;
+      builder_.when(rounded_ && !blocking_.tile_by_tile ? not_equal(rounded.get(), slots_id) : 0, [&] {
+        builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) { round_tile(tile); });
+        rounded.set(slots_id);
+      });
       emitter_.with_indices(Form::batch, {batch}, [&] {
         weights_ = matrices();
         blocking_.tile_by_tile ? multiply_tile_by_tile() : multiply_panel_by_panel();
@@ -96,6 +104,8 @@ class TileGenerator : ContractionParts {
       const Dim run = has_diagonals() ? form_.columns : form_.depth * (form_.adjacent_batches ? form_.batches : 1);
       zeros_ = make_zeros(frame_, run, target_.lanes);
     }
+    if (rounded_)
+      slots_ = frame_.scratch((blocking_.tile_by_tile ? 1 : blocking_.block_tiles) * rounded_->slot_words());
     if (right_.is_compact()) {
       expanded_ = frame_.scratch(blocking_.slice_taps * ceil_div(blocking_.slice_depth, right_.block_steps()) *
                                  right_.block_steps() * form_.panel);
@@ -128,20 +138,30 @@ class TileGenerator : ContractionParts {
     });
   }
 
+  Value slot_of(const Value& tile) {
+    return blocking_.tile_by_tile ? slots_ : offset(slots_, (tile - first_tile_) * rounded_->slot_words());
+  }
+
+  void round_tile(const Value& tile) {
+    rounded_->round(offset(row_table_, tiles_.first_row(frame_, tile) - first_row_, Base::pointer), block_rows_,
+                    batch_offset_, tiles_.height(frame_, tile), slot_of(tile));
+  }
+
   Slice slice_at(const Value& number) {
     const Value first_tap = quotient(number, size(blocking_.slices_per_tap)) * blocking_.slice_taps;
     const Value first = remainder(number, size(blocking_.slices_per_tap)) * blocking_.slice_depth;
-    return {number, first_tap, lesser(form_.taps - first_tap, blocking_.slice_taps), first,
-            lesser(size(form_.depth) - first, blocking_.slice_depth)};
+    return {number, first_tap, lesser(summed_.taps - first_tap, blocking_.slice_taps), first,
+            lesser(size(summed_.depth) - first, blocking_.slice_depth)};
   }
 
   Value weights_at(int64_t matrix, const Value& panel, const Slice& slice) {
-    return right_.at(weights_[matrix], panel, slice.first_tap * size(form_.depth) + slice.first);
+    return right_.at(weights_[matrix], panel, slice.first_tap * size(summed_.depth) + slice.first);
   }
 
   void multiply_tile_by_tile() {
-    const Slice whole{0, 0, form_.taps, 0, size(form_.depth)};
+    const Slice whole{0, 0, summed_.taps, 0, size(summed_.depth)};
     builder_.loop(first_tile_, end_tile_, 1, [&](const Value& tile) {
+      if (rounded_) round_tile(tile);
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
         builder_.when(
             stays_in_registers() ? is_whole(panel) : 0, [&] { multiply_in_registers(tile, panel, whole); },
@@ -157,24 +177,34 @@ class TileGenerator : ContractionParts {
   }
 
   [[nodiscard]] bool stays_in_registers() const {
-    return provably_at_most(form_.taps * form_.depth, longest_inlined_reduction) && form_.rows.is_constant() &&
-           form_.matrices == 1 && passes::formula_size(form_.epilogue) <= largest_unrolled_epilogue &&
+    return provably_at_most(summed_.taps * summed_.depth, longest_inlined_reduction) && form_.rows.is_constant() &&
+           (!rounded_ || summed_.taps == 1) && form_.matrices == 1 &&
+           passes::formula_size(form_.epilogue) <= largest_unrolled_epilogue &&
            passes::formula_cost(form_.epilogue, {}) <= largest_unrolled_epilogue / 2.0;
+  }
+
+  Values sums_in_registers(const Value& tile, int64_t rows, const Value& weights, const Slice& slice) {
+    if (rounded_) return rounded_->multiply_in_registers(rows, slot_of(tile), weights);
+    const RegisterTile registers(builder_, right_.microkernel(), rows, form_.panel, target_.lanes);
+    registers.add(product_of(tile, weights, slice));
+    Values sums;
+    for (int64_t k = 0; k < rows * form_.panel; k += target_.lanes)
+      sums.push_back(registers.sum(k / form_.panel, k % form_.panel).get());
+    return sums;
   }
 
   void multiply_in_registers(const Value& tile, const Value& panel, const Slice& slice) {
     const Value first_row = tiles_.first_row(frame_, tile);
     const std::pair<Expr, Expr> epilogue = epilogue_of({});
     tiles_.for_each_height(builder_, tiles_.height(frame_, tile), [&](int64_t rows) {
-      const RegisterTile sums(builder_, right_.microkernel(), rows, form_.panel, target_.lanes);
-      sums.add(product_of(tile, weights_at(0, panel, slice), slice));
+      const Values sums = sums_in_registers(tile, rows, weights_at(0, panel, slice), slice);
       for (int64_t row = 0; row < rows; ++row) {
         emitter_.with_indices(Form::row, {first_row + row}, [&] {
           const Value start = emitter_.emit(form_.result_start);
           for (int64_t column = 0; column < form_.panel; column += target_.lanes) {
             const Value at = panel * form_.panel + column;
             emitter_.with_vector(Form::column, at, target_.lanes, {}, [&] {
-              emitter_.define(epilogue.second, sums.sum(row, column).get());
+              emitter_.define(epilogue.second, sums[(row * form_.panel + column) / target_.lanes]);
               emitter_.store(frame_.result(), start + at, epilogue.first);
             });
           }
@@ -225,7 +255,7 @@ class TileGenerator : ContractionParts {
     return {.row_table = offset(row_table_, entry, Base::pointer),
             .table_stride = block_rows_,
             .taps = slice.taps,
-            .first = batch_offset_ + slice.first,
+            .first = rounded_ ? slice.first_tap : batch_offset_ + slice.first,
             .depth = slice.depth,
             .weights = weights,
             .sums_stride = form_.panel,
@@ -237,6 +267,7 @@ class TileGenerator : ContractionParts {
     product.sums = sums;
     product.prefetch = prefetch;
     product.prefetch_step = prefetch_step;
+    if (rounded_) return rounded_->multiply(tiles_, tiles_.height(frame_, tile), slot_of(tile), product);
     microkernels_.call(builder_, right_.microkernel(), tiles_, tiles_.height(frame_, tile), form_.panel, product);
   }
 
@@ -256,6 +287,9 @@ class TileGenerator : ContractionParts {
   Microkernels& microkernels_;
   DiagonalTile diagonals_;
   RowTiles tiles_;
+  std::optional<RoundedProducts> rounded_;
+  /// With the taps and the depth that the microkernel goes through.
+  Form summed_;
   Blocking blocking_;
   int64_t block_rows_;
 
@@ -263,6 +297,7 @@ class TileGenerator : ContractionParts {
   Value zeros_;
   Value sums_;
   Value expanded_;
+  Value slots_;
   // Of the current task.
   Values weights_;
   /// In words, from the rows in the table.

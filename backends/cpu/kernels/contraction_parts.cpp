@@ -23,7 +23,7 @@ ContractionParts::ContractionParts(Frame& frame, const CpuTarget& target, Microk
 void ContractionParts::estimate(KernelLaunch& launch) const {
   const Dim steps = form_.matrices * form_.batches * form_.columns * form_.taps * form_.depth;
   launch.flops = 2 * form_.rows * steps * ir::elements_in_word(frame_.node().operand(0).element());
-  launch.cycles = ceil_div(form_.rows * steps, 2 * target_.lanes) + ceil_div(steps, 4);
+  launch.cycles = ceil_div(form_.rows * steps, (right_.is_rounded() ? 4 : 2) * target_.lanes) + ceil_div(steps, 4);
 }
 
 Value ContractionParts::operand_at(int64_t k, const Expr& position) {

@@ -7,6 +7,7 @@
 
 #include "backends/kernel/elements.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
 
@@ -86,8 +87,8 @@ struct PlainPanel {
 
   /// The vector of words from number `first` on.
   [[nodiscard]] Value words(const Value& start, const Value& first) const {
-    if (is_float(element)) return load_floats(builder, target, element, start, first);
-    const Type type{Base::i32, target.lanes};
+    if (left == ElementType::f32) return load_floats(builder, target, element, start, first);
+    const Type type{storage_base(ir::sum_type(left)), target.lanes};
     if (bit_width(element) == bit_width(left)) return builder.load(type, offset(start, first));
     const Value bytes = builder.load({Base::i8, 2 * target.lanes}, offset(start, first, Base::i16));
     return builder.emit(Op::bitcast, type, {convert(bytes, Base::i16)});
@@ -357,15 +358,23 @@ RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuT
       microkernels_(microkernels),
       left_(frame.node().operand(0).element()),
       element_(frame.node().operand(1).element()),
+      format_(format_of(frame.node())),
       row_microkernel_(&target.microkernel_for_row(left_)) {
+  if (!format_ || is_rounded()) return;
   const auto* op = frame.node().as<ir::PackedMatMul>();
-  if (op == nullptr || !op->format) return;
-  format_ = op->format;
   ONNXC_ASSERT(format_->block % stretch == 0);
   if (!op->round_left || !format_->levels.empty()) return;
   row_microkernel_ = &target.microkernel_for_blocks(format_->bits);
   left_bits_ = bit_width(row_microkernel_->right);
 }
+
+bool RightOperand::is_rounded() const { return format_ && ir::is_rounded(*format_); }
+
+RoundedProducts RightOperand::rounded(int64_t height) const {
+  return {frame_.builder(), form_, *format_, target_, microkernels_, height};
+}
+
+Dim RightOperand::blocks() const { return ceil_div(form_.taps * form_.depth, format_ ? format_->block : 1); }
 
 int64_t RightOperand::block_bytes() const {
   return format_ ? layout_of(*format_).words * word_bytes
@@ -373,8 +382,7 @@ int64_t RightOperand::block_bytes() const {
 }
 
 Value RightOperand::at(const Value& start, const Value& panel, const Value& step) const {
-  const Value blocks = frame_.size(ceil_div(form_.taps * form_.depth, block_steps()));
-  return offset(start, (panel * blocks + quotient(step, block_steps())) * block_bytes(), Base::i8);
+  return offset(start, (panel * frame_.size(blocks()) + quotient(step, block_steps())) * block_bytes(), Base::i8);
 }
 
 void RightOperand::expand(const Value& from, const Value& steps, const Value& to) const {
@@ -405,10 +413,12 @@ int64_t RightOperand::rows_together() const {
 }
 
 Dim RightOperand::prepared_words() const {
+  if (is_rounded()) return rounded(1).row_words();
   return format_ ? ceil_div(form_.depth, format_->block) * (format_->block * left_bits_ / word_bits + block_totals) : 0;
 }
 
 void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
+  if (is_rounded()) return rounded(1).round_row(row, prepared);
   const Value depth = frame_.size(form_.depth);
   const bool ragged = mod(form_.depth, format_->block) != 0;
   call(ragged ? "prepare_ragged" : "prepare", {row, depth, prepared}, [&](Builder& builder, const Values& p) {
@@ -419,7 +429,8 @@ void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
 }
 
 void RightOperand::multiply_rows(const Values& rows, const Values& panels, const Value& sums) const {
-  Values arguments{frame_.size(ceil_div(form_.depth, block_steps())), sums};
+  if (is_rounded()) return rounded(1).multiply_row(rows.front(), panels, sums);
+  Values arguments{frame_.size(blocks()), sums};
   arguments.insert(arguments.end(), rows.begin(), rows.end());
   arguments.insert(arguments.end(), panels.begin(), panels.end());
   call(fmt::format("rows_{}x{}", rows.size(), panels.size()), arguments, [&](Builder& builder, const Values& p) {

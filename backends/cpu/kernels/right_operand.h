@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/microkernel.h"
+#include "backends/cpu/kernels/rounded_products.h"
 #include "backends/kernel/contraction_form.h"
 
 namespace onnxc::backends::cpu {
@@ -16,12 +17,19 @@ class RightOperand {
                Microkernels& microkernels);
 
   /// That of the tiles.
-  [[nodiscard]] const Microkernel& microkernel() const { return target_.microkernel_for(left_); }
+  [[nodiscard]] const Microkernel& microkernel() const {
+    return target_.microkernel_for(is_rounded() ? ElementType::i16 : left_);
+  }
+  /// Whether both operands are rounded to 16-bit integers, so that tiles go through rounded().
+  [[nodiscard]] bool is_rounded() const;
+  [[nodiscard]] RoundedProducts rounded(int64_t height) const;
   /// Whether it is stored narrower than the tiles read it, so that those need expand().
-  [[nodiscard]] bool is_compact() const { return format_ || bit_width(element_) < bit_width(left_); }
+  [[nodiscard]] bool is_compact() const { return format_ ? !is_rounded() : bit_width(element_) < bit_width(left_); }
   /// The steps that are stored together, and their bytes in one panel.
-  [[nodiscard]] int64_t block_steps() const { return format_ ? format_->block : 1; }
+  [[nodiscard]] int64_t block_steps() const { return format_ ? format_->block / (is_rounded() ? 2 : 1) : 1; }
   [[nodiscard]] int64_t block_bytes() const;
+  /// How many of those a panel has.
+  [[nodiscard]] Dim blocks() const;
   /// The address of a step, which starts a block, in a panel of the matrix at `start`.
   kernel::Value at(const kernel::Value& start, const kernel::Value& panel, const kernel::Value& step) const;
   /// Writes `steps` of one panel, rounded up to whole blocks, as the words that a tile reads.

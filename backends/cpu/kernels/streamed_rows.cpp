@@ -15,8 +15,7 @@ constexpr int64_t most_parts_for_thread = 16;
 }  // namespace
 
 Dim StreamedRows::parts() const {
-  const Dim bytes =
-      form_.matrices * form_.batches * panels() * ceil_div(form_.depth, right_.block_steps()) * right_.block_bytes();
+  const Dim bytes = form_.matrices * form_.batches * panels() * right_.blocks() * right_.block_bytes();
   return min(thread_count() * min(ceil_div(bytes + 1, thread_count() * part_bytes), most_parts_for_thread), panels());
 }
 

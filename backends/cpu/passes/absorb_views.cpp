@@ -10,6 +10,7 @@
 #include "compiler/ir/left_operand.h"
 #include "compiler/ir/operands.h"
 #include "compiler/ir/packing.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
 #include "passes/pipeline/matcher.h"
@@ -52,10 +53,11 @@ std::optional<Compute> view_for(const Node& node) {
   if (!run || run->range().max < shortest_run * in_word || mod(*run, in_word) != 0) return std::nullopt;
   const bool whole = *run == view.shape.back();
   const auto* matmul = node.as<PackedMatMul>();
+  const bool is_quantized = matmul != nullptr && matmul->format && !is_rounded(*matmul->format);
   const bool takes_it = matmul == nullptr
                             ? whole || (node.operand(1).dim(0) == 1 && conv_weights(node).group_width == 0)
                             : (whole && view.element.kind() == Expr::Kind::load) ||
-                                  (!matmul->format && fewest_rows(view.shape) >= fewest_rows_in_pieces);
+                                  (!is_quantized && fewest_rows(view.shape) >= fewest_rows_in_pieces);
   return takes_it ? std::optional(view) : std::nullopt;
 }
 

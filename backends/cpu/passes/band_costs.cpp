@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/classify.h"
+#include "compiler/ir/rounded_blocks.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
 
@@ -38,8 +39,11 @@ double BandCosts::cycles(const Node& node, const Operation& operation, const Sha
   if (!is_contraction(operation)) return formula;
   const auto* matmul = std::get_if<PackedMatMul>(&operation);
   const Shape& packed = node.operand(1).shape();
+  const std::optional<BlockFormat> format = format_of(node);
+  // In words, of which each takes one step.
   const double depth =
-      count({matmul != nullptr && matmul->format ? packed[1] * matmul->format->block : packed.end()[-2]});
+      format ? count({matmul != nullptr ? packed.end()[-2] : packed[2], format->block}) / (is_rounded(*format) ? 2 : 1)
+             : count({packed.end()[-2]});
   const auto matrices = static_cast<double>(fixed_operands(operation) - 1);
   const double batches = matmul == nullptr ? 1 : count({packed.begin(), packed.end() - 3});
   // Fetching a matrix costs about as much as one more row.

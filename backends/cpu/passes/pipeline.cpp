@@ -14,6 +14,7 @@
 #include "backends/cpu/passes/merge_groups.h"
 #include "backends/cpu/passes/pair_products.h"
 #include "backends/cpu/passes/planar_convs.h"
+#include "backends/cpu/passes/round_products.h"
 #include "backends/cpu/passes/sink_dequantize.h"
 #include "backends/cpu/passes/split_reductions.h"
 #include "backends/cpu/passes/winograd.h"
@@ -50,8 +51,9 @@ std::function<bool(ir::Module&)> outside_bands(std::function<bool(ir::Function&)
 
 }  // namespace
 
-passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
+passes::Pipeline cpu_lowering(const CpuTarget& target) {
   using namespace passes;
+  const TargetFacts facts = target.facts();
   const auto with_facts = [&](auto* pass) {
     return [pass, facts](ir::Function& function) { return pass(function, facts); };
   };
@@ -69,6 +71,7 @@ passes::Pipeline cpu_lowering(const passes::TargetFacts& facts) {
            {"sink-dequantize", sink_dequantize},
            {"integer-winograd", on_each_function(with_facts(use_integer_winograd))},
            {"integer-products", on_each_function(with_facts(use_integer_products))},
+           {"round-products", [target](ir::Module& module) { return round_products(module, target); }},
            {"winograd", [facts](ir::Module& module) { return use_winograd(module, facts); }},
            {"planar-convs", on_each_function(with_facts(use_planar_convs))},
            {"keep-channels-first", on_each_function(with_facts(keep_channels_first))},

@@ -145,16 +145,31 @@ bool use_winograd(Function& function, const TargetFacts& target, double byte_cyc
   });
 }
 
-}  // namespace
-
-bool use_winograd(Module& module, const TargetFacts& target) {
+double cycles_for_a_byte(const Module& module, const TargetFacts& target) {
   std::unordered_map<const Function*, double> known;
   const double cycles =
       products_in(*module.entry, known) / (target.products_per_lane * static_cast<double>(target.lanes));
+  return cycles * traded_share / traded_bytes;
+}
+
+}  // namespace
+
+bool use_winograd(Module& module, const TargetFacts& target) {
+  const double byte_cycles = cycles_for_a_byte(module, target);
   bool changed = false;
-  for (Function* function : module.functions())
-    changed |= use_winograd(*function, target, cycles * traded_share / traded_bytes);
+  for (Function* function : module.functions()) changed |= use_winograd(*function, target, byte_cycles);
   return changed;
+}
+
+WinogradSaving winograd_saving(const Module& module, const TargetFacts& target) {
+  return [target, byte_cycles = cycles_for_a_byte(module, target)](const Node& conv) {
+    double saving = 0;
+    if (target.prefer_size || conv.result().element() != ElementType::f32) return saving;
+    for (const Choice& choice : choices_for(conv, true, target)) {
+      if (choice.gain.cycles > byte_cycles * choice.gain.added_bytes) saving = std::max(saving, choice.gain.cycles);
+    }
+    return saving;
+  };
 }
 
 }  // namespace onnxc::passes

@@ -2,6 +2,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/target/microkernel_table.h"
+#include "backends/cpu/target/product_precision.h"
 #include "passes/pipeline/target_facts.h"
 
 namespace onnxc::backends::cpu {
@@ -20,10 +21,11 @@ struct CpuTarget {
   std::vector<Microkernel> microkernels;
   /// As in TargetFacts.
   bool prefer_size = false;
+  ProductPrecision precision;
 
   /// Whether kernels may use an extension, such as "avx2", "avxvnni" or "dotprod".
   [[nodiscard]] bool has(std::string_view feature) const;
-  /// For register tiles whose left operand is f32, f64, i16, or what facts() allows for integers.
+  /// For register tiles whose left operand is f32, f64, i16, what facts() allows for integers, or bf16 if it has that.
   [[nodiscard]] const Microkernel& microkernel_for(ElementType left) const;
   /// The same for a single row, which cannot fill a square.
   [[nodiscard]] const Microkernel& microkernel_for_row(ElementType left) const;

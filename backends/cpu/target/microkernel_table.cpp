@@ -55,6 +55,21 @@ Value add_fours(const Microkernel& row, const Value& sums, const Value& left, co
                sums + builder.call(Op::call_intrinsic, pmaddwd, sums.type(), {pairs, builder.as(1, halves)}));
 }
 
+/// For one that takes the sums, and vectors of 16-bit floats.
+Value accumulate_halves(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  return call_intrinsic(row, sums, {sums, as_fields(left, Base::i16), as_fields(right, Base::i16)});
+}
+
+/// For widening products of half a vector, which take the low and then the high fields of the words.
+Value add_widened(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  Value total = sums;
+  for (const int64_t shift : {0, 16}) {
+    const Value factor = convert(left >> shift, Base::i16);
+    total = unary(Op::opaque, total + call_intrinsic(row, sums, {factor, convert(right >> shift, Base::i16)}));
+  }
+  return total;
+}
+
 // For 16 and for 32 registers. A single vector leaves the tile bound by loads, and the first width is a few percent
 // ahead of the rest.
 constexpr auto narrow = std::to_array<Microkernel::Width>({{2, 1}, {3, 1.04}, {1, 1.5}});
@@ -80,6 +95,11 @@ constexpr auto table = std::to_array<Microkernel>({
     {"neon",       4, f64, f64, f64, wide,   0, 0, 1,   multiply_floats},
     {"",           0, f64, f64, f64, narrow, 1, 0, 1,   multiply_floats},
 
+    // vdpbf16ps
+    {"avx512bf16", 16, bf16, bf16, f32, wide, 0, 0, 4,  accumulate_halves, "llvm.x86.avx512bf16.dpbf16ps.512"},
+    // bfdot
+    {"bf16",        4, bf16, bf16, f32, wide, 0, 0, 4,  accumulate_halves, "llvm.aarch64.neon.bfdot.v4f32.v8bf16"},
+
     // vpdpbusd
     {"avx512vnni", 16, u8,  i8, i32, wide,   0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
     {"avxvnni",     8, u8,  i8, i32, narrow, 0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
@@ -90,12 +110,16 @@ constexpr auto table = std::to_array<Microkernel>({
     // vpmaddubsw and vpaddw. The first saturates, so it is not for whole bytes.
     {"avx512bw",   16, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx512.pmaddubs.w.512"},
     {"avx2",        8, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx2.pmadd.ub.sw"},
+    // vpdpwssd
+    {"avx512vnni", 16, i16, i16, i32, wide,   0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.512"},
+    {"avxvnni",     8, i16, i16, i32, narrow, 0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.256"},
     // pmaddwd and paddd
     {"avx512bw",  16, i16, i16, i32, wide,   2, 8, 2.6, add_pairs, "llvm.x86.avx512.pmaddw.d.512"},
     {"avx2",       8, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.x86.avx2.pmadd.wd"},
     {"x86_64",     4, i16, i16, i32, narrow, 2, 0, 2.6, add_pairs, "llvm.x86.sse2.pmadd.wd"},
-    // Shifts and mla, or pmulld
-    {"neon",       4, i16, i16, i32, wide,   2, 0, 2.6, multiply_by_fields},
+    // smlal, twice
+    {"neon",       4, i16, i16, i32, wide,   5, 0, 2,   add_widened, "llvm.aarch64.neon.smull.v4i32"},
+    // Shifts and pmulld
     {"",           0, i16, i16, i32, narrow, 2, 0, 2.6, multiply_by_fields},
 
     // pmaddubsw, pmaddwd and paddd. These come last, since they are exact only for weights within 64 of zero.

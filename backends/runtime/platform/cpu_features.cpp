@@ -88,7 +88,7 @@ bool has_feature(const char* name) {
     uint8_t entry;
     uint8_t bit;
   };
-  static constexpr Feature features[] = {{"neon", 16, 1}, {"dotprod", 16, 20}, {"i8mm", 26, 13}};
+  static constexpr Feature features[] = {{"neon", 16, 1}, {"dotprod", 16, 20}, {"i8mm", 26, 13}, {"bf16", 26, 14}};
   for (const Feature& feature : features) {
     if (strcmp(feature.name, name) == 0) return (getauxval(feature.entry) >> feature.bit & 1) != 0;
   }

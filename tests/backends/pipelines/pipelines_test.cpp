@@ -15,7 +15,7 @@ namespace {
 std::vector<std::pair<std::string, passes::Pipeline>> pipelines() {
   return {{"All", passes::portable_passes()},
           {"All", passes::precision_passes({.weight_bits = 8}, {})},
-          {"CPU", cpu::cpu_lowering({})},
+          {"CPU", cpu::cpu_lowering(cpu::describe_cpu("", "native"))},
           {"GPU", gpu::gpu_lowering({})}};
 }
 

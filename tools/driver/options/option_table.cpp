@@ -31,8 +31,8 @@ constexpr Names<Emit, 6> emit_names{{{"shared", Emit::shared},
                                      {"source", Emit::source}}};
 constexpr Names<Weights, 3> weights_names{
     {{"auto", Weights::automatic}, {"embed", Weights::embedded}, {"external", Weights::external}}};
-constexpr Names<ElementType, 3> precision_names{
-    {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}}};
+constexpr Names<ElementType, 4> precision_names{
+    {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}, {"int16", ElementType::i16}}};
 constexpr Names<int64_t, 3> quantization_names{{{"none", 0}, {"int8", 8}, {"int4", 4}}};
 
 template <class Value, size_t count>
@@ -235,7 +235,7 @@ constexpr std::array table = std::to_array<CompileOption>({
     {"weights", single, "auto|embed|external", "Where weights go; by default in the library up to 1 GiB", everywhere,
      [](const Document& value, Job& job) { job.compile.weights = choose(weights_names, value); },
      [](const Options& options) { return chosen(weights_names, options.weights); }},
-    {"precision", single, "fp32|fp16|bf16", "What matmuls and convolutions read; they sum in float32", everywhere,
+    {"precision", single, "fp32|fp16|bf16|int16", "What matmuls and convolutions read; they sum in float32", everywhere,
      [](const Document& value, Job& job) { job.compile.precision.compute = choose(precision_names, value); },
      [](const Options& options) { return chosen(precision_names, options.precision.compute); }},
     {"quantize-weights", single, "none|int8|int4", "Quantize weights by group, without calibration", everywhere,
