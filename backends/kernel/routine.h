@@ -34,7 +34,7 @@ enum class Op : uint8_t {
   convert, convert_unsigned,  // A float outside the range of an integer gives any value.
   bitcast,  // Keeps the size, and on a CPU may change the number of lanes.
   widen_half,  // The f32 that the float16 bits in an i16 stand for. Only for targets that have an instruction for it.
-  opaque,   // Its operand, a vector, in a form that the optimizer cannot see through. Only for x86.
+  opaque,   // Its operand, a vector, in a form that the optimizer cannot see through. Only for CPUs.
   extract,  // The lanes from `immediate` on.
   join,     // Scalars into a vector.
   interleave,  // The lanes of two vectors in turn, from lane `immediate` of each.

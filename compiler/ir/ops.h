@@ -355,6 +355,7 @@ struct Center {
 //
 // - f32, and f32, f16, bf16 or the result of PackBlocks. The accumulator is f32. With `round_left`, a kernel may round
 //   the left operand: to the type of a narrow right operand, or to 8 bits block by block for a quantized one.
+// - bf16 and bf16, in pairs as below. The accumulator is f32.
 // - i16 and i8 or i16, or else u8 or i8 and i8. The accumulator is the exact i32 sum. The n = 2 or 4 elements on the
 //   left that share 32 bits meet n neighbours on the right: the matrix that went through Pack is [K / n, N * n].
 //
@@ -382,7 +383,7 @@ struct BlockFormat {
 };
 
 /// The operands of a Dequantize of a matrix along axis 0, to `format`. The values are unsigned, or else they are
-/// signed, have no zero points, and are moved up by half their range.
+/// signed, have no zero points, and are moved up by half their range. For 16 bits, see rounded_blocks.h instead.
 struct PackBlocks {
   BlockFormat format;
   ONNXC_OPERATION(PackBlocks, "pack_blocks", format);

@@ -10,7 +10,7 @@
 namespace onnxc::passes {
 
 struct PrecisionOptions {
-  /// f32, f16 or bf16: what contractions read. They always accumulate in f32.
+  /// f32, f16, bf16, or i16 for scaled blocks: what contractions read. Their results are always f32.
   ElementType compute = ElementType::f32;
   /// 8 or 4 to quantize weights; else 0.
   int64_t weight_bits = 0;
