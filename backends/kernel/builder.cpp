@@ -170,8 +170,8 @@ Block Builder::nested(const Body& body) {
 
 void Builder::loop(const Value& begin, const Value& end, const Value& step, const std::function<void(Value)>& body) {
   if (begin.known() && end.known()) {
-    if (*end.known() <= *begin.known()) return;
-    if (step.known() && *end.known() - *begin.known() <= *step.known()) return body(begin);
+    if (end.known().value() <= *begin.known()) return;
+    if (step.known() && end.known().value() - *begin.known() <= *step.known()) return body(begin);
   }
   const Value counter = define(index_type);
   add({.op = Op::loop, .blocks = {nested([&] { body(counter); })}}, counter, {begin, end, step});
@@ -213,7 +213,7 @@ Value Builder::at_entry(const std::function<Value()>& make) {
 }
 
 Value binary(Op op, const Value& a, const Value& b) {
-  if (a.known() && b.known()) return fold(op, *a.known(), *b.known());
+  if (a.known() && b.known()) return fold(op, *a.known(), b.known().value());
   if (const std::optional<Value> same = identity(op, a, b)) return *same;
   const auto [builder, type] = common({a, b});
   ONNXC_ASSERT(builder != nullptr);

@@ -27,7 +27,7 @@ std::vector<Dim> broadcast_index(std::vector<Dim> index, const Shape& shape) {
 
 /// Into how many runs each of the `groups` parts of the last axis falls.
 int64_t runs_in_group(const Compute& left, int64_t groups) {
-  const Dim run = *longest_run(left);
+  const Dim run = longest_run(left).value();
   if (run == left.shape.back()) return 1;
   const int64_t length = left.shape.back().value() / groups;
   return length / std::gcd(length, run.value());

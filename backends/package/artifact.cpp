@@ -41,8 +41,8 @@ std::vector<const ir::Module*> modules_of(std::span<const Flavor> flavors) {
   std::vector<const ir::Module*> modules;
   for (const Flavor& flavor : flavors) {
     for (const Variant& variant : flavor.variants) modules.push_back(variant.module);
-    if (flavor.untied) modules.push_back(flavor.untied->module);
-    if (flavor.loader) modules.push_back(flavor.loader->module);
+    if (flavor.untied) modules.push_back(flavor.untied.value().module);
+    if (flavor.loader) modules.push_back(flavor.loader.value().module);
   }
   return modules;
 }
@@ -111,12 +111,12 @@ class ArtifactWriter {
   }
 
   void write_weights() {
-    const int64_t bytes = weights_->bytes();
+    const int64_t bytes = weights_.value().bytes();
     const int64_t offset = weights_file_ ? weights_alignment(target_, bytes) : library_->weights_offset();
     // The last weight may end before its cache line does, so this gives the file its size.
     if (weights_file_) weights_file_->write_at(offset + bytes - 1, std::array<std::byte, 1>{});
-    WeightLayout::Written written =
-        weights_->write(weights_file_ ? *weights_file_ : *file_, offset, options_.jobs, weights_file_ != nullptr);
+    WeightLayout::Written written = weights_.value().write(weights_file_ ? *weights_file_ : *file_, offset,
+                                                           options_.jobs, weights_file_ != nullptr);
     facts_.warnings = std::move(written.warnings);
     stored_.bytes = bytes;
     if (!weights_file_) return;
@@ -162,7 +162,7 @@ class ArtifactWriter {
     facts_.kernels = flavors_.front().backend->kernels();
     facts_.launches = general.entry().launches_with_callees;
     facts_.arena_bytes = general.slots.constant_value(general.entry().arena_bytes);
-    facts_.weight_bytes = weights_->bytes();
+    facts_.weight_bytes = weights_.value().bytes();
     facts_.code_bytes = facts_.file_bytes - library_->code_offset();
   }
 

@@ -67,7 +67,7 @@ std::string key_of(const Backend& backend, const std::string& symbol_prefix) {
 
 Code emit_code(const Backend& backend, const std::string& symbol_prefix, CodeStore* store, int jobs) {
   const std::string key = store == nullptr ? "" : key_of(backend, symbol_prefix);
-  if (const std::optional<std::string> stored = key.empty() ? std::nullopt : store->find(key)) {
+  if (const std::optional<std::string> stored = store == nullptr || key.empty() ? std::nullopt : store->find(key)) {
     if (std::optional<Code> code = decode(*stored)) return std::move(*code);
   }
   Code code{backend.emit(CodeForm::object, symbol_prefix, jobs), backend.emit_for_device(jobs)};

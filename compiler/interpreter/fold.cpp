@@ -85,7 +85,7 @@ std::optional<ir::Value> fold(ir::Function& function, const ir::Operation& opera
       return padded && is_known(*padded) ? padded : std::nullopt;
     }
     if (auto elements = symbolic_elements(operation, operands, result)) {
-      return dims(function, std::move(*elements), *static_sizes(result.shape), result.element);
+      return dims(function, std::move(*elements), static_sizes(result.shape).value(), result.element);
     }
   } catch (const UserError&) {
     return std::nullopt;  // It fails again if it ever runs.

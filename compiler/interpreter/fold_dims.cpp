@@ -93,7 +93,7 @@ std::optional<Dim> apply_symbolically(ScalarOp op, const Dims& operands, Element
 
 /// Numbers that stand for the elements of a tensor, so that the interpreter can say where each one goes.
 Tensor numbered(const Shape& shape, int64_t first) {
-  const Sizes sizes = *static_sizes(shape);
+  const Sizes sizes = static_sizes(shape).value();
   Sizes numbers(element_count(sizes));
   std::iota(numbers.begin(), numbers.end(), first);
   return Tensor::from_ints(ElementType::i64, sizes, numbers);

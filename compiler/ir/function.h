@@ -122,16 +122,12 @@ class Function {
   /// rule makes go before that node and are not offered; they inherit its origins and those of the nodes that die with
   /// it. Replacements must keep their types. Merges equal nodes, then sweeps. Returns whether anything was replaced.
   bool rewrite(const Rule& rule);
-  /// Likewise, but the nodes that the rule makes are offered too, at once, until it leaves them alone.
-  bool rewrite_repeatedly(const Rule& rule);
   /// Moves the node at position `order[k]` to position k. Operands, symbols and checks must still come first.
   void reorder(std::span<const size_t> order);
   /// Deletes the nodes that no result and no effect needs, and counts uses.
   void sweep();
 
  private:
-  class Rewriter;
-
   Node* find_equal(const Node& node, uint64_t hash) const;
   void place(std::unique_ptr<Node> node, uint64_t hash);
   static void add_uses(Value value, int count);

@@ -327,7 +327,7 @@ struct Resample {
 };
 
 /// (float images [N, C, spatial...], i64 [G] that says which image each group of points reads, and for each spatial
-/// axis i32 positions and weights, both [taps, G, points...]) to [G, C, points...]. Each point combines one term for
+/// axis i32 positions and weights, both [G, points..., taps]) to [G, C, points...]. Each point combines one term for
 /// every choice of a tap on each axis: the element there times their weights. A term with a negative position is left
 /// out. The tables' axes over points broadcast as in Map.
 struct SamplePoints {
@@ -390,7 +390,7 @@ struct PackBlocks {
 };
 
 /// A MatMul whose right operand went through Pack, or with `format`, through PackBlocks. If it is `paired`, the third
-/// operand is another such matrix, whose sums are the second accumulator.
+/// operand is another such matrix, whose sums are the second accumulator. After the batch axes, rows may have several.
 ///
 /// With a `choice`, it is a grouped GEMM, as for a mixture of experts. The left operand is [batch, M, K], the right one
 /// is a stack of packed matrices, and that i64 formula over the batch index says which of them each batch takes.
@@ -407,8 +407,8 @@ struct PackedMatMul {
                   choice);
 };
 
-/// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack as
-/// [groups, kernel... * C / groups, channels / groups].
+/// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack in one of the
+/// forms of conv_weights.h. The plain one is [groups, kernel... * C / groups, channels / groups].
 struct PackedConv {
   Ints kernel;
   Ints strides;

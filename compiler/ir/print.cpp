@@ -131,7 +131,7 @@ struct FieldText {
 
   template <class T>
   std::string operator()(const std::optional<T>& value) const {
-    return (*this)(*value);
+    return (*this)(value.value());
   }
 
   template <class T>

@@ -74,7 +74,7 @@ Division termwise_division(const Dim& dividend, int64_t divisor) {
   Dim quotient = floor_div(dividend.offset(), divisor);
   for (const Term& term : dividend.terms()) {
     const int64_t multiple = floor_div(term.coefficient, divisor).value();
-    if (multiple != 0) quotient = quotient + *exact_quotient({multiple, term.factors}, {1, {}});
+    if (multiple != 0) quotient = quotient + exact_quotient({multiple, term.factors}, {1, {}}).value();
   }
   return {quotient, dividend - quotient * divisor};
 }

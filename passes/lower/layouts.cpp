@@ -46,7 +46,7 @@ bool follows(const Node& node, Value operand) {
 
 Value compute_channels_last(const Node& node) {
   const bool ready = node.as<Compute>() != nullptr;
-  const Value original = ready ? node.result() : *decompose(node.function(), node.operation(), node.operands());
+  const Value original = ready ? node.result() : decompose(node.function(), node.operation(), node.operands()).value();
   const auto* compute = original.as<Compute>();
   if (compute == nullptr) return original;
   const Ints order = to_channels_last(original.rank());

@@ -162,7 +162,8 @@ class Packer {
     }
     const std::optional<Blocks> blocks = fixed_.contains(b) ? as_blocks(b) : std::nullopt;
     if (const Value packed = blocks ? pack_blocks(*blocks, target_) : Value()) {
-      const PackedMatMul op{b.dim(1), Expr::accumulator(), blocks->op.round_left, packed.as<PackBlocks>()->format};
+      const PackedMatMul op{b.dim(1), Expr::accumulator(), blocks.value().op.round_left,
+                            packed.as<PackBlocks>()->format};
       remark_packed(node.result(), packed.as<PackBlocks>()->format);
       return a.function().make(op, {a, packed});
     }

@@ -84,7 +84,7 @@ Value packed_conv(Conv op, Value input, Value weights, const PackingFacts& targe
     input = pad_groups(input, op.groups, together);
     weights = padded_to_multiple(weights, -2, together);
   }
-  const Ints sizes = *static_sizes(weights.shape());
+  const Ints sizes = static_sizes(weights.shape()).value();
   const Ints kernel(sizes.begin(), sizes.end() - 2);
   const int64_t channels = sizes.back();
   const int64_t depth = element_count(sizes) / channels;

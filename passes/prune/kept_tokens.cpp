@@ -80,10 +80,10 @@ class TokenFinder {
         const Value operand = step.node->operand(k);
         if (!step.operands[k] || !plan.is_early(operand) || !is_float(operand.element())) continue;
         const Value sizes = map(ScalarOp::abs, {as_f32(early(operand))});
-        add(needed_, negated(at_most(greatest_in_rows(sizes, *step.operands[k]), largest_calm_element)));
+        add(needed_, negated(at_most(greatest_in_rows(sizes, step.operands[k].value()), largest_calm_element)));
       }
       if (step.kind == Step::Kind::attention && step.operands[1]) add_attention(step, early(step.node->operand(3)));
-      if (step.selection) add_selection(*step.selection, plan.packed.at(step.selection->source()));
+      if (step.selection) add_selection(step.selection.value(), plan.packed.at(step.selection.value().source()));
       if (const auto gate = plan.gates.find(step.node); gate != plan.gates.end()) add_gate(gate->second);
       if (step.callee == nullptr) continue;
       EarlyValues inner(early, *step.node);
@@ -113,7 +113,7 @@ class TokenFinder {
 
   void add_attention(const Step& step, Value bias) {
     const int64_t rank = step.node->result().rank();
-    Rows keys{step.node->operand(0).shape(), step.operands[1]->indices};
+    Rows keys{step.node->operand(0).shape(), step.operands[1].value().indices};
     keys.shape.back() = shape_[1];
     keys.indices.back().axis = rank - 1;
     bias = as_f32(bias);
@@ -122,7 +122,7 @@ class TokenFinder {
     const Value greatest = reduce(ReduceKind::max, bias, {-1});
     const Value is_blind = negated(at_most(-greatest, -clearly_visible_bias));
     if (!step.operands[0]) return add(spoiling_, any_in_rows(is_blind, keys));
-    const Rows queries{keys.shape, step.operands[0]->indices};
+    const Rows queries{keys.shape, step.operands[0].value().indices};
     add(blind_, any_in_rows(is_blind, queries));
     if (step.node->as<Attention>()->zero_nan_rows) return;
     const Value is_finite = at_most(map(ScalarOp::abs, {greatest}), std::numeric_limits<float>::max());

@@ -25,7 +25,8 @@ Fill mapped(const Node& node, Fills operands) {
   for (size_t k = 0; k < operands.size(); ++k) {
     if (!operands[k]) operands[k] = uniform_element(node.operand(k));
   }
-  if (map.op == ScalarOp::select) return operands[0] ? operands[operands[0]->as_int() != 0 ? 1 : 2] : std::nullopt;
+  if (map.op == ScalarOp::select)
+    return operands[0] ? operands[operands[0].value().as_int() != 0 ? 1 : 2] : std::nullopt;
   std::vector<Scalar> known;
   for (const Fill& operand : operands) {
     if (operand) known.push_back(*operand);

@@ -74,7 +74,7 @@ class ConeFinder {
       if (!add(cone, value, demands.at(value).rows)) continue;
       const OperandRows& operands = cone.members.back().operands;
       for (size_t k = 0; k < operands.size(); ++k) {
-        if (operands[k]) demand(value.operand(k), *operands[k]);
+        if (operands[k]) demand(value.operand(k), operands[k].value());
       }
     }
     const auto varying =
@@ -274,7 +274,8 @@ class Pruner {
   bool inline_calls() {
     return !to_inline_.empty() && function_.rewrite([&](const Node& node) -> std::optional<Values> {
       const auto* call = node.as<Call>();
-      const auto found = to_inline_.find(call == nullptr ? nullptr : call->callee);
+      if (call == nullptr) return std::nullopt;
+      const auto found = to_inline_.find(call->callee);
       if (found == to_inline_.end() || found->second != &node) return std::nullopt;
       inlined_.insert(call->callee);
       return inline_body(function_, *call->callee, node.operands(), call_among(node.origins()));

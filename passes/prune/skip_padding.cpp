@@ -164,7 +164,7 @@ class Packer {
     const std::optional<Rows>& keys = step.operands[1];
     Values operands;
     for (size_t k = 0; k < node.operands().size(); ++k) {
-      Value operand = step.operands[k] ? aligned(node.operand(k), *step.operands[k]) : made(node.operand(k));
+      Value operand = step.operands[k] ? aligned(node.operand(k), step.operands[k].value()) : made(node.operand(k));
       if (k >= 3 && keys) operand = aligned_scores(operand, *keys, -1);
       if (k >= 3 && queries) operand = aligned_scores(operand, *queries, -2);
       operands.push_back(operand);

@@ -129,7 +129,7 @@ class Planner {
 
   static bool plan_row_wise(TokenPlan& plan, Step& step) {
     const auto first = std::ranges::find_if(step.operands, &std::optional<Rows>::has_value);
-    const std::optional<Rows> rows = result_rows(*step.node, first - step.operands.begin(), **first);
+    const std::optional<Rows> rows = result_rows(*step.node, first - step.operands.begin(), first->value());
     std::optional<OperandRows> wanted = rows ? operand_rows(*step.node, *rows) : std::nullopt;
     if (!wanted) return false;
     for (size_t k = 0; k < wanted->size(); ++k) {
@@ -145,10 +145,10 @@ class Planner {
     const Node& node = *step.node;
     OperandRows& operands = step.operands;
     if (node.result().element() == ElementType::f64) return refuse(node, "is attention in float64");
-    const Rows tokens = **std::ranges::find_if(operands, &std::optional<Rows>::has_value);
+    const Rows tokens = std::ranges::find_if(operands, &std::optional<Rows>::has_value)->value();
     for (size_t k = 0; k < operands.size(); ++k) {
       if (k >= 3 && !plan.is_early(node.operand(k))) return refuse(node, "has a bias that depends on the tokens");
-      if (operands[k] && (!has_tokens_as_rows(*operands[k]) || operands[k]->indices != tokens.indices))
+      if (operands[k] && (!has_tokens_as_rows(operands[k].value()) || operands[k].value().indices != tokens.indices))
         return refuse(node, "attends along another axis than the positions");
     }
     if (operands[1] || operands[2]) {
@@ -166,7 +166,7 @@ class Planner {
     TokenPlan start{&callee};
     for (size_t k = 0; const Value parameter : callee.parameters()) {
       if (step.operands[k]) {
-        start.packed.emplace(parameter, *step.operands[k]);
+        start.packed.emplace(parameter, step.operands[k].value());
       } else if (!plan.is_early(step.node->operand(k))) {
         start.late.insert(parameter);
       }
@@ -218,8 +218,8 @@ class Planner {
     const OperandRows operands = std::exchange(step.operands, {});
     // Pooling, spelled as a product of the mask with the tokens.
     if (node.as<MatMul>() != nullptr && is_mask(plan, node.operand(0)) && operands[1] &&
-        has_tokens_as_rows(*operands[1]) && node.operand(1).rank() == node.result().rank()) {
-      Rows rows{node.result().shape(), operands[1]->indices};
+        has_tokens_as_rows(operands[1].value()) && node.operand(1).rank() == node.result().rank()) {
+      Rows rows{node.result().shape(), operands[1].value().indices};
       rows.shape.back() = rows.indices.back().size;
       ++rows.indices.back().axis;
       plan.gates.emplace(&node, Gate{node.operand(0), rows, false, 1});

@@ -50,7 +50,7 @@ std::optional<Polynomial> expand(Value value, Value x, Value t, int depth = deep
     for (const auto& [powers, coefficient] : *right) (*left)[powers] += coefficient;
     return left;
   }
-  const double number = *uniform_number(value.operand(1));
+  const double number = uniform_number(value.operand(1)).value();
   if (is_map(value, ScalarOp::div)) return multiply(*left, {{{0, 0}, 1 / number}});
   if (number != 2 && number != 3) return std::nullopt;
   return number == 2 ? multiply(*left, *left) : multiply(*left, multiply(*left, *left));

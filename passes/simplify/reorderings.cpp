@@ -138,7 +138,7 @@ Value shorten(std::span<const Value> chain) {
         if (size != 1) digits->push_back({size, {std::ssize(*digits)}});
       }
     }
-    const auto groups = group_by_axis(*digits, shape);
+    const auto groups = group_by_axis(digits.value(), shape);
     if (!groups) return {};
     digits = joined(permuted(*groups, transpose->order));
   }

@@ -125,7 +125,7 @@ class Copier {
     hold(parameter, target_.add_parameter({layout.element, layout.buffer_shape(parameter.shape())}), layout);
     Value value = source_.results()[passage.result];
     if (lineage_start(value, layout.axis) != passage.parameter) return;
-    for (; value != parameter; value = value.operand(*continued_operand(value, layout.axis)))
+    for (; value != parameter; value = value.operand(continued_operand(value, layout.axis).value()))
       lineage_.emplace(value, layout);
   }
 
@@ -167,7 +167,7 @@ class Copier {
     for (const Value result : node.results()) {
       const auto layout = lineage_.find(result);
       if (layout == lineage_.end()) continue;
-      const size_t operand = *continued_operand(result, layout->second.axis);
+      const size_t operand = continued_operand(result, layout->second.axis).value();
       passages.push_back({static_cast<int64_t>(operand) - (branch != nullptr ? 1 : 0), result.index(), layout->second});
       operands.push_back(buffers_.at(node.operand(operand)));
       if (branch == nullptr) continue;

@@ -171,7 +171,7 @@ Batch run_batch(const BatchOptions& options) {
     JobResult& result = batch.jobs.emplace_back(JobResult{compile.model, compile.output, compile.name, compile.target});
     if (!options.dry_run || !plan.back().error) continue;
     result.status = Status::failed;
-    result.message = fmt::format("error: {}", plan.back().error->what());
+    result.message = fmt::format("error: {}", plan.back().error.value().what());
   }
   if (!options.dry_run) run_jobs(plan, options, batch);
   batch.seconds = clock.seconds();

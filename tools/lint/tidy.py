@@ -21,6 +21,8 @@ VERSION = 22 if shutil.which("clang-tidy-22") else 19
 TIDY = f"clang-tidy-{VERSION}"
 COMPILER = "clang++-19"
 WIDER_CONFIG = str(Path(__file__).with_name("wider.clang-tidy"))
+# Version 19 takes even value() for an unchecked access.
+WIDER_FLAGS = [f"--config-file={WIDER_CONFIG}", *(["--checks=-*optional-access"] if VERSION == 19 else [])]
 # For sources that CMake compiles by a custom command, and so leaves out of compile_commands.json.
 DEFAULT_FLAGS = ["-std=c++20", f"-I{Path.cwd()}"]
 
@@ -75,8 +77,7 @@ def findings(source: Path, flags: list[str], cache: Path, replacements: dict[str
         stamp = cache / cache_key(source, flags, wider)
         if not stamp.exists():
             words = [replacements.get(word, word) for word in flags]
-            config = [f"--config-file={WIDER_CONFIG}"] if wider else []
-            output_of(TIDY, "--quiet", *config, str(source), "--", *words, "-Wno-error")
+            output_of(TIDY, "--quiet", *(WIDER_FLAGS if wider else []), str(source), "--", *words, "-Wno-error")
             stamp.touch()
     except subprocess.CalledProcessError as failure:
         return str(failure.stdout or failure.stderr or f"{failure}\n")

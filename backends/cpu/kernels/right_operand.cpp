@@ -420,7 +420,7 @@ Dim RightOperand::prepared_words() const {
 void RightOperand::prepare_row(const Value& row, const Value& prepared) const {
   if (is_rounded()) return rounded(1).round_row(row, prepared);
   const Value depth = frame_.size(form_.depth);
-  const bool ragged = mod(form_.depth, format_->block) != 0;
+  const bool ragged = mod(form_.depth, format_.value().block) != 0;
   call(ragged ? "prepare_ragged" : "prepare", {row, depth, prepared}, [&](Builder& builder, const Values& p) {
     // Rounding down lets the code for a last short block fold away.
     BlockPanel{builder, target_, *format_, *row_microkernel_}.prepare(

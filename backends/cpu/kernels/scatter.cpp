@@ -142,8 +142,8 @@ class ScatterGenerator {
 
   /// The first and the last task also take what lies outside the result, so that some task checks every index.
   Value may_own_row() {
-    const Value low = emitter_.emit(reach_->low);
-    const Value high = greater(emitter_.emit(reach_->high), low);
+    const Value low = emitter_.emit(reach_.value().low);
+    const Value high = greater(emitter_.emit(reach_.value().high), low);
     const Value is_first = equal(begin_, 0);
     const Value is_last = equal(end_, frame_.size(type_.element_count()));
     const Value is_not_before = is_first | (begin_ <= high);

@@ -89,7 +89,7 @@ class NeighbourGenerator {
   Value is_away_from_borders() {
     if (!slacks_) return 0;
     Value least = present() - count_;
-    for (const Dim& slack : *slacks_) least = lesser(least, emitter_.first_lane(slack));
+    for (const Dim& slack : slacks_.value()) least = lesser(least, emitter_.first_lane(slack));
     return 0 <= least;
   }
 

@@ -79,7 +79,7 @@ class WinogradGenerator : DirectParts {
         matrices_(side_, op_.kernel[0]),
         points_(matrices_.span() * matrices_.span()),
         inputs_(input_.shape.back().value()),
-        run_(longest_run(input_)->value()),
+        run_(longest_run(input_).value().value()),
         panels_(frame.node().operand(1).dim(1).value()),
         panel_(frame.node().operand(1).dim(-1).value()),
         grid_{shape_[0], tiles_along(0), tiles_along(1)},

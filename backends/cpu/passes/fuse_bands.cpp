@@ -182,7 +182,7 @@ class BodyMaker {
       }
       arguments.push_back(inside_.at(value));
     }
-    const Operation operation = substitute(*reading_boxes(piece, all), [&](const Atom& atom) {
+    const Operation operation = substitute(reading_boxes(piece, all).value(), [&](const Atom& atom) {
       const bool is_band =
           atom.kind == Atom::Kind::index && atom.number >= first_band_index && atom.number < first_reduction_index;
       return is_band ? std::optional(bands.binds[atom.number - first_band_index]) : std::nullopt;

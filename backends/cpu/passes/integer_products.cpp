@@ -169,7 +169,7 @@ class Lowering {
   }
 
   [[nodiscard]] Quantized left_operand(const Quantized& x) const {
-    return target_.integer_left == i16 ? Quantized{x.centered(i16)} : with_type(x, *target_.integer_left);
+    return target_.integer_left == i16 ? Quantized{x.centered(i16)} : with_type(x, target_.integer_left.value());
   }
 
   /// In the types that the kernels take.

@@ -33,7 +33,7 @@ Value block_diagonal(Value weights, Ints shape, int64_t group_outputs, int64_t t
 Value conv_by_diagonals(Value value, const TargetFacts& target) {
   Function& function = value.function();
   const Conv& op = *value.as<Conv>();
-  const Ints sizes = *static_sizes(value.operand(1).shape());
+  const Ints sizes = static_sizes(value.operand(1).shape()).value();
   const Ints order = to_channels_last(value.rank());
   const Value packed = function.make(Pack{target.lanes}, {unsqueeze(by_diagonals(value.operand(1)), 0)});
   const PackedConv conv{Ints(sizes.begin() + 2, sizes.end()),

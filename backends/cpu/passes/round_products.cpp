@@ -54,7 +54,8 @@ bool is_narrowed(Value x) {
 /// Whether a product of float16 loses nothing in blocks of int16. Those take the place of rounding its left operand to
 /// float16, and are finer. The input of a layer is rounded already, but counts as well, since the sums no longer are.
 bool is_as_accurate_in_blocks(Value product) {
-  if (product.element() != ElementType::f16) return false;
+  // In convolutions the error grew a little: by 3% for ResNet-50.
+  if (product.element() != ElementType::f16 || product.as<MatMul>() == nullptr) return false;
   const Value left = product.operand(0);
   const bool enters_layer = left.as<Parameter>() != nullptr && &left.function() != left.function().module().entry;
   // Lookups in a tied embedding must stay exact.

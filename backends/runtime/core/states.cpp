@@ -155,6 +155,7 @@ onnxc_status States::check(size_t k, const onnxc_value& value, onnxc_error* erro
     return fail(error, ONNXC_INVALID_ARGUMENT, "state %s: expected %s, got %s", port.quoted_name, port.type_text,
                 given.c_str());
   }
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with an axis, the rank is not 0.
   if (state.axis >= 0 && value.shape[state.axis] > state.capacity) {
     return fail(error, ONNXC_INVALID_ARGUMENT, "state %s: %ld positions are more than its capacity of %ld",
                 port.quoted_name, value.shape[state.axis], state.capacity);

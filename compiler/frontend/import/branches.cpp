@@ -72,7 +72,7 @@ class Branches {
     ends_ = &importer_.forks().ends_of_use(graph_);
     while (next_[0] != next_[1] || first_conflict()) {
       const size_t side = next_[1] < next_[0] ? 1 : 0;
-      if (next_[side] == graph_.nodes.size()) return undeclared_side(*first_conflict());
+      if (next_[side] == graph_.nodes.size()) return undeclared_side(first_conflict().value());
       if (std::optional<Failure> failure = undeclared_output()) return failure;
       importer_.forks().count_copies(ForkBudget::weight_of(graph_.nodes[next_[side]]));
       try {

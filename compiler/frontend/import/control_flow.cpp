@@ -35,7 +35,7 @@ class Body {
   [[nodiscard]] Value as_declared(size_t k, Value scalar) const {
     const std::vector<const ValueInfo*> inputs = fed_inputs(graph_);
     const bool has_axes = k < inputs.size() && inputs[k]->type.shape;
-    return has_axes ? regroup(scalar, Shape(inputs[k]->type.shape->size(), 1)) : scalar;
+    return has_axes ? regroup(scalar, Shape(inputs[k]->type.shape.value().size(), 1)) : scalar;
   }
   [[nodiscard]] bool may_unroll(int64_t trips) const { return importer_.claim_unrolled_trips(trips); }
   Values make_loop(Value limit, Value go, const Values& initial, const BuildTrip& build) const {
@@ -78,7 +78,7 @@ std::optional<Items> unroll_loop(const Body& body, Value limit, Value go, Items 
   std::vector<Values> stacks(body.output_count() - 1 - count);
   for (int64_t trip = 0; trip < trips->as_int(); ++trip) {
     if (go && !uniform_value(go)) return std::nullopt;
-    if (go && uniform_value(go)->as_int() == 0) break;
+    if (go && uniform_value(go).value().as_int() == 0) break;
     const Items outputs = body.run(nullptr, loop_inputs(body, int_scalar(limit.function(), trip), carried));
     go = outputs.front().tensor();
     std::copy_n(outputs.begin() + 1, count, carried.begin());
@@ -155,6 +155,7 @@ class LoopImporter {
 
   /// Defines the outputs, and returns the position of the next node.
   size_t finish(Scope& scope, const Progress& done) {
+    // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): it is read after an exception.
     const int64_t nodes_before = importer_.nodes_imported();
     try {
       define_outputs(scope, remaining_trips(scope, done));

@@ -49,7 +49,7 @@ void FunctionFacts::find_body_names() {
 }
 
 ir::Origin::Renaming FunctionFacts::renaming_for(const Node& call) const {
-  const std::vector<std::string>& names = body_names_[*index_.find(call)];
+  const std::vector<std::string>& names = body_names_[index_.find(call).value()];
   ir::Origin::Renaming renaming;
   if (names.size() != call.replaced_nodes.size()) return renaming;
   for (size_t k = 0; k < names.size(); ++k) renaming.emplace(names[k], call.replaced_nodes[k]);

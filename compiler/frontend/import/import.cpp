@@ -47,7 +47,7 @@ class InputTypes {
   ir::Type type_of(const ValueInfo& input) {
     if (input.type.kind != DeclaredType::Kind::tensor || !input.type.element_type())
       fail("its type is {}, which is not supported", to_string(input.type));
-    ir::Type type = {*input.type.element_type(), {}};
+    ir::Type type = {input.type.element_type().value(), {}};
     if (const auto pinned = options_.shapes.find(input.name); pinned != options_.shapes.end()) {
       type.shape = to_shape(pinned->second);
     } else if (input.type.shape) {
@@ -98,7 +98,7 @@ class InputTypes {
   }
 
   Dim size_of(const Dimension& dimension, const ValueInfo& input, int64_t axis) {
-    if (is_fixed(dimension)) return *dimension.size;
+    if (is_fixed(dimension)) return dimension.size.value();
     const auto new_symbol = [&](const std::string& name) {
       const auto given = options_.typical_dims.find(dimension.name);
       return module_.add_symbol(

@@ -19,7 +19,7 @@ Item declared_sequence(ir::Function& function, const DeclaredType& type) {
   if (item == nullptr || item->kind != Declared::tensor || !item->element_type()) {
     fail("its type is {}, which is not supported", to_string(type));
   }
-  Item sequence = ops::empty_packed(function, *item->element_type());
+  Item sequence = ops::empty_packed(function, item->element_type().value());
   sequence.item_sizes.emplace();
   if (item->shape && std::ssize(*item->shape) <= ir::largest_item_rank) sequence.item_rank = std::ssize(*item->shape);
   return sequence;
@@ -73,7 +73,7 @@ void record(const std::string& name, const Item& item, std::vector<std::string>&
 Item declared_form(ir::Function& function, const DeclaredType& type) {
   if (type.kind == Declared::sequence) return declared_sequence(function, type);
   const bool known = type.kind == Declared::tensor && type.element_type() && type.element_type() != ElementType::string;
-  return ops::zeros(function, known ? *type.element_type() : ElementType::f32,
+  return ops::zeros(function, known ? type.element_type().value() : ElementType::f32,
                     Shape(type.shape ? type.shape->size() : 0, 0));
 }
 

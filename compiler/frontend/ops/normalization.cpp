@@ -91,7 +91,7 @@ Value mean_variance_normalization(Op& op) {
   const Value x = widened(op.input(0));
   const bool old = op.opset() < 9;
   const Ints listed = !old ? op.attribute("axes", Ints{0, 2, 3}) : op.flag("across_channels") ? Ints() : Ints{0, 2, 3};
-  Ints axes = *Axes(op.function(), listed.empty() ? Value() : int_list(op.function(), listed), x.rank()).fixed();
+  Ints axes = Axes(op.function(), listed.empty() ? Value() : int_list(op.function(), listed), x.rank()).fixed().value();
   std::ranges::sort(axes);
   const Value deviation = x - mean(x, axes);
   if (old && !op.flag("normalize_variance", true)) return cast(deviation, op.input(0).element());

@@ -68,7 +68,8 @@ std::vector<std::optional<Dim>> partly_known(Value list) {
   if (!replayed) return Elements(product(list.shape()).value());
   const std::optional<Shape> sizes = known_elements(replayed);
   Elements elements;
-  for (const Dim& size : *sizes) elements.push_back(replay.has_placeholder(size) ? std::nullopt : std::optional(size));
+  for (const Dim& size : sizes.value())
+    elements.push_back(replay.has_placeholder(size) ? std::nullopt : std::optional(size));
   return elements;
 }
 

@@ -53,7 +53,7 @@ class Resizer {
   /// One of `scales` and `sizes` is given.
   [[nodiscard]] Value resize(Value input, Value region, Value scales, Value sizes) const {
     if (is_given(scales) == is_given(sizes)) fail("exactly one of scales and sizes must be given");
-    const Ints axes = *Axes(op_, input.rank()).fixed();
+    const Ints axes = Axes(op_, input.rank()).fixed().value();
     std::vector<AxisChange> changes = is_given(sizes) ? by_sizes(input, axes, sizes) : by_scales(input, axes, scales);
     if (crops()) add_region(changes, region);
     const bool rounds = mode_ != "nearest" && !is_float(input.element());

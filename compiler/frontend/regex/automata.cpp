@@ -209,7 +209,8 @@ Automata make_automata(const std::vector<std::string>& patterns) {
   std::vector<std::vector<int64_t>> rows;
   for (size_t k = 0; k < trees.size(); ++k) {
     about_pattern(patterns[k], [&] {
-      const Dfa dfa(Nfa(trees[k]), alphabet);
+      const Nfa nfa(trees[k]);
+      const Dfa dfa(nfa, alphabet);
       automata.starts.insert(automata.starts.end(), dfa.starts.begin(), dfa.starts.end());
       rows.insert(rows.end(), dfa.moves.begin(), dfa.moves.end());
     });

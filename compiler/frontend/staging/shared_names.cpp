@@ -36,8 +36,8 @@ bool give_own_names(std::vector<ValueInfo>& inputs, ImportOptions& options) {
   std::map<std::string, std::set<std::string>> uses;
   for (ValueInfo& input : inputs) {
     const std::string series = without_digits(input.name);
-    for (size_t axis = 0; input.type.shape && axis < input.type.shape->size(); ++axis) {
-      Dimension& dimension = (*input.type.shape)[axis];
+    for (size_t axis = 0; input.type.shape && axis < input.type.shape.value().size(); ++axis) {
+      Dimension& dimension = input.type.shape.value()[axis];
       if (!is_named(dimension) || pinned.contains(dimension.name)) continue;
       const std::string owner = series_lengths.at(series) >= shortest_series ? series : input.name;
       std::string own_name = fmt::format("{} of {}[{}]", dimension.name, owner, axis);

@@ -36,7 +36,7 @@ void expect_as_defined(const Operation& operation, const std::vector<Tensor>& te
   for (const Value x : operands)
     strided.push_back(swap_axes(
         concat({swap_axes(slice(x, 0, 0, 1), 0, 1), swap_axes(slice(x, 0, 1, x.dim(0) - 1), 0, 1)}, 1), 0, 1));
-  f.set_results({*decompose(f, operation, operands), f.make(operation, operands), f.make(operation, strided)});
+  f.set_results({decompose(f, operation, operands).value(), f.make(operation, operands), f.make(operation, strided)});
   const std::vector<Tensor> results = run(f, tensors);
   EXPECT_TRUE(all_close(results[1], results[0], exactly)) << print(operation);
   EXPECT_TRUE(all_close(results[2], results[0], exactly)) << print(operation);
