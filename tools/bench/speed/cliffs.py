@@ -16,7 +16,7 @@ import race
 def race_folder(folder: Path, args: argparse.Namespace) -> dict[str, float]:
     """Leaves out the models on which two right engines disagree."""
     names = [name for name in race.models_in(folder) if not (folder / name / "unstable.txt").exists()]
-    results = race.on_each_model(argparse.Namespace(**vars(args), suite=folder, names=names), race.race)
+    results = race.on_each_model(argparse.Namespace(**vars(args), suite=folder, names=names, max_error=None), race.race)
     return {name: result.speed_up for name, result in results.items()}
 
 

@@ -50,6 +50,7 @@ class Result(NamedTuple):
     onnxruntime_load_seconds: float
     run_seconds: dict[str, float]
     speed_ups: dict[str, float]
+    error: float
 
 
 def onnxruntime_session(model: Path | bytes, threads: int, optimize: bool = True) -> onnxruntime.InferenceSession:
@@ -156,7 +157,7 @@ def race(folder: Path, scratch: Path, args: argparse.Namespace) -> Result:
     onnxruntime_load_seconds = time.perf_counter() - start
 
     ours, expected = load_artifact(artifact, feeds, args.threads), reference()
-    limit = allowed_error(model, feeds, expected)
+    limit = args.max_error or allowed_error(model, feeds, expected)
     if not (error := relative_error(ours(), expected)) <= limit:
         sys.exit(f"{folder.name}: relative error {error:.1e}")
 
@@ -174,7 +175,7 @@ def race(folder: Path, scratch: Path, args: argparse.Namespace) -> Result:
     speed_up = speed_ups[min(speed_ups, key=medians.__getitem__)]
     timings = "  ".join(f"{name} {1e3 * value:8.3f} ms" for name, value in medians.items())
     print(f"{folder.name:34} compile {compile_seconds:4.1f} s  {timings}  {speed_up:.2f}x", flush=True)
-    return Result(speed_up, compile_seconds, onnxruntime_load_seconds, medians, speed_ups)
+    return Result(speed_up, compile_seconds, onnxruntime_load_seconds, medians, speed_ups, error)
 
 
 def compiler_parser(description: str | None) -> argparse.ArgumentParser:
@@ -196,6 +197,7 @@ def suite_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--peers", type=lambda text: text.split(","), default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--max-error", type=float, help="relative, against ONNX Runtime")
     return parser
 
 
