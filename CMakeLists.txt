@@ -3,7 +3,7 @@ include(cmake/Prerequisites.cmake)
 project(onnx-compile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ONNXC_BUILD_TESTS "Build the tests" ON)
-option(ONNXC_PRECOMPILE_HEADERS "Precompile the standard library's headers" OFF)
+option(ONNXC_PRECOMPILE_HEADERS "Precompile the standard library's headers and the IR's" OFF)
 option(ONNXC_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(ONNXC_SANITIZERS "" CACHE STRING "Clang's sanitizers for the compiler and for the runtime in its artifacts")
 
@@ -37,6 +37,7 @@ find_package(nlohmann_json REQUIRED)
 include(cmake/Onnx.cmake)
 include(cmake/Targets.cmake)
 onnxc_precompile(onnxc_standard_headers)
+onnxc_precompile(onnxc_ir_headers "${PROJECT_SOURCE_DIR}/compiler/ir/module.h")
 
 add_subdirectory(compiler)
 add_subdirectory(passes)

@@ -1,5 +1,5 @@
-# Parsing the standard library takes half the time of an average source, so all targets share a precompiled header of
-# it. The tests have their own, with GoogleTest. Neither holds a header of the project.
+# Parsing the standard library and instantiating the IR's variant of operations take most of the time of an average
+# source, so targets share precompiled headers. They hold no other header of the project, so that a missing include shows.
 function(onnxc_precompile name)
   if(NOT ONNXC_PRECOMPILE_HEADERS)
     return()
@@ -20,10 +20,10 @@ function(onnxc_use_precompiled target name)
   endif()
 endfunction()
 
-# onnxc_library(NAME [RECURSE] [PUBLIC targets...] [PRIVATE targets...])
+# onnxc_library(NAME [RECURSE] [BELOW_IR] [PUBLIC targets...] [PRIVATE targets...])
 # Makes the library onnxc_NAME from the sources in the current folder.
 function(onnxc_library name)
-  cmake_parse_arguments(arg "RECURSE" "" "PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "RECURSE;BELOW_IR" "" "PUBLIC;PRIVATE" ${ARGN})
   if(arg_RECURSE)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   else()
@@ -31,7 +31,11 @@ function(onnxc_library name)
   endif()
   add_library(onnxc_${name} STATIC ${sources})
   target_link_libraries(onnxc_${name} PUBLIC onnxc_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  onnxc_use_precompiled(onnxc_${name} onnxc_standard_headers)
+  if(arg_BELOW_IR)
+    onnxc_use_precompiled(onnxc_${name} onnxc_standard_headers)
+  else()
+    onnxc_use_precompiled(onnxc_${name} onnxc_ir_headers)
+  endif()
   # Install.cmake reads this before the tests add theirs.
   set_property(GLOBAL APPEND PROPERTY ONNXC_LIBRARIES onnxc_${name})
 endfunction()

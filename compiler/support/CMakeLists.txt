@@ -1,1 +1,1 @@
-onnxc_library(support PUBLIC fmt::fmt PRIVATE Threads::Threads)
+onnxc_library(support BELOW_IR PUBLIC fmt::fmt PRIVATE Threads::Threads)

@@ -1,1 +1,1 @@
-onnxc_library(symbolic PUBLIC onnxc_support)
+onnxc_library(symbolic BELOW_IR PUBLIC onnxc_support)
