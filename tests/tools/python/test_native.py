@@ -85,7 +85,8 @@ def test_runs_leak_nothing(session):
         return tracemalloc.get_traced_memory()[0], [sys.getrefcount(item) for item in watched]
 
     tracemalloc.start()
-    (bytes_before, references_before), (bytes_after, references_after) = run_often(), run_often()
+    sizes, references = zip(*(run_often() for _ in range(4)), strict=True)
     tracemalloc.stop()
-    assert references_after == references_before
-    assert bytes_after - bytes_before < 4000
+    assert references[-1] == references[0]
+    # The interpreter's caches grow now and then, and a leak in every round.
+    assert min(np.diff(sizes)) < 4000
