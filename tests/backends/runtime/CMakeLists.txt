@@ -1,6 +1,6 @@
 # Each device has a program of its own, with the objects that go into artifacts.
 set(runtime_folder "${PROJECT_BINARY_DIR}/backends/runtime/${CMAKE_SYSTEM_PROCESSOR}")
-onnxc_library(device_contract BELOW_IR PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+onnxc_library(device_contract BELOW_IR PUBLIC fmt::fmt GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
 function(onnxc_device_tests device)
   onnxc_tests(${device}_device $<LINK_LIBRARY:WHOLE_ARCHIVE,onnxc_device_contract> ${ARGN}

@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("operators", type=Path)
     parser.add_argument("published", type=Path)
     parser.add_argument("--peers", type=lambda text: text.split(","), default=list(race.PEERS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--page", type=Path, default=Path(__file__).parents[3] / "docs/performance.md")
     args = parser.parse_args()
 

@@ -30,6 +30,7 @@ def main() -> None:
     parser = race.suite_parser(__doc__)
     parser.add_argument("--batches", type=Path, required=True)
     parser.add_argument("--page", type=Path, default=Path(__file__).parents[3] / "docs/performance.md")
+    parser.set_defaults(rounds=5)
     args = parser.parse_args()
 
     suite = race.on_each_model(args, race_both)
