@@ -95,8 +95,8 @@ class LoweredInference : OperandChecks {
   }
 
   Type operator()(const DirectMatMul& op) const {
-    const Shape& left = direct_shape(0, op.left_shape, op.left);
-    const Shape& right = direct_shape(1, op.right_shape, op.right);
+    const Shape left = direct_shape(0, op.left_shape, op.left);
+    const Shape right = direct_shape(1, op.right_shape, op.right);
     expect(right.size() >= 2, "a matrix needs two axes");
     const auto batch = std::span(right).first(right.size() - 2);
     return with_epilogue(op.epilogue, product_shape(left, batch, right.end()[-2], right.back()), 1);
@@ -155,7 +155,7 @@ class LoweredInference : OperandChecks {
   }
 
   /// Of operand `k` of a direct contraction.
-  [[nodiscard]] const Shape& direct_shape(size_t k, const Shape& shape, const Expr& formula) const {
+  [[nodiscard]] Shape direct_shape(size_t k, const Shape& shape, const Expr& formula) const {
     expect_same_element(0, 1);
     expect(is_float(at(k).element) && !is_half(at(k).element), "direct contractions take float32 or float64");
     if (formula.empty()) return at(k).shape;

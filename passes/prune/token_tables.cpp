@@ -41,7 +41,7 @@ std::vector<Value*> TokenTables::values() {
 
 TokenTables make_token_tables(Value kept) {
   Function& function = kept.function();
-  const Shape padded = kept.shape();
+  const Shape& padded = kept.shape();
   const Value ones = cast(kept, ElementType::i64);
   const Value lengths = reshaped(reduce(ReduceKind::sum, ones, {1}), {padded[0]});
   const Value starts = sums_before(lengths);

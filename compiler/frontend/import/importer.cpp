@@ -211,6 +211,7 @@ ops::Items Importer::import_call(Scope& scope, const Node& node, const Function&
   return import_graph(body, callee.body, inputs);
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the model owns its functions.
 /// Gives the function that is left to call, and adds to `inputs` what that takes.
 const Function& Importer::slice_in_caller(Scope& scope, const Function& callee, const Frame& frame,
                                           ops::Items& inputs) {
@@ -227,6 +228,7 @@ const Function& Importer::slice_in_caller(Scope& scope, const Function& callee, 
   inputs.insert(inputs.end(), slices.begin(), slices.end());
   return parts->rest;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 std::optional<ops::Items> Importer::call_instance(Scope& scope, const Function& callee, const Frame& frame,
                                                   const ops::Items& inputs) {
