@@ -7,6 +7,8 @@ function(onnxc_precompile name)
   file(CONFIGURE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp" CONTENT "")
   add_library(${name} OBJECT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
   target_link_libraries(${name} PRIVATE onnxc_options fmt::fmt)
+  # ccache does not see that the headers have changed, and would hand back a stale precompiled one.
+  set_target_properties(${name} PROPERTIES CXX_COMPILER_LAUNCHER "")
   # With a timestamp in it, ccache would never see the same header twice.
   target_compile_options(${name} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
   target_precompile_headers(${name} PRIVATE <algorithm> <array> <chrono> <cmath> <deque> <functional> <map> <memory>
