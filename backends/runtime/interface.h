@@ -6,7 +6,7 @@
 #ifndef ONNXC_INTERFACE_VERSION
 /* The version that every library has, and the latest one that this header declares. */
 #define ONNXC_INTERFACE_VERSION 1
-#define ONNXC_LATEST_VERSION 3
+#define ONNXC_LATEST_VERSION 4
 
 #include <stddef.h>
 #include <stdint.h>
@@ -178,6 +178,10 @@ typedef struct onnxc_launch_profile {
 /* Is told of each launch when it has ended. The times are nanoseconds of CLOCK_MONOTONIC. */
 typedef void (*onnxc_trace_function)(void* context, size_t launch, int64_t start, int64_t end);
 
+/* Calls `task(argument, k)` once for each k below `count`, on any threads and in any order, and returns when all those
+ * calls have. */
+typedef void (*onnxc_parallel_for)(void* context, void (*task)(void* argument, size_t k), void* argument, size_t count);
+
 /* A model never changes, and any number of threads may share it. A session serves one thread at a time. */
 typedef struct onnxc_model onnxc_model;
 typedef struct onnxc_session onnxc_session;
@@ -237,6 +241,12 @@ typedef struct onnxc_api {
   /* Random numbers follow from a seed and from the number of the run, which each run increases by one. This sets both.
    * A new session has an arbitrary seed, and starts at run 0. */
   onnxc_status (*set_seed)(onnxc_session* session, uint64_t seed, uint64_t next_run, onnxc_error* error);
+
+  /* Since version 4. */
+
+  /* Ends the session's own workers. Its runs then borrow get_threads() threads through `function`. */
+  onnxc_status (*set_parallel_for)(onnxc_session* session, onnxc_parallel_for function, void* context,
+                                   onnxc_error* error);
 } onnxc_api;
 
 /* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass the version that you need. It gives

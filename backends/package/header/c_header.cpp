@@ -21,7 +21,7 @@ constexpr std::string_view run_parameters =
     "onnxc_session* session, const onnxc_value* inputs, size_t input_count,\n"
     "    onnxc_value* outputs, size_t output_count, onnxc_error* error";
 
-constexpr std::array<Declaration, 20> declarations{{
+constexpr std::array declarations = std::to_array<Declaration>({
     {"const onnxc_model_info*", "get_info", "void"},
     {"onnxc_status", "load", "const onnxc_model_options* options, onnxc_model** model, onnxc_error* error"},
     {"void", "free_model", "onnxc_model* model"},
@@ -47,7 +47,9 @@ constexpr std::array<Declaration, 20> declarations{{
     {"onnxc_status", "set_trace",
      "onnxc_session* session, onnxc_trace_function function, void* context,\n    onnxc_error* error", 2},
     {"onnxc_status", "set_seed", "onnxc_session* session, uint64_t seed, uint64_t next_run, onnxc_error* error", 3},
-}};
+    {"onnxc_status", "set_parallel_for",
+     "onnxc_session* session, onnxc_parallel_for function, void* context,\n    onnxc_error* error", 4},
+});
 
 /// Plain ASCII that can neither open nor close a comment, and has no trigraph.
 std::string for_comment(std::string_view text) {

@@ -206,14 +206,22 @@ onnxc_status model_set_seed(onnxc_session* session, uint64_t seed, uint64_t next
   return ONNXC_OK;
 }
 
+onnxc_status model_set_parallel_for(onnxc_session* session, onnxc_parallel_for function, void* context,
+                                    onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  if (function == nullptr) return refuse_null("function", error);
+  session->engine().pool().borrow_from(function, context);
+  return ONNXC_OK;
+}
+
 const onnxc_api* onnxc_get_api(uint32_t version) {
-  static constexpr onnxc_api api = {sizeof(onnxc_api),  model_get_info,         model_load,
-                                    model_free_model,   model_create_session,   model_free_session,
-                                    model_run,          model_infer_outputs,    model_set_profiling,
-                                    model_get_profile,  model_get_threads,      model_load_with,
-                                    model_reset_state,  model_get_state,        model_set_state,
-                                    model_rewind_state, model_get_state_length, model_get_device_context,
-                                    model_set_stream,   model_set_trace,        model_set_seed};
+  static constexpr onnxc_api api = {
+      sizeof(onnxc_api),      model_get_info,           model_load,        model_free_model,
+      model_create_session,   model_free_session,       model_run,         model_infer_outputs,
+      model_set_profiling,    model_get_profile,        model_get_threads, model_load_with,
+      model_reset_state,      model_get_state,          model_set_state,   model_rewind_state,
+      model_get_state_length, model_get_device_context, model_set_stream,  model_set_trace,
+      model_set_seed,         model_set_parallel_for};
   return version >= 1 && version <= ONNXC_LATEST_VERSION ? &api : nullptr;
 }
 

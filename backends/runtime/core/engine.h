@@ -76,6 +76,7 @@ class Engine {
   onnxc_status start(int64_t threads, device::Context* context, onnxc_error* error);
   onnxc_status set_stream(void* stream, onnxc_error* error);
   [[nodiscard]] int64_t threads() const { return pool_.threads(); }
+  [[nodiscard]] ThreadPool& pool() { return pool_; }
   [[nodiscard]] device::Queue* queue() const { return queue_; }
   [[nodiscard]] RandomSeed& seed() { return seed_; }
   [[nodiscard]] Profile& profile() { return profile_; }

@@ -56,8 +56,9 @@ onnxc_status Executor::run(onnxc_error* error) {
   if (const onnxc_status status = engine_->begin_run(slots_[program_->arena_bytes], cells_[arena_cell], error)) {
     return status;
   }
-  if (const onnxc_status status = call(program_->call_paths[0], error)) return status;
-  return check_device(error);
+  onnxc_status status = ONNXC_OK;
+  engine_->pool().keep_workers_for([&] { status = call(program_->call_paths[0], error); });
+  return status == ONNXC_OK ? check_device(error) : status;
 }
 
 onnxc_status Executor::call(const CallPath& path, onnxc_error* error) {

@@ -43,15 +43,43 @@ bool spin_until(const Condition& condition, int64_t nanoseconds) {
 
 }  // namespace
 
-ThreadPool::~ThreadPool() {
-  if (process_ != getpid()) return;
+ThreadPool::~ThreadPool() { join_workers(); }
+
+void ThreadPool::stop_workers() {
   for (Worker& worker : workers_) {
     __atomic_store_n(&worker.stop, 1, __ATOMIC_SEQ_CST);
     wake(worker);
   }
+}
+
+void ThreadPool::join_workers() {
+  if (host_.parallel_for != nullptr || process_ != getpid()) return;
+  stop_workers();
   for (const Worker& worker : workers_) {
     if (worker.started) pthread_join(worker.thread, nullptr);
   }
+}
+
+void ThreadPool::borrow_from(onnxc_parallel_for parallel_for, void* context) {
+  join_workers();
+  host_ = {parallel_for, context};
+}
+
+void ThreadPool::borrow(void (*call_body)(const void* body), const void* body) {
+  for (Worker& worker : workers_) worker = {.pool = this};
+  host_ = {host_.parallel_for, host_.context, call_body, body};
+  host_.parallel_for(host_.context, arrive, this, threads_);
+  host_.call_body = nullptr;
+}
+
+void ThreadPool::arrive(void* pool, size_t /*task*/) {
+  ThreadPool& self = *static_cast<ThreadPool*>(pool);
+  if (const int64_t rank = __atomic_fetch_add(&self.host_.arrivals, 1, __ATOMIC_RELAXED); rank > 0) {
+    worker_main(&self.workers_[rank]);
+    return;
+  }
+  self.host_.call_body(self.host_.body);
+  self.stop_workers();
 }
 
 bool ThreadPool::start(int64_t threads) {
@@ -61,7 +89,7 @@ bool ThreadPool::start(int64_t threads) {
 
 void ThreadPool::restart_if_forked() {
   // The shares of workers that fail to start are stolen.
-  if (threads_ > 1 && process_ != getpid()) start_workers();
+  if (threads_ > 1 && host_.parallel_for == nullptr && process_ != getpid()) start_workers();
 }
 
 bool ThreadPool::start_workers() {
@@ -116,7 +144,14 @@ int32_t ThreadPool::run(const TaskSet& work, int64_t cycles) {
   const int64_t sharers = sharers_for(cycles, min(threads_, work.tasks));
   if (sharers <= 1)
     return work.kernel(work.buffers, work.scalars, work.first_task, work.first_task + work.tasks, work.scratch);
+  has_shared_ = true;
+  if (host_.parallel_for == nullptr || host_.call_body != nullptr) return share(work, cycles, sharers);
+  int32_t failure = 0;
+  borrow([&] { failure = share(work, cycles, sharers); });
+  return failure;
+}
 
+int32_t ThreadPool::share(const TaskSet& work, int64_t cycles, int64_t sharers) {
   const int64_t units_per_thread = min(most_units_per_thread, cycles / (sharers * least_cycles_per_unit));
   const int64_t units = min(work.tasks, sharers * units_per_thread);
   current_ = {work, units, sharers};

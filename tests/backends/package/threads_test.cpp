@@ -125,6 +125,32 @@ TEST_F(ThreadsTest, FreeingASessionEndsItsThreads) {
   EXPECT_TRUE(thread_count_becomes(before));
 }
 
+TEST_F(ThreadsTest, AHostMaySupplyTheThreads) {
+  struct Host {
+    bool in_turn;
+    int calls = 0;
+  };
+  const onnxc_parallel_for parallel_for = [](void* context, void (*task)(void*, size_t), void* argument, size_t count) {
+    Host& host = *static_cast<Host*>(context);
+    ++host.calls;
+    std::vector<std::jthread> threads;
+    for (size_t k = count; k-- > 0;) {
+      threads.emplace_back(task, argument, k);
+      if (host.in_turn) threads.back().join();
+    }
+  };
+  const int64_t before = thread_count();
+  for (Host host : {Host{true}, Host{false}}) {
+    backends::ArtifactSession session = compiled.session(3);
+    ASSERT_EQ(session.artifact().api().set_parallel_for(session.handle(), parallel_for, &host, nullptr), ONNXC_OK);
+    EXPECT_TRUE(thread_count_becomes(before));
+    EXPECT_TRUE(runs_each_task_once(session, 1));
+    EXPECT_EQ(host.calls, 0);
+    for (int run = 0; run < 50; ++run) ASSERT_TRUE(runs_each_task_once(session, 1000 + run));
+    EXPECT_EQ(host.calls, 50);
+  }
+}
+
 TEST_F(ThreadsTest, AForkedChildGetsNewWorkers) {
   std::optional<backends::ArtifactSession> used = compiled.session(3);
   std::optional<backends::ArtifactSession> unused = compiled.session(3);
