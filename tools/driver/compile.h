@@ -38,6 +38,12 @@ struct StateOptions {
   std::vector<std::pair<std::string, std::string>> pairs;
   /// The positions that growing state can hold; 0 for the default.
   int64_t capacity = 0;
+  /// Keeps a KV cache in pages, for sequences of their own lengths. Without `pairs`, it pairs by names.
+  bool paged = false;
+  /// The positions in a page; 0 for the default.
+  int64_t page_size = 0;
+  /// f16 or bf16 stores each state of wider floats in that type.
+  ElementType precision = ElementType::f32;
 };
 
 struct Progress {
