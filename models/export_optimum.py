@@ -1,6 +1,6 @@
 """Export models that generate text with `optimum-cli export onnx`: python export_optimum.py OUT [NAME ...]
 
-Downloads about 750 MB from Hugging Face. OUT/<name> gets Optimum's files, and prompt.npz with the first inputs of the
+Downloads about 1.1 GB from Hugging Face. OUT/<name> gets Optimum's files, and prompt.npz with the first inputs of the
 encoder and the decoder. tools/bench/accuracy/generation.py compares what they generate with ONNX Runtime.
 """
 
@@ -17,6 +17,7 @@ import quantize
 import samples
 from model_folders import Feeds, write_folders
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "Why is the sky blue?"
 TO_TRANSLATE = [
     "translate English to German: The old lighthouse keeper climbed the stairs every evening to light the lamp.",
@@ -47,22 +48,36 @@ def flan_t5_small(folder: Path) -> Feeds:
     return {**encoded, "decoder_input_ids": np.full((len(TO_TRANSLATE), 1), start)}
 
 
-def smollm2_q4f16(folder: Path) -> Feeds:
-    """The recipe of the `model_q4f16.onnx` files for Transformers.js: 4-bit weights first, and then float16."""
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    optimum_cli("HuggingFaceTB/SmolLM2-135M-Instruct", folder, "--task", "text-generation-with-past")
-    path = folder / "model.onnx"
-    quantize.quantize_nbits(path, path)
-    logging.disable(logging.WARNING)
-    model = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=["logits"], disable_shape_infer=True))
-    model.save_model_to_file(str(path))
+def question(folder: Path) -> Feeds:
     chat = [{"role": "user", "content": QUESTION}]
     prompt = hf.AutoTokenizer.from_pretrained(folder).apply_chat_template(chat, add_generation_prompt=True)
     return {"decoder_input_ids": np.array([prompt])}
 
 
+def smollm2_optimum(folder: Path) -> Feeds:
+    optimum_cli(SMOLLM2, folder, "--task", "text-generation-with-past")
+    return question(folder)
+
+
+def distilgpt2(folder: Path) -> Feeds:
+    optimum_cli("distilbert/distilgpt2", folder, "--task", "text-generation-with-past")
+    return {"decoder_input_ids": np.array([hf.AutoTokenizer.from_pretrained(folder).encode(QUESTION)])}
+
+
+def smollm2_q4f16(folder: Path) -> Feeds:
+    """The recipe of the `model_q4f16.onnx` files for Transformers.js: 4-bit weights first, and then float16."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    optimum_cli(SMOLLM2, folder, "--task", "text-generation-with-past")
+    path = folder / "model.onnx"
+    quantize.quantize_nbits(path, path)
+    logging.disable(logging.WARNING)
+    model = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=["logits"], disable_shape_infer=True))
+    model.save_model_to_file(str(path))
+    return question(folder)
+
+
 if __name__ == "__main__":
-    makers = [whisper_tiny, flan_t5_small, smollm2_q4f16]
+    makers = [whisper_tiny, flan_t5_small, smollm2_optimum, smollm2_q4f16, distilgpt2]
     write_folders({maker.__name__: maker for maker in makers}, __doc__, "prompt.npz")
