@@ -64,6 +64,7 @@ std::string to_json(const Report& report) {
     return Json{{"pass", made.pass}, {"kind", to_string(made.kind)}, {"nodes", made.nodes}, {"message", made.message}};
   };
   Json json{{"model", {{"path", report.model}, {"nodes", report.nodes}}},
+            {"sources", report.sources},
             {"outputs", report.outputs},
             {"warnings", report.warnings},
             {"target",
@@ -97,6 +98,7 @@ std::string with_cache_use(const std::string& json, const Build& build) {
   report["cache"] = to_string(build.cache);
   if (build.cache == CacheUse::up_to_date) {
     report["model"]["path"] = build.report.model;
+    report["sources"] = build.report.sources;
     report["outputs"] = build.report.outputs;
     report["stages"] = report["passes"] = Json::array();
     report["seconds"] = build.report.seconds;

@@ -152,8 +152,9 @@ def test_a_failed_run_leaves_the_session_usable():
 def test_files_that_are_no_artifact(affine):
     with pytest.raises(FileNotFoundError):
         InferenceSession("absent.so")
+    Path("renamed.so").write_bytes(affine.with_suffix(".onnx").read_bytes())
     with pytest.raises(Error, match="not a compiled model"):
-        InferenceSession(affine.with_suffix(".onnx"))
+        InferenceSession("renamed.so")
     with pytest.raises(Error, match="not written by onnx-compile"):
         InferenceSession(np._core._multiarray_umath.__file__)
     for length in (100, 5000):

@@ -45,6 +45,13 @@ def _to_flags(name: str, value: Any) -> Iterator[str]:
         yield f"{flag}={value}"
 
 
+def to_flags(flags: Sequence[str], options: Mapping[str, Any]) -> list[str]:
+    """`flags` as they are, and then the flags that `options` stand for."""
+    if isinstance(flags, str):
+        raise InvalidArgument("flags must be a list of strings")
+    return [*map(str, flags), *(flag for name, value in options.items() for flag in _to_flags(name, value))]
+
+
 def _extension(options: Mapping[str, Any]) -> str:
     if options.get("emit") == "source":
         return ".cu" if str(options.get("target")).startswith("cuda") else ".cl"
@@ -75,8 +82,7 @@ def compile(
     underscores for its hyphens: `target="cuda"`, `no_outline=True`, `dim={"batch": 1}`, `shapes={"x": (1, 3)}`.
     `flags` are passed on as they are. A wrong option raises InvalidArgument, and any other failure Error.
     """
-    if isinstance(flags, str):
-        raise InvalidArgument("flags must be a list of strings")
+    flags = to_flags(flags, options)
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(model, str | os.PathLike):
             source = Path(model)
@@ -86,8 +92,7 @@ def compile(
         else:
             raise InvalidArgument(f"the model must be a path or a ModelProto, not {type(model).__name__}")
         result = Path(output or source.stem + _extension(options)).absolute()
-        command = [find_program(), "compile", str(source.absolute()), "-o", str(result), *map(str, flags)]
-        command += [flag for name, value in options.items() for flag in _to_flags(name, value)]
+        command = [find_program(), "compile", str(source.absolute()), "-o", str(result), *flags]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         except OSError as error:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ._cache import compiled_in_cache, log
+from ._compile import to_flags
 from ._errors import Error, InvalidArgument
 from ._library import Model
 from ._runner import Runner, Wanted
@@ -47,6 +49,8 @@ class InferenceSession:
         device_id: int | None = None,
         weights: str | os.PathLike[str] | None = None,
         seed: int | None = None,
+        flags: Sequence[str] = (),
+        compile_options: Mapping[str, Any] | None = None,
     ) -> None:
         """Each run uses `threads` threads; by default, all that the process may use.
 
@@ -59,7 +63,16 @@ class InferenceSession:
         if device_id is not None and not 0 <= operator.index(device_id) < 2**63:
             raise InvalidArgument(f"device_id cannot be {device_id}")
         self.set_seed(seed)
-        self._model = Model(os.fsdecode(path), device_id, None if weights is None else os.fsencode(weights))
+        flags = to_flags(flags, compile_options or {})
+        if os.fsdecode(path).endswith(".onnx"):
+            with compiled_in_cache(path, flags) as compiled:
+                self._model = Model(str(compiled.library), device_id)
+            for warning in compiled.warnings:
+                log.warning("%s", warning)
+        elif flags:
+            raise InvalidArgument(f"{path}: the library is compiled already, so it takes no compile options")
+        else:
+            self._model = Model(os.fsdecode(path), device_id, None if weights is None else os.fsencode(weights))
         info = self._model.api.get_info().contents
         self._inputs = [Port(value.contents) for value in info.inputs[: info.input_count]]
         self._outputs = [Port(value.contents) for value in info.outputs[: info.output_count]]

@@ -1,0 +1,162 @@
+"""Compiled models in the user's cache folder.
+
+The compiler's own cache holds code, and finds out by hashing whether an output is up to date. This adds a place for the
+outputs: a folder under `libraries` for each model, set of flags, compiler and CPU. The folder's record lists the inode,
+size and times of every file that went in or came out. While those are unchanged, opening starts no process and reads
+no model. Otherwise the compiler is asked again, and decides by contents.
+
+A folder is read under a shared lock and written or removed under an exclusive one, so of several processes that want
+the same library, one compiles and the others wait.
+"""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import itertools
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._compile import compile, find_program
+from ._errors import InvalidArgument
+
+_RECORD_VERSION = 1
+_RECORD, _LOCK, _LIBRARY = "record.json", "lock", "model.so"
+# Some file systems keep times in steps of two seconds, so a file that is younger could change again unseen.
+_SETTLED_NANOSECONDS = 2 * 10**9
+# Room for a few language models. The library that was compiled last stays whatever its size.
+_MOST_BYTES = 10 * 10**9
+_FLAGS_THAT_WRITE = ("-o", "--output", "--emit", "--report", "--depfile", "--dump-ir", "--explain")
+
+log = logging.getLogger("onnx_compile")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    library: Path
+    warnings: list[str]
+
+
+def cache_folder() -> Path:
+    if named := os.environ.get("ONNX_COMPILE_CACHE_DIR"):
+        return Path(named).absolute()
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "onnx-compile").absolute()
+
+
+@functools.cache
+def _describe_cpu() -> str:
+    """Machines of several kinds may share a home folder."""
+    with open("/proc/cpuinfo") as file:
+        first = itertools.takewhile(str.strip, file)
+        return "".join(line for line in first if line.startswith(("model", "cpu family", "flags", "Features", "CPU ")))
+
+
+def _mark(path: str | Path) -> list[int] | None:
+    """Changes if the file is written to or replaced. The time of the last change comes last."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@contextlib.contextmanager
+def _locked(entry: Path, operation: int) -> Iterator[None]:
+    while True:
+        if operation == fcntl.LOCK_EX:
+            entry.mkdir(parents=True, exist_ok=True)
+        with open(entry / _LOCK, "rb" if operation == fcntl.LOCK_SH else "ab") as file:
+            fcntl.flock(file, operation)
+            try:
+                if os.fstat(file.fileno()).st_nlink:  # Else the entry was removed while this process waited.
+                    yield
+                    return
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+
+
+def _reuse(entry: Path) -> Compiled | None:
+    try:
+        record = json.loads((entry / _RECORD).read_bytes())
+        if record["version"] != _RECORD_VERSION or any(_mark(path) != mark for path, mark in record["files"].items()):
+            return None
+        compiled = Compiled(entry / _LIBRARY, record["warnings"])
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # The time only decides what is removed first.
+    return compiled
+
+
+def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) -> Compiled:
+    (entry / _RECORD).unlink(missing_ok=True)
+    settled = time.time_ns() - _SETTLED_NANOSECONDS
+    watched = [find_program()] if isinstance(model, bytes) else [find_program(), str(model)]
+    files = {path: _mark(path) for path in watched}
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "model.onnx") if isinstance(model, bytes) else model
+        if isinstance(model, bytes):
+            source.write_bytes(model)
+        compile(source, entry / _LIBRARY, flags=[f"--cache-dir={cache}", *flags], report=Path(folder, "report.json"))
+        report = json.loads(Path(folder, "report.json").read_bytes())
+    files |= {path: _mark(path) for path in report["sources"][1:]}
+    # Files of options may name further files, and a GPU may be exchanged. Only the compiler would notice.
+    has_option_files = any(os.path.isfile(flag.partition("=")[2] or flag) for flag in flags)
+    is_settled = all(mark and mark[-1] < settled for mark in files.values())
+    if is_settled and not has_option_files and report["target"]["backend"] == "cpu":
+        files |= {path: _mark(path) for path in report["outputs"] if Path(path).parent == entry}
+        record = {"version": _RECORD_VERSION, "files": files, "warnings": report["warnings"]}
+        (entry / _RECORD).write_text(json.dumps(record))
+    return Compiled(entry / _LIBRARY, report["warnings"])
+
+
+def _trim(libraries: Path) -> None:
+    """Removes the entries that were used longest ago, unless another process is at them. Open sessions live on."""
+    entries = []
+    for lock in libraries.glob(f"*/{_LOCK}"):
+        with contextlib.suppress(OSError):
+            entry = lock.parent
+            entries.append((entry.stat().st_mtime_ns, sum(file.stat().st_size for file in entry.iterdir()), entry))
+    kept = 0
+    for _, size, entry in sorted(entries, reverse=True):
+        kept += size
+        if kept > _MOST_BYTES:
+            with contextlib.suppress(OSError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                shutil.rmtree(entry)
+
+
+@contextlib.contextmanager
+def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str]) -> Iterator[Compiled]:
+    """Compiles an ONNX file, or the contents of one, unless the cache has it. Open the library before leaving."""
+    for flag in flags:
+        if (name := flag.partition("=")[0]) in _FLAGS_THAT_WRITE:
+            raise InvalidArgument(f"{name} is not for a session, whose library is in the cache; use compile()")
+    source = model if isinstance(model, bytes) else Path(model).absolute()
+    identity = ["sha256", hashlib.sha256(source).hexdigest()] if isinstance(source, bytes) else ["file", str(source)]
+    key = json.dumps([*identity, flags, os.path.abspath(find_program()), _describe_cpu()])
+    cache = cache_folder()
+    entry = cache / "libraries" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    with contextlib.ExitStack() as held:
+        compiled = None
+        with contextlib.suppress(OSError):
+            held.enter_context(_locked(entry, fcntl.LOCK_SH))
+            compiled = _reuse(entry)
+        if not compiled:
+            held.close()
+            try:
+                held.enter_context(_locked(entry, fcntl.LOCK_EX))
+            except OSError as error:
+                log.warning("%s: cannot write the cache: %s; set ONNX_COMPILE_CACHE_DIR", cache, error.strerror)
+                cache = entry = Path(held.enter_context(tempfile.TemporaryDirectory()))
+            if not (compiled := _reuse(entry)):
+                compiled = _build(source, flags, entry, cache)
+                _trim(cache / "libraries")
+        yield compiled
