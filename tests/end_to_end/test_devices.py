@@ -1,4 +1,4 @@
-"""The GPU targets as a user meets them. CUDA libraries run on a stand-in for the driver, whose kernels do nothing."""
+"""The GPU targets as a user meets them. CUDA libraries run on a stand-in for the driver, which interprets their PTX."""
 
 import json
 import os
@@ -114,7 +114,7 @@ def test_a_thousand_cuda_cycles_leak_nothing(cuda_cycles):
 
 def test_a_cuda_device_is_chosen_at_load(cuda_cycles):
     assert cuda_cycles(device_id=1)["live"] == 0
-    assert "device 2" in cuda_cycles(device_id=2, status=INVALID_ARGUMENT)
+    assert "device 4" in cuda_cycles(device_id=4, status=INVALID_ARGUMENT)
     assert "no CUDA device" in cuda_cycles(status=UNSUPPORTED, env={**WITH_MOCK, "CUDA_VISIBLE_DEVICES": ""})
 
 

@@ -74,41 +74,33 @@ onnxc_status retain_context(Context& context, int64_t device_id, onnxc_error* er
   return check(context, result, "opening it", error);
 }
 
-/// How well an image suits a device; 0 if it cannot run there. A cubin runs on later minor versions only, and PTX on
-/// all later devices, after the driver has compiled it.
-int64_t suitability(const char* architecture, int capability) {
+/// How well an image suits a device; 0 if it cannot run there. A cubin runs on later minor versions only, and on a
+/// Jetson not even on those. PTX runs on all later devices, after the driver has compiled it.
+int64_t suitability(const char* architecture, int capability, bool is_tegra) {
   constexpr int64_t cubin_bonus = 1 << 20;
   const int64_t version = strtol(strchr(architecture, '_') + 1, nullptr, 10);
   if (version > capability) return 0;
   if (strstr(architecture, "sm_") == nullptr) return version;
-  return version / 10 == capability / 10 ? cubin_bonus + version : 0;
+  return (is_tegra ? version == capability : version / 10 == capability / 10) ? cubin_bonus + version : 0;
 }
 
-onnxc_status load_modules(Context& context, onnxc_error* error) {
-  const Table<Image>& images = context.code.images;
-  const int capability = cuda::capability_of(context.api, context.device);
-  int64_t best = 0;
-  for (const Image& image : images) best = max(best, suitability(image.architecture, capability));
-  if (best == 0 && images.count > 0) {
-    return fail(error, ONNXC_UNSUPPORTED,
-                "CUDA device %d is older than the model's %s; compile with --backend-option arch=sm_%d",
-                context.ordinal, images[0].architecture, capability);
+void unload_modules(Context& context) {
+  for (cuda::Module& module : context.modules) {
+    if (module == nullptr) continue;
+    const Current current(context);
+    context.api.cuModuleUnload(module);
+    module = nullptr;
   }
-  if (!context.modules.allocate(images.count)) return no_host_memory(error);
-  for (uint64_t k = 0; k < images.count; ++k) {
-    if (suitability(images[k].architecture, capability) != best) continue;
-    cuda::Module module = nullptr;
-    const cuda::Result result = context.api.cuModuleLoadData(&module, images[k].bytes.items);
-    if (result != cuda::success) {
-      return check(context, result, "loading the kernels, whose NVRTC may be newer than the driver", error);
-    }
-    context.modules[k] = module;
-  }
-  return ONNXC_OK;
+}
+
+onnxc_status load_module(Context& context, uint64_t k, onnxc_error* error) {
+  cuda::Module module = nullptr;
+  const cuda::Result result = context.api.cuModuleLoadData(&module, context.code.images[k].bytes.items);
+  if (result == cuda::success) context.modules[k] = module;
+  return check(context, result, "loading the kernels, whose NVRTC may be newer than the driver", error);
 }
 
 onnxc_status find_functions(Context& context, onnxc_error* error) {
-  if (!context.functions.allocate(context.code.kernels.count)) return no_host_memory(error);
   for (uint64_t k = 0; k < context.code.kernels.count; ++k) {
     const KernelSymbol& symbol = context.code.kernels[k];
     if (symbol.name == nullptr) continue;
@@ -126,10 +118,36 @@ onnxc_status find_functions(Context& context, onnxc_error* error) {
   return ONNXC_OK;
 }
 
+/// Tries the architectures from the best on. A driver that loads lazily refuses a cubin only when a kernel is looked
+/// up.
 onnxc_status load_kernels(Context& context, onnxc_error* error) {
   const Current current(context);
-  const onnxc_status status = load_modules(context, error);
-  return status == ONNXC_OK ? find_functions(context, error) : status;
+  const Table<Image>& images = context.code.images;
+  if (images.count == 0) return ONNXC_OK;
+  if (!context.modules.allocate(images.count) || !context.functions.allocate(context.code.kernels.count)) {
+    return no_host_memory(error);
+  }
+  const int capability = cuda::capability_of(context.api, context.device);
+  int integrated = 0;
+  context.api.cuDeviceGetAttribute(&integrated, cuda::is_integrated, context.device);
+  const auto rank = [&](const Image& image) { return suitability(image.architecture, capability, integrated != 0); };
+  onnxc_error last;
+  onnxc_status status = fail(&last, ONNXC_UNSUPPORTED,
+                             "CUDA device %d is older than the model's %s; compile with --backend-option arch=sm_%d",
+                             context.ordinal, images[0].architecture, capability);
+  for (int64_t tried = INT64_MAX; status != ONNXC_OK && status != ONNXC_OUT_OF_MEMORY;) {
+    int64_t best = 0;
+    for (const Image& image : images) best = rank(image) < tried ? max(best, rank(image)) : best;
+    if (best == 0) break;
+    tried = best;
+    unload_modules(context);
+    status = ONNXC_OK;
+    for (uint64_t k = 0; k < images.count && status == ONNXC_OK; ++k) {
+      if (rank(images[k]) == best) status = load_module(context, k, &last);
+    }
+    if (status == ONNXC_OK) status = find_functions(context, &last);
+  }
+  return status == ONNXC_OK ? status : fail(error, status, "%s", last.message);
 }
 
 onnxc_status start_queue(Queue& queue, cuda::Stream stream, onnxc_error* error) {
@@ -200,11 +218,7 @@ onnxc_status open(const Code& code, int64_t device_id, Context** context, onnxc_
 }
 
 void close(Context* context) {
-  for (const cuda::Module module : context->modules) {
-    if (module == nullptr) continue;
-    const Current current(*context);
-    context->api.cuModuleUnload(module);
-  }
+  unload_modules(*context);
   if (context->native != nullptr) context->api.cuDevicePrimaryCtxRelease_v2(context->device);
   destroy(context);
 }

@@ -53,6 +53,7 @@
   X(out_of_memory, CUDA_ERROR_OUT_OF_MEMORY, 2)                                    \
   X(no_device, CUDA_ERROR_NO_DEVICE, 100)                                          \
   X(not_found, CUDA_ERROR_NOT_FOUND, 500)                                          \
+  X(is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                             \
   X(capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)            \
   X(capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)            \
   X(most_dynamic_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \

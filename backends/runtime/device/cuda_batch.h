@@ -17,7 +17,7 @@ class Batch {
   // False if there is no memory.
 
   [[nodiscard]] bool add_launch(Function function, const device::KernelSymbol& symbol, const device::Call& call) {
-    const auto count = static_cast<int64_t>(call.buffers.count + 2 + call.scalars.count + 1);
+    const auto count = static_cast<int64_t>(call.buffers.count + 2 + call.scalars.count + 2);
     int64_t* argument = add({.kind = Kind::launch,
                              .function = function,
                              .blocks = {uint32_t(call.blocks[0]), uint32_t(call.blocks[1]), uint32_t(call.blocks[2])},
@@ -30,7 +30,8 @@ class Batch {
     *argument++ = reinterpret_cast<int64_t>(call.failure);
     for (const int64_t scalar : call.scalars) *argument++ = scalar;
     // The driver reads the low half of this word.
-    *argument = call.first_failure;
+    *argument++ = call.first_failure;
+    *argument = 0;
     return true;
   }
 

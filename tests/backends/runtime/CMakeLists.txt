@@ -10,7 +10,7 @@ endfunction()
 
 # A stand-in for NVIDIA's driver.
 add_library(mock_cuda SHARED mock/libcuda.cpp)
-target_link_libraries(mock_cuda PRIVATE onnxc_options)
+target_link_libraries(mock_cuda PRIVATE onnxc_ptx)
 set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/mock_cuda")
 

@@ -1,4 +1,4 @@
-onnxc_device_tests(cuda mock_cuda)
+onnxc_device_tests(cuda mock_cuda onnxc_ptx)
 find_path(CUDA_INCLUDE_DIR nvrtc.h PATHS /usr/local/cuda/include ENV CUDA_HOME PATH_SUFFIXES include)
 if(CUDA_INCLUDE_DIR)
   target_include_directories(cuda_device_tests SYSTEM PRIVATE "${CUDA_INCLUDE_DIR}")

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <deque>
+
 #include "backends/gpu/open_api.h"
 #include "backends/runtime/device/cuda_api.h"
 #include "tests/backends/runtime/device_test.h"
@@ -8,9 +10,30 @@
 namespace onnxc::runtime::device {
 
 Code test_code() {
-  static constexpr Image images[] = {{"sm_80", {"nothing", 7}}, {"sm_80", {"kernels", 7}}, {"compute_80", {"ptx", 3}}};
+  static constexpr const char* add = R"(
+    .target sm_80
+    .entry add(.param .u64 in, .param .u64 out, .param .u64 scratch, .param .u64 failure, .param .u64 addend,
+               .param .u32 first_failure, .param .u64 changes) {
+      .reg .b64 from, to, word, term, table, change, place;
+      .reg .b32 block, x;
+      .reg .pred p;
+      ld.param.u64 from, [in]; ld.param.u64 to, [out]; ld.param.u64 word, [failure]; ld.param.u64 term, [addend];
+      ld.param.u64 table, [changes];
+      mov.u32 block, %ctaid.x;
+      setp.eq.u64 p, table, 0; @p bra start;
+      ld.global.u32 x, [table]; setp.ge.u32 p, block, x; @p ret;
+      ld.global.u64 change, [table+8]; add.u64 from, from, change;
+      ld.global.u64 change, [table+16]; add.u64 to, to, change;
+      ld.global.u64 change, [table+32]; add.u64 word, word, change;
+      ld.global.u64 change, [table+40]; add.u64 term, term, change;
+    start:
+      mad.lo.u32 x, block, 4, %tid.x; mul.wide.u32 place, x, 4; add.u64 from, from, place; add.u64 to, to, place;
+      ld.global.u32 x, [from]; setp.lt.s32 p, x, 0; add.u64 term, term, x; st.global.u32 [to], term;
+      ld.param.u32 x, [first_failure]; add.u32 x, x, 1; @p atom.global.cas.b32 x, [word], 0, x;
+    })";
+  static constexpr Image images[] = {{"compute_80", {".target sm_80", 0}}, {"compute_80", {add, 0}}};
   static constexpr KernelSymbol kernels[] = {{}, {"add", 4, 64 << 10}};
-  return {{images, 3}, {kernels, 2}};
+  return {{images, 2}, {kernels, 2}};
 }
 
 namespace {
@@ -28,25 +51,55 @@ struct Calls {
 std::string image_loaded(int64_t device, const std::vector<const char*>& architectures) {
   std::vector<Image> images;
   std::vector<Calls> loads;
+  std::deque<std::string> texts;
   for (const char* name : architectures) {
-    images.push_back({name, {name, 0}});
-    loads.push_back({name});
+    const char* text = texts.emplace_back(std::string("//") + name).c_str();
+    images.push_back({name, {text, 0}});
+    loads.push_back({text});
   }
   Context* context = nullptr;
   onnxc_error error;
   if (open({{images.data(), images.size()}, {}}, device, &context, &error) != ONNXC_OK) return error.message;
   close(context);
   std::string loaded;
-  for (const Calls& load : loads) loaded += load() > 0 ? load.name : "";
+  for (const Calls& load : loads) loaded += load() > 0 ? load.name + 2 : "";
   return loaded;
 }
 
 TEST(Cuda, ChoosesTheBestImage) {
-  EXPECT_EQ(image_loaded(0, {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "compute_75"}), "sm_86");
-  EXPECT_EQ(image_loaded(0, {"sm_80", "sm_90", "compute_80"}), "sm_80");
+  EXPECT_EQ(image_loaded(2, {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "compute_75"}), "sm_86");
+  EXPECT_EQ(image_loaded(2, {"sm_80", "sm_90", "compute_80"}), "sm_80");
   EXPECT_EQ(image_loaded(1, {"sm_80", "sm_100", "compute_80"}), "compute_80");
-  EXPECT_THAT(image_loaded(0, {"sm_90", "compute_90"}), HasSubstr("arch=sm_86"));
+  EXPECT_THAT(image_loaded(2, {"sm_90", "compute_90"}), HasSubstr("arch=sm_86"));
   EXPECT_EQ(mock_cuda_count("live"), 0);
+}
+
+TEST(Cuda, GivesAJetsonOnlyItsOwnCubin) {
+  EXPECT_EQ(image_loaded(3, {"sm_80", "sm_86", "compute_80"}), "compute_80");
+  EXPECT_EQ(image_loaded(3, {"sm_80", "sm_87", "compute_80"}), "sm_87");
+}
+
+TEST(Cuda, FallsBackToThePtxIfACubinDoesNotLoad) {
+  alignas(8) static constexpr char cubin[] = "\177ELF";
+  const Code code = test_code();
+  // The first part of sm_86 loads and the second does not. That of sm_80 loads, and does not give the kernel.
+  const Image images[] = {
+      {"sm_86", code.images[0].bytes}, {"sm_86", {cubin, 4}}, {"sm_80", code.images[0].bytes}, code.images[1]};
+  Context* context = nullptr;
+  onnxc_error error;
+  ASSERT_OK(open({{images, 4}, code.kernels}, 2, &context, &error));
+  EXPECT_EQ(mock_cuda_count("live"), 2);
+  close(context);
+  EXPECT_EQ(open({{images, 2}, code.kernels}, 2, &context, &error), ONNXC_DEVICE_FAILED);
+  EXPECT_THAT(error.message, HasSubstr("error 209"));
+  EXPECT_EQ(mock_cuda_count("live"), 0);
+}
+
+TEST_F(DeviceTest, ReportsAKernelsFault) {
+  char* numbers = put({1, 2, 3, 4});
+  ASSERT_OK(add(numbers, numbers, 2, 0));
+  EXPECT_EQ(finish(queue, &error), ONNXC_DEVICE_FAILED);
+  EXPECT_THAT(error.message, HasSubstr("out of bounds"));
 }
 
 TEST_F(DeviceTest, ReplaysAGraphWhileTheWorkIsTheSame) {

@@ -1,5 +1,6 @@
 #include "tests/backends/runtime/mock/libcuda.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -7,9 +8,11 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backends/runtime/device/cuda_api.h"
+#include "tests/backends/runtime/ptx/executor.h"
 
 #define REQUIRE(condition) ((condition) ? void() : refuse(__func__, #condition))
 /// Starts a function that always succeeds, or one that mock_cuda_fail() can hit.
@@ -27,14 +30,19 @@ using Work = std::vector<std::function<void()>>;
 struct OpaqueContext {
   int references = 0;
   int objects = 0;
+  ptx::Memory memory;
+  /// After a kernel's fault the context is of no use any more.
+  bool has_faulted = false;
 };
 struct OpaqueFunction {
   std::string name;
   Context owner;
+  std::weak_ptr<ptx::Module> code;
+  int64_t most_dynamic_shared_bytes;
 };
 struct OpaqueModule {
+  std::shared_ptr<ptx::Module> code;
   std::map<std::string, OpaqueFunction> functions;
-  bool has_kernels;
 };
 struct OpaqueStream {
   Context owner;
@@ -51,7 +59,11 @@ namespace {
 
 constexpr Result invalid_value = 1;
 constexpr Result unknown_error = 999;
-constexpr int capabilities[] = {86, 90};
+constexpr Result no_binary_for_gpu = 209;
+constexpr Result invalid_ptx = 218;
+constexpr Result launch_failed = 719;
+constexpr int capabilities[] = {990, 90, 86, 87};
+constexpr int64_t default_shared_bytes = 48 << 10;
 constexpr size_t device_bytes = size_t{2} << 30;
 /// A host that follows a device address crashes.
 constexpr uintptr_t device_bit = uintptr_t{1} << 55;
@@ -65,7 +77,8 @@ struct Driver {
   std::recursive_mutex mutex;
   std::map<std::string, int64_t> counts;
   int64_t calls_to_failure = 0;
-  OpaqueContext contexts[2];
+  OpaqueContext contexts[std::size(capabilities)];
+  std::string fault;
   /// Pinned memory too.
   std::map<const char*, Allocation, std::greater<>> allocations;
 };
@@ -121,7 +134,12 @@ char* follow(const char* address, size_t bytes, int memory = device_memory) {
 Result allocate(char** address, size_t bytes, uintptr_t mark) {
   REQUIRE(bytes > 0);
   if (bytes > device_bytes) return out_of_memory;
-  *address = reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(std::calloc(bytes, 1)) | mark);
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 256, bytes) != 0) return out_of_memory;
+  const std::span data(static_cast<std::byte*>(memory), bytes);
+  if (mark == device_bit) std::ranges::fill(data, ptx::poison);
+  *address = reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(memory) | mark);
+  current()->memory.add(reinterpret_cast<uint64_t>(*address), data);
   driver().allocations[*address] = {bytes, current()};
   ++current()->objects;
   return success;
@@ -130,22 +148,33 @@ Result allocate(char** address, size_t bytes, uintptr_t mark) {
 Result release(char* address, int memory) {
   std::free(follow(address, 1, memory));
   REQUIRE(driver().allocations.erase(address) == 1);
+  current()->memory.remove(reinterpret_cast<uint64_t>(address));
   --current()->objects;
   return success;
 }
 
+Result report(const ptx::Fault& fault, Result result) {
+  driver().fault = fault.what();
+  std::fprintf(stderr, "mock libcuda: %s\n", fault.what());
+  return result;
+}
+
+/// The arguments are copied at once.
 Work::value_type kernel_step(const KernelNode& node) {
-  REQUIRE(node.function->owner == current() && node.blocks[0] * node.blocks[1] * node.blocks[2] > 0);
-  REQUIRE(node.threads[0] > 0 && node.threads[0] <= 1024 && node.threads[1] == 1 && node.threads[2] == 1);
-  if (node.function->name != "add") return [] {};
-  const auto address = [&](int k) { return *static_cast<char**>(node.arguments[k]); };
-  return [in = address(0), out = address(1), failure = address(3), count = node.blocks[0] * node.threads[0],
-          addend = *static_cast<int64_t*>(node.arguments[4]), first = *static_cast<int32_t*>(node.arguments[5])] {
-    const auto element = [](char* start, size_t k) { return reinterpret_cast<int32_t*>(follow(start + 4 * k, 4)); };
-    for (size_t k = 0; k < count; ++k) {
-      if (*element(in, k) < 0) *element(failure, 0) = first + 1;
-      *element(out, k) = static_cast<int32_t>(*element(in, k) + addend);
-    }
+  const auto& [function, blocks, threads, shared_bytes, pointers, unused] = node;
+  REQUIRE(function->owner == current() && shared_bytes <= function->most_dynamic_shared_bytes);
+  REQUIRE(std::ranges::count(blocks, 0) + std::ranges::count(threads, 0) == 0);
+  REQUIRE(blocks[0] <= INT32_MAX && blocks[1] <= UINT16_MAX && blocks[2] <= UINT16_MAX);
+  std::vector<int64_t> arguments;
+  for (const int64_t bytes : function->code.lock()->signature(function->name).parameter_bytes) {
+    const void* argument = pointers[arguments.size()];
+    std::memcpy(&arguments.emplace_back(), argument, bytes);
+  }
+  const ptx::Grid grid{std::to_array(blocks), std::to_array(threads), shared_bytes};
+  return [grid, arguments, kernel = *function] {
+    REQUIRE(!kernel.code.expired());
+    ++driver().counts["kernels"];
+    kernel.code.lock()->launch(kernel.name, grid, arguments, kernel.owner->memory);
   };
 }
 
@@ -199,6 +228,7 @@ Result cuInit(uint32_t flags) {
 
 Result cuGetErrorString(Result result, const char** text) {
   *text = result == out_of_memory ? "out of memory" : "unknown error";
+  if (result == launch_failed || result == invalid_ptx) *text = driver().fault.c_str();
   return success;
 }
 
@@ -222,8 +252,9 @@ Result cuDeviceGetName(char* name, int capacity, Device device) {
 }
 
 Result cuDeviceGetAttribute(int* value, int key, Device device) {
-  REQUIRE(key == capability_major || key == capability_minor);
-  *value = key == capability_major ? capabilities[device] / 10 : capabilities[device] % 10;
+  const int capability = capabilities[device];
+  REQUIRE(key == capability_major || key == capability_minor || key == is_integrated);
+  *value = key == is_integrated ? int{capability == 87} : key == capability_major ? capability / 10 : capability % 10;
   return success;
 }
 
@@ -244,6 +275,7 @@ Result cuDevicePrimaryCtxRelease_v2(Device device) {
   OpaqueContext& context = driver().contexts[device];
   --context.references;
   REQUIRE(context.references > 0 || (context.references == 0 && context.objects == 0));
+  if (context.references == 0) context.has_faulted = false;
   return success;
 }
 
@@ -261,17 +293,31 @@ Result cuCtxPopCurrent_v2(Context* popped) {
 
 Result cuModuleLoadData(Module* module, const void* image) {
   ENTER_OR_FAIL();
-  const std::string start(static_cast<const char*>(image), strnlen(static_cast<const char*>(image), 16));
-  REQUIRE(!start.starts_with("\177ELF") || reinterpret_cast<uintptr_t>(image) % 8 == 0);
-  ++driver().counts[start];
-  return make(module, {.has_kernels = start != "nothing"});
+  const std::string_view text = static_cast<const char*>(image);
+  if (text.starts_with("\177ELF")) {
+    REQUIRE(reinterpret_cast<uintptr_t>(image) % 8 == 0);
+    return no_binary_for_gpu;
+  }
+  try {
+    const auto code = std::make_shared<ptx::Module>(text);
+    if (code->architecture() > capabilities[current() - driver().contexts]) throw ptx::Fault("the target is too new");
+    ++driver().counts[std::string(text.substr(0, text.find('\n')))];
+    return make(module, {code});
+  } catch (const ptx::Fault& fault) {
+    return report(fault, invalid_ptx);
+  }
 }
 
 Result cuModuleGetFunction(Function* function, Module module, const char* name) {
   ENTER_OR_FAIL();
-  if (!module->has_kernels) return not_found;
-  *function = &(module->functions[name] = {name, current()});
-  return success;
+  if (!module->code->has_kernel(name)) return not_found;
+  try {
+    const int64_t room = default_shared_bytes - module->code->signature(name).static_shared_bytes;
+    *function = &module->functions.try_emplace(name, OpaqueFunction{name, current(), module->code, room}).first->second;
+    return success;
+  } catch (const ptx::Fault& fault) {
+    return report(fault, invalid_ptx);
+  }
 }
 
 Result cuModuleUnload(Module module) {
@@ -279,9 +325,14 @@ Result cuModuleUnload(Module module) {
   return unmake(module);
 }
 
-Result cuFuncSetAttribute(Function function, int key, int /*value*/) {
+Result cuFuncSetAttribute(Function function, int key, int value) {
   ENTER_OR_FAIL();
   REQUIRE(function->owner == current() && key == most_dynamic_shared_bytes);
+  const std::shared_ptr<ptx::Module> code = function->code.lock();
+  // Code for sm_80 also runs on sm_86, which has the least.
+  const int64_t limit = (code->architecture() == 90 ? 227 : code->architecture() >= 80 ? 99 : 64) << 10;
+  if (value + code->signature(function->name).static_shared_bytes > limit) return invalid_value;
+  function->most_dynamic_shared_bytes = value;
   return success;
 }
 
@@ -328,8 +379,15 @@ Result cuStreamGetCtx(Stream stream, Context* context) {
 Result cuStreamSynchronize(Stream stream) {
   ENTER();
   REQUIRE(stream->owner == current());
-  for (const auto& step : stream->pending) step();
-  stream->pending.clear();
+  try {
+    for (const auto& step : std::exchange(stream->pending, {})) {
+      if (!current()->has_faulted) step();
+    }
+  } catch (const ptx::Fault& fault) {
+    current()->has_faulted = true;
+    report(fault, launch_failed);
+  }
+  if (current()->has_faulted) return launch_failed;
   return --driver().calls_to_failure == 0 ? unknown_error : success;
 }
 
