@@ -4,9 +4,9 @@ find_program(ONNXC_RUNTIME_CLANG NAMES clang-19 clang HINTS /usr/lib/llvm-19/bin
 find_program(ONNXC_RUNTIME_LLD NAMES ld.lld-19 ld.lld HINTS /usr/lib/llvm-19/bin REQUIRED)
 include(Stubs.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp platform/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp platform/*.cpp platform/linux/*.cpp)
 file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
-file(GLOB headers CONFIGURE_DEPENDS *.h */*.h)
+file(GLOB headers CONFIGURE_DEPENDS *.h */*.h */*/*.h)
 set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
           -fasynchronous-unwind-tables
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)

@@ -5,7 +5,7 @@ set(stub_libraries libc.so.6 libm.so.6 libpthread.so.0 libdl.so.2)
 set(symbols_of_libc.so.6
     __errno_location aligned_alloc bcmp clock_gettime close dl_iterate_phdr free getauxval getpid lseek madvise memcmp
     memcpy memmove memset mmap mremap munmap open read readlink sched_getaffinity sched_yield sigfillset strchr strcmp
-    strerror strlen strrchr strstr strtol syscall vsnprintf)
+    strerror strlen strrchr strstr strtol syscall)
 set(symbols_of_libpthread.so.0 pthread_create pthread_join pthread_mutex_lock pthread_mutex_unlock pthread_sigmask)
 set(symbols_of_libdl.so.2 dlclose dlerror dlopen dlsym)
 # Kernels ask for those up to rint. LLVM may turn them into the rest.

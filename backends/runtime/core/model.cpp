@@ -2,7 +2,6 @@
 
 #include "backends/runtime/core/executor.h"
 #include "backends/runtime/core/text.h"
-#include "backends/runtime/platform/machine.h"
 
 namespace onnxc::runtime {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/runtime/platform/libc.h"
+#include "backends/runtime/platform/system.h"
 
 namespace onnxc::runtime {
 
@@ -23,7 +23,7 @@ class RandomSeed {
 
   /// Writes an ir::RunKey. That of run 0 under seed 0 is all zeros, which is what the interpreter has.
   void write_key(char* target) const {
-    const uint64_t seed = differs_by_process_ ? seed_ + mixed(getpid()) : seed_;
+    const uint64_t seed = differs_by_process_ ? seed_ + mixed(process_id()) : seed_;
     const uint64_t key[] = {mixed(mixed(seed) + run_), run_};
     __builtin_memcpy(target, key, sizeof key);
   }

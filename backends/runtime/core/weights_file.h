@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/runtime/core/program.h"
+#include "backends/runtime/platform/system.h"
 
 namespace onnxc::runtime {
 
@@ -10,19 +11,18 @@ class WeightsFile {
   WeightsFile() = default;
   WeightsFile(const WeightsFile&) = delete;
   WeightsFile& operator=(const WeightsFile&) = delete;
-  ~WeightsFile();
+  ~WeightsFile() { close(); }
 
   /// Without a `path`, it looks beside the library, or beside the program that the library is linked into.
   onnxc_status open(const Library& library, const char* path, onnxc_error* error);
-  [[nodiscard]] char* weights() const { return mapping_ + offset_; }
+  [[nodiscard]] char* weights() const { return file_.start + offset_; }
 
  private:
   onnxc_status map(const WeightsHeader& expected, const char* path, onnxc_error* error);
-  onnxc_status map(const WeightsHeader& expected, int descriptor, const char* path, onnxc_error* error);
+  void close();
 
-  char* mapping_ = nullptr;
-  size_t offset_ = 0;
-  size_t bytes_ = 0;
+  Pages file_;
+  uint64_t offset_ = 0;
 };
 
 }  // namespace onnxc::runtime

@@ -1,15 +1,13 @@
 #pragma once
 
-#include "backends/runtime/platform/libc.h"
+#include "backends/runtime/platform/system.h"
 
 namespace onnxc::runtime {
-
-inline constexpr int64_t cache_line = 64;
 
 constexpr int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 /// Whole cache lines, so that no other object shares one. Null if there is no memory.
-inline void* allocate_lines(size_t bytes) { return aligned_alloc(cache_line, round_up(bytes + 1, cache_line)); }
+inline void* allocate_lines(size_t bytes) { return allocate_aligned(round_up(bytes + 1, cache_line)); }
 
 template <class T, class... Arguments>
 T* create(Arguments&... arguments) {
@@ -20,7 +18,7 @@ T* create(Arguments&... arguments) {
 template <class T>
 void destroy(T* object) {
   object->~T();
-  free(object);
+  free_aligned(object);
 }
 
 /// A fixed number of value-initialized elements.
@@ -32,7 +30,7 @@ class Array {
   Array& operator=(const Array&) = delete;
   ~Array() {
     for (T& item : *this) item.~T();
-    free(items_);
+    free_aligned(items_);
   }
 
   /// Call once. False if there is no memory.
@@ -52,7 +50,7 @@ class Array {
   size_t count_ = 0;
 };
 
-/// Page-aligned memory that only grows.
+/// Memory that only grows.
 class Storage {
  public:
   Storage() = default;
@@ -61,30 +59,41 @@ class Storage {
   ~Storage() { release(); }
 
   /// Keeps the contents, though they may move. After success, data() is not null even for no bytes.
-  [[nodiscard]] bool reserve(int64_t bytes) { return (bytes <= capacity_ && data_ != nullptr) || grow(bytes); }
+  [[nodiscard]] bool reserve(int64_t bytes) { return (bytes <= capacity() && data() != nullptr) || grow(bytes); }
   /// Need not keep the contents.
   [[nodiscard]] bool reserve_fresh(int64_t bytes) {
-    if (bytes > capacity_) release();
+    if (bytes > capacity()) release();
     return reserve(bytes);
   }
 
   /// They waste memory of which only scattered parts are ever touched.
   void allow_huge_pages(bool allowed) { huge_pages_ = allowed; }
 
-  [[nodiscard]] char* data() const { return data_; }
-  [[nodiscard]] int64_t capacity() const { return capacity_; }
+  [[nodiscard]] char* data() const { return pages_.start; }
+  [[nodiscard]] int64_t capacity() const { return pages_.bytes; }
 
  private:
   bool grow(int64_t bytes);
-  bool resize(int64_t bytes);
   void release();
 
-  char* data_ = nullptr;
-  int64_t capacity_ = 0;
+  Pages pages_;
   bool huge_pages_ = true;
 };
 
-/// Asks for huge pages under a page-aligned range, if it is large enough to fill one.
-void prefer_huge_pages(const void* start, int64_t bytes);
+inline bool Storage::grow(int64_t bytes) {
+  // More than any machine can map, and safe to round and to double.
+  constexpr int64_t most_bytes = int64_t{1} << 56;
+  if (bytes > most_bytes) return false;
+  // Doubling keeps growth by small steps cheap, and pages that stay untouched cost nothing.
+  const bool doubled = 2 * capacity() > bytes && grow_pages(pages_, 2 * capacity());
+  if (!doubled && !grow_pages(pages_, max<int64_t>(bytes, 1))) return false;
+  if (huge_pages_) prefer_huge_pages(data(), capacity());
+  return true;
+}
+
+inline void Storage::release() {
+  if (data() != nullptr) free_pages(pages_);
+  pages_ = {};
+}
 
 }  // namespace onnxc::runtime

@@ -1,5 +1,7 @@
 #include "backends/runtime/platform/thread_pool.h"
 
+#include "backends/runtime/platform/spin.h"
+
 namespace onnxc::runtime {
 namespace {
 
@@ -8,38 +10,12 @@ constexpr int64_t least_cycles_per_thread = 8'000;
 constexpr int64_t least_cycles_per_unit = 4'000;
 /// A share is taken by halves, so this makes five calls, of which the last is a sixteenth.
 constexpr int64_t most_units_per_thread = 16;
-/// After this long a waiting thread offers its CPU to others, in case there are more threads than CPUs.
-constexpr int64_t nanoseconds_before_yielding = 20'000;
 /// Long enough to bridge a serial kernel or the gap between two runs; waking costs some 50 us.
 constexpr int64_t nanoseconds_before_sleeping = 1'000'000;
 
 constexpr uint64_t share_of(int64_t first, int64_t end) { return static_cast<uint64_t>(end) << 32 | first; }
 constexpr int64_t first_of(uint64_t share) { return static_cast<uint32_t>(share); }
 constexpr int64_t end_of(uint64_t share) { return static_cast<int64_t>(share >> 32); }
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("isb");
-#endif
-}
-
-/// False if the time ran out first.
-template <class Condition>
-bool spin_until(const Condition& condition, int64_t nanoseconds) {
-  constexpr int spins_between_clock_readings = 64;
-  for (int64_t start = 0;;) {
-    for (int spin = 0; spin < spins_between_clock_readings; ++spin) {
-      if (condition()) return true;
-      relax();
-    }
-    const int64_t now = now_in_nanoseconds();
-    if (start == 0) start = now;
-    if (now - start > nanoseconds) return false;
-    if (now - start > nanoseconds_before_yielding) sched_yield();
-  }
-}
 
 }  // namespace
 
@@ -53,10 +29,10 @@ void ThreadPool::stop_workers() {
 }
 
 void ThreadPool::join_workers() {
-  if (host_.parallel_for != nullptr || process_ != getpid()) return;
+  if (host_.parallel_for != nullptr || process_ != process_id()) return;
   stop_workers();
-  for (const Worker& worker : workers_) {
-    if (worker.started) pthread_join(worker.thread, nullptr);
+  for (Worker& worker : workers_) {
+    if (worker.started) join_thread(worker.thread);
   }
 }
 
@@ -89,30 +65,23 @@ bool ThreadPool::start(int64_t threads) {
 
 void ThreadPool::restart_if_forked() {
   // The shares of workers that fail to start are stolen.
-  if (threads_ > 1 && host_.parallel_for == nullptr && process_ != getpid()) start_workers();
+  if (threads_ > 1 && host_.parallel_for == nullptr && process_ != process_id()) start_workers();
 }
 
 bool ThreadPool::start_workers() {
-  process_ = getpid();
+  process_ = process_id();
   for (Worker& worker : workers_) worker = {.pool = this};
-  // Workers inherit this mask, which leaves signals to the program's own threads.
-  SignalSet all;
-  SignalSet earlier;
-  sigfillset(&all);
-  pthread_sigmask(set_signal_mask, &all, &earlier);
-  bool started = true;
-  for (int64_t k = 1; k < threads_ && started; ++k) {
-    started = pthread_create(&workers_[k].thread, nullptr, worker_main, &workers_[k]) == 0;
-    workers_[k].started = started;
+  for (int64_t k = 1; k < threads_; ++k) {
+    workers_[k].thread = {worker_main, &workers_[k]};
+    if (!start_thread(workers_[k].thread)) return false;
+    workers_[k].started = true;
   }
-  pthread_sigmask(set_signal_mask, &earlier, nullptr);
-  return started;
+  return true;
 }
 
-void* ThreadPool::worker_main(void* worker) {
+void ThreadPool::worker_main(void* worker) {
   Worker& self = *static_cast<Worker*>(worker);
   while (wait_for_work(self)) self.pool->take_part(&self - self.pool->workers_.begin());
-  return nullptr;
 }
 
 bool ThreadPool::wait_for_work(Worker& worker) {
@@ -123,17 +92,17 @@ bool ThreadPool::wait_for_work(Worker& worker) {
   };
   // One that wakes to find its share stolen spins again, and so is ready for the next launch.
   while (!spin_until(is_wanted, nanoseconds_before_sleeping)) {
-    __atomic_store_n(&worker.asleep, 1, __ATOMIC_SEQ_CST);
-    if (!is_wanted()) syscall(futex_call, &worker.asleep, futex_wait_private, 1, nullptr);
-    __atomic_store_n(&worker.asleep, 0, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&worker.sleeper.asleep, 1, __ATOMIC_SEQ_CST);
+    if (!is_wanted()) sleep_on(worker.sleeper);
+    __atomic_store_n(&worker.sleeper.asleep, 0, __ATOMIC_SEQ_CST);
   }
   return !must_stop();
 }
 
 void ThreadPool::wake(Worker& worker) {
-  if (__atomic_load_n(&worker.asleep, __ATOMIC_SEQ_CST) == 0) return;
-  __atomic_store_n(&worker.asleep, 0, __ATOMIC_SEQ_CST);
-  syscall(futex_call, &worker.asleep, futex_wake_private, 1);
+  if (__atomic_load_n(&worker.sleeper.asleep, __ATOMIC_SEQ_CST) == 0) return;
+  __atomic_store_n(&worker.sleeper.asleep, 0, __ATOMIC_SEQ_CST);
+  wake_up(worker.sleeper);
 }
 
 int64_t ThreadPool::sharers_for(int64_t cycles, int64_t threads) {
@@ -166,7 +135,7 @@ int32_t ThreadPool::share(const TaskSet& work, int64_t cycles, int64_t sharers) 
   for (int64_t k = 1; k < sharers; ++k) wake(workers_[k]);
 
   take_part(0);
-  spin_until([&] { return __atomic_load_n(&progress_.units_left, __ATOMIC_ACQUIRE) == 0; }, INT64_MAX);
+  spin_until([&] { return __atomic_load_n(&progress_.units_left, __ATOMIC_ACQUIRE) == 0; });
   return __atomic_load_n(&progress_.failure, __ATOMIC_RELAXED);
 }
 

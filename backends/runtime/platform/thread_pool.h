@@ -57,12 +57,11 @@ class ThreadPool {
   struct alignas(cache_line) Worker {
     /// The units that nobody has taken: the first in the low half, and the end in the high half.
     uint64_t share;
-    uint32_t asleep;
     uint32_t stop;
+    Sleeper sleeper;
     ThreadPool* pool;
-    ThreadId thread;
+    alignas(cache_line) Thread thread;
     bool started;
-    char padding[cache_line];
   };
 
   /// A thread may read this only while it has taken units that it has not reported.
@@ -97,7 +96,7 @@ class ThreadPool {
   void stop_workers();
   void join_workers();
   int32_t share(const TaskSet& work, int64_t cycles, int64_t sharers);
-  static void* worker_main(void* worker);
+  static void worker_main(void* worker);
   static bool wait_for_work(Worker& worker);
   static void wake(Worker& worker);
   void take_part(int64_t self);

@@ -1,14 +1,11 @@
-#include "backends/runtime/platform/libc.h"
-#include "backends/runtime/platform/machine.h"
-
+// An x86-64 CPU answers by itself. On other architectures, the system's folder has has_feature().
 #if defined(__x86_64__)
+
 #include <cpuid.h>
-#endif
+
+#include "backends/runtime/platform/system.h"
 
 namespace onnxc::runtime {
-
-#if defined(__x86_64__)
-
 namespace {
 
 enum Register : uint8_t { eax, ebx, ecx, edx };
@@ -79,22 +76,6 @@ bool has_feature(const char* name) {
   return false;
 }
 
-#else
-
-bool has_feature(const char* name) {
-  struct Feature {
-    char name[8];
-    /// AT_HWCAP or AT_HWCAP2.
-    uint8_t entry;
-    uint8_t bit;
-  };
-  static constexpr Feature features[] = {{"neon", 16, 1}, {"dotprod", 16, 20}, {"i8mm", 26, 13}, {"bf16", 26, 14}};
-  for (const Feature& feature : features) {
-    if (strcmp(feature.name, name) == 0) return (getauxval(feature.entry) >> feature.bit & 1) != 0;
-  }
-  return false;
-}
+}  // namespace onnxc::runtime
 
 #endif
-
-}  // namespace onnxc::runtime

@@ -1,5 +1,6 @@
 #include "backends/runtime/core/text.h"
-#include "backends/runtime/platform/machine.h"
+#include "backends/runtime/platform/linux/glibc.h"
+#include "backends/runtime/platform/system.h"
 
 namespace onnxc::runtime {
 namespace {
