@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/runtime/core/text.h"
+#include "backends/runtime/platform/linux/glibc.h"
 #include "backends/runtime/platform/memory.h"
 
 // What the files that implement device.h share.
