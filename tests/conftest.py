@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ONNX_COMPILE_PYTHON"] = sys.executable
 for variable in ("ONNX_COMPILE_CACHE_DIR", "ONNX_COMPILE_CACHE_SIZE"):
     os.environ.pop(variable, None)
 

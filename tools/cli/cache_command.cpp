@@ -1,6 +1,5 @@
 #include <memory>
 
-#include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "tools/cli/compile_flags.h"
 #include "tools/cli/display.h"
@@ -17,15 +16,16 @@ struct Arguments {
 
 void manage_cache(const Arguments& arguments) {
   const driver::Job job = arguments.flags.job("");
-  if (job.cache_folder.empty()) throw UsageError("no cache is set", "give --cache-dir, or set ONNX_COMPILE_CACHE_DIR");
-  const driver::Cache cache(job.cache_folder, job.cache_bytes);
+  const std::string folder = job.cache_folder.empty() ? driver::default_cache_folder() : job.cache_folder;
+  const driver::Cache cache(folder, job.cache_bytes);
   if (arguments.action == "clear") cache.clear();
   const driver::CacheStatistics held = cache.statistics();
   if (arguments.json) return fmt::print("{}", to_json(held));
-  fmt::print("{}\n", job.cache_folder);
+  fmt::print("{}\n", folder);
   print_table({{"entries", fmt::format("{}: {} of code, {} of outputs", held.code_entries + held.output_entries,
                                        held.code_entries, held.output_entries)},
-               {"size", fmt::format("{} of at most {}", human_bytes(held.bytes), human_bytes(held.most_bytes))}},
+               {"size", fmt::format("{} of at most {}", human_bytes(held.bytes), human_bytes(held.most_bytes))},
+               {"libraries", fmt::format("{}, of {}", held.libraries, human_bytes(held.library_bytes))}},
               "ll");
 }
 

@@ -111,7 +111,9 @@ std::string to_json(const CacheStatistics& statistics) {
                   {{"code_entries", statistics.code_entries},
                    {"output_entries", statistics.output_entries},
                    {"bytes", statistics.bytes},
-                   {"most_bytes", statistics.most_bytes}});
+                   {"most_bytes", statistics.most_bytes},
+                   {"libraries", statistics.libraries},
+                   {"library_bytes", statistics.library_bytes}});
 }
 
 std::string to_json(const std::vector<DeviceInfo>& devices) {

@@ -1,11 +1,17 @@
 #include "tools/driver/cache/cache.h"
 
 #include <fcntl.h>
+#include <pwd.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <sstream>
 
 #include "compiler/support/error.h"
@@ -62,7 +68,47 @@ std::vector<Entry> list_entries(const std::string& folder) {
   return entries;
 }
 
+/// Each is a folder that is named after a key, and whose users lock its file `lock`.
+std::vector<fs::path> list_libraries(const std::string& folder) {
+  std::vector<fs::path> libraries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder + "libraries", error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const bool is_key = name.size() == hash_digits && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (is_key && ::access((entry->path() / "lock").c_str(), F_OK) == 0) libraries.push_back(entry->path());
+  }
+  return libraries;
+}
+
+int64_t bytes_in(const fs::path& library) {
+  int64_t bytes = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(library, error); !error && file != fs::directory_iterator(); file.increment(error)) {
+    struct stat status{};
+    if (::lstat(file->path().c_str(), &status) == 0) bytes += status.st_size;
+  }
+  return bytes;
+}
+
+void remove_unless_locked(const fs::path& library) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock(std::fopen((library / "lock").c_str(), "r+e"),
+                                                             std::fclose);
+  if (lock && ::flock(::fileno(lock.get()), LOCK_EX | LOCK_NB) != 0) return;
+  std::error_code error;
+  fs::remove_all(library, error);
+  if (error) fail("{}: cannot remove the folder: {}", library.string(), error.message());
+}
+
 }  // namespace
+
+std::string default_cache_folder() {
+  const char* base = std::getenv("XDG_CACHE_HOME");
+  if (base != nullptr && *base == '/') return fs::path(base) / "onnx-compile";
+  const char* home = std::getenv("HOME");
+  if (const passwd* user = home == nullptr ? ::getpwuid(::getuid()) : nullptr) home = user->pw_dir;
+  return fs::path(home != nullptr && *home == '/' ? home : "/") / ".cache/onnx-compile";
+}
 
 Cache::Cache(const std::string& folder, int64_t most_bytes)
     : folder_(folder + "/"), most_bytes_(most_bytes > 0 ? most_bytes : default_bytes) {}
@@ -122,6 +168,7 @@ void Cache::clear() const {
     fs::remove(entry.path, error);
     if (error) fail("{}: cannot remove the file: {}", entry.path.string(), error.message());
   }
+  for (const fs::path& library : list_libraries(folder_)) remove_unless_locked(library);
 }
 
 CacheStatistics Cache::statistics() const {
@@ -129,6 +176,10 @@ CacheStatistics Cache::statistics() const {
   for (const Entry& entry : list_entries(folder_)) {
     if (entry.kind) ++(entry.kind == Kind::code ? statistics.code_entries : statistics.output_entries);
     statistics.bytes += entry.bytes;
+  }
+  for (const fs::path& library : list_libraries(folder_)) {
+    ++statistics.libraries;
+    statistics.library_bytes += bytes_in(library);
   }
   return statistics;
 }

@@ -16,9 +16,15 @@ struct CacheStatistics {
   int64_t output_entries = 0;
   int64_t bytes = 0;
   int64_t most_bytes = 0;
+  /// The compiled models that sessions have left in the folder `libraries`. `bytes` does not count them.
+  int64_t libraries = 0;
+  int64_t library_bytes = 0;
 };
 
 std::string to_json(const CacheStatistics& statistics);
+
+/// The user's own, for sessions that were given none: onnx-compile in $XDG_CACHE_HOME or in ~/.cache.
+std::string default_cache_folder();
 
 /// A folder of entries that any number of processes may share. It needs no lock: an entry appears in one step, and is
 /// checked when read. One that cannot be written costs only time, so that is no error.
@@ -40,7 +46,7 @@ class Cache final : public backends::CodeStore {
 
   /// Removes the entries that were used longest ago, until the rest fit.
   void trim() const;
-  /// Removes all entries, and nothing else. Throws UserError.
+  /// Removes all entries, and the libraries that no process has locked, and nothing else. Throws UserError.
   void clear() const;
   [[nodiscard]] CacheStatistics statistics() const;
 

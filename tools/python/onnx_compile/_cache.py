@@ -24,10 +24,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._compile import compile, find_program
-from ._errors import InvalidArgument
+from ._compile import compile, find_program, run_program
+from ._errors import Error, InvalidArgument
 
 _RECORD_VERSION = 1
+_KEY_DIGITS = 32
 _RECORD, _LOCK, _LIBRARY = "record.json", "lock", "model.so"
 # Some file systems keep times in steps of two seconds, so a file that is younger could change again unseen.
 _SETTLED_NANOSECONDS = 2 * 10**9
@@ -47,8 +48,10 @@ class Compiled:
 def cache_folder() -> Path:
     if named := os.environ.get("ONNX_COMPILE_CACHE_DIR"):
         return Path(named).absolute()
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "onnx-compile").absolute()
+    if os.path.isabs(base := os.environ.get("XDG_CACHE_HOME", "")):
+        return Path(base, "onnx-compile")
+    home = os.path.expanduser("~")  # It stays as it is for a user without one, as in some containers.
+    return Path(home if os.path.isabs(home) else "/", ".cache/onnx-compile")
 
 
 @functools.cache
@@ -105,8 +108,15 @@ def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) 
         source = Path(folder, "model.onnx") if isinstance(model, bytes) else model
         if isinstance(model, bytes):
             source.write_bytes(model)
-        compile(source, entry / _LIBRARY, flags=[f"--cache-dir={cache}", *flags], report=Path(folder, "report.json"))
-        report = json.loads(Path(folder, "report.json").read_bytes())
+        report_path = Path(folder, "report.json")
+        try:
+            compile(source, entry / _LIBRARY, flags=[f"--cache-dir={cache}", *flags], report=report_path)
+        except Error as error:
+            shutil.rmtree(entry)
+            if not isinstance(model, bytes):
+                raise
+            raise type(error)(str(error).replace(str(source), "the model").replace(f"{folder}/", "")) from None
+        report = json.loads(report_path.read_bytes())
     files |= {path: _mark(path) for path in report["sources"][1:]}
     # Files of options may name further files, and a GPU may be exchanged. Only the compiler would notice.
     has_option_files = any(os.path.isfile(flag.partition("=")[2] or flag) for flag in flags)
@@ -118,17 +128,23 @@ def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) 
     return Compiled(entry / _LIBRARY, report["warnings"])
 
 
+def _most_bytes() -> int:
+    if not os.environ.get("ONNX_COMPILE_CACHE_SIZE"):
+        return _MOST_BYTES
+    return int(json.loads(run_program("cache", "stats", "--json", f"--cache-dir={cache_folder()}"))["most_bytes"])
+
+
 def _trim(libraries: Path) -> None:
-    """Removes the entries that were used longest ago, unless another process is at them. Open sessions live on."""
-    entries = []
-    for lock in libraries.glob(f"*/{_LOCK}"):
+    """Removes the entries that were used longest ago, unless a process is at them. Open sessions live on."""
+    entries, most_bytes = [], _most_bytes()
+    for lock in libraries.glob(f"{'[0-9a-f]' * _KEY_DIGITS}/{_LOCK}"):
         with contextlib.suppress(OSError):
             entry = lock.parent
             entries.append((entry.stat().st_mtime_ns, sum(file.stat().st_size for file in entry.iterdir()), entry))
     kept = 0
     for _, size, entry in sorted(entries, reverse=True):
         kept += size
-        if kept > _MOST_BYTES:
+        if kept > most_bytes:
             with contextlib.suppress(OSError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 shutil.rmtree(entry)
 
@@ -143,7 +159,7 @@ def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str
     identity = ["sha256", hashlib.sha256(source).hexdigest()] if isinstance(source, bytes) else ["file", str(source)]
     key = json.dumps([*identity, flags, os.path.abspath(find_program()), _describe_cpu()])
     cache = cache_folder()
-    entry = cache / "libraries" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    entry = cache / "libraries" / hashlib.sha256(key.encode()).hexdigest()[:_KEY_DIGITS]
     with contextlib.ExitStack() as held:
         compiled = None
         with contextlib.suppress(OSError):
@@ -155,8 +171,9 @@ def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str
                 held.enter_context(_locked(entry, fcntl.LOCK_EX))
             except OSError as error:
                 log.warning("%s: cannot write the cache: %s; set ONNX_COMPILE_CACHE_DIR", cache, error.strerror)
-                cache = entry = Path(held.enter_context(tempfile.TemporaryDirectory()))
+                entry = Path(held.enter_context(tempfile.TemporaryDirectory()))
             if not (compiled := _reuse(entry)):
                 compiled = _build(source, flags, entry, cache)
+                os.utime(entry)
                 _trim(cache / "libraries")
         yield compiled

@@ -31,6 +31,19 @@ def find_program() -> str:
     raise Error("cannot find the onnx-compile program; put it on PATH, or its path in ONNX_COMPILE")
 
 
+def run_program(*arguments: str) -> str:
+    """Gives what it prints."""
+    program = find_program()
+    try:
+        done = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise Error(f"cannot run {program}: {error.strerror}") from None
+    if done.returncode != 0:
+        kind = InvalidArgument if done.returncode == _WRONG_USAGE else Error
+        raise kind(done.stderr.strip() or f"onnx-compile ended with status {done.returncode}")
+    return done.stdout
+
+
 def _to_flags(name: str, value: Any) -> Iterator[str]:
     flag = "--" + name.replace("_", "-")
     if value is True:
@@ -92,12 +105,5 @@ def compile(
         else:
             raise InvalidArgument(f"the model must be a path or a ModelProto, not {type(model).__name__}")
         result = Path(output or source.stem + _extension(options)).absolute()
-        command = [find_program(), "compile", str(source.absolute()), "-o", str(result), *flags]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        except OSError as error:
-            raise Error(f"cannot run {command[0]}: {error.strerror}") from None
-    if done.returncode != 0:
-        kind = InvalidArgument if done.returncode == _WRONG_USAGE else Error
-        raise kind(done.stderr.strip() or f"onnx-compile ended with status {done.returncode}")
+        run_program("compile", str(source.absolute()), "-o", str(result), *flags)
     return result

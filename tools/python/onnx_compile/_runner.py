@@ -20,6 +20,8 @@ _BLOCKS_PER_OUTPUT = 2
 # A caller who keeps asking for other outputs must not fill the memory.
 _MOST_BINDINGS = 16
 
+_SetStream = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.POINTER(c.Failure))
+
 # Distinct indices of outputs, or None for all.
 Wanted = tuple[int, ...] | None
 
@@ -54,7 +56,7 @@ def _pooled_array(blocks: list[_Block], dtype: np.dtype[Any], shape: tuple[int, 
     return np.ndarray(shape, dtype, block.memory, block.offset)
 
 
-def _make_values(count: int) -> "ctypes.Array[c.Value]":
+def make_values(count: int) -> "ctypes.Array[c.Value]":
     return (c.Value * count)(*[c.Value(ctypes.sizeof(c.Value))] * count)
 
 
@@ -68,10 +70,10 @@ class Runner:
         self._failure.check(model.api.create_session(model.handle, options, handle, self._failure))
         on_collection(self, lambda: model.api.free_session(handle))
         self.threads: int = model.api.get_threads(handle)
-        self._api, self._states = model.api, states
+        self.api, self._states = model.api, states
         self._run, self._infer_outputs = model.api.run, model.api.infer_outputs
 
-        self._input_array = _make_values(len(inputs))
+        self._input_array = make_values(len(inputs))
         self._inputs = list(zip(inputs, self._input_array, strict=True))
         for port, value in self._inputs:
             value.type = port.code
@@ -90,7 +92,7 @@ class Runner:
             for index in (range(len(ports)) if wanted is None else wanted)
         ]
         inputs = [port for port, _ in self._inputs]
-        self._bindings[wanted] = Binding(entry, self._api, self._handle, self._failure, inputs, outputs, wanted is None)
+        self._bindings[wanted] = Binding(entry, self.api, self._handle, self._failure, inputs, outputs, wanted is None)
         return self._bindings[wanted]
 
     def run_natively(self, feeds: object, wanted: Wanted) -> list[Any] | None:
@@ -103,9 +105,17 @@ class Runner:
             raise self._failure.exception(results)
         return results
 
-    def _call(self, function: Callable[..., int]) -> None:
-        inputs, outputs = self._input_array, self._output_array
+    def call(self, function: Callable[..., int], *arguments: object) -> None:
+        """Calls a function of `api` that takes the session first and the error last."""
+        self._failure.check(function(self._handle, *arguments, self._failure))
+
+    def call_with_values(
+        self, function: Callable[..., int], inputs: "ctypes.Array[c.Value]", outputs: "ctypes.Array[c.Value]"
+    ) -> None:
         self._failure.check(function(self._handle, inputs, len(inputs), outputs, len(outputs), self._failure))
+
+    def output_array(self, port: Port, shape: tuple[int, ...], size: int) -> np.ndarray:
+        return _pooled_array(self._blocks[self._output_ports.index(port)], port.dtype, shape, size)
 
     def _prepare(self, shapes: list[tuple[int, ...]], wanted: Wanted) -> None:
         self._prepared_for = None
@@ -113,11 +123,11 @@ class Runner:
             if port.plain:
                 value.rank, value.shape = len(shape), (ctypes.c_int64 * len(shape))(*shape)
         indices = range(len(self._output_ports)) if wanted is None else wanted
-        self._output_array = _make_values(len(indices))
+        self._output_array = make_values(len(indices))
         if wanted is not None:
             for value, index in zip(self._output_array, wanted, strict=True):
                 value.name = self._output_ports[index].raw_name
-        self._call(self._infer_outputs)
+        self.call_with_values(self._infer_outputs, self._input_array, self._output_array)
         self._outputs = [
             (self._output_ports[index], self._blocks[index], value, value.bytes, tuple(value.shape[: value.rank]))
             for value, index in zip(self._output_array, indices, strict=True)
@@ -161,31 +171,34 @@ class Runner:
             block = _take_block(blocks, size)
             value.buffer, value.capacity = block.address, size
             results.append(np.ndarray(shape, port.dtype, block.memory, block.offset))
-        self._call(self._run)
+        self.call_with_values(self._run, self._input_array, self._output_array)
         for position, port, value in left_in_session:
             results[position] = from_value(port, value)
         return results
 
+    def set_stream(self, stream: int) -> None:
+        self.call(ctypes.cast(self.api.set_stream, _SetStream), stream)
+
     def set_seed(self, seed: int, next_run: int) -> None:
-        self._failure.check(self._api.set_seed(self._handle, seed, next_run, self._failure))
+        self._failure.check(self.api.set_seed(self._handle, seed, next_run, self._failure))
 
     def reset_state(self) -> None:
-        self._failure.check(self._api.reset_state(self._handle, self._failure))
+        self._failure.check(self.api.reset_state(self._handle, self._failure))
 
     def rewind_state(self, length: int) -> None:
-        self._failure.check(self._api.rewind_state(self._handle, length, self._failure))
+        self._failure.check(self.api.rewind_state(self._handle, length, self._failure))
 
     def state_length(self) -> int:
-        return int(self._api.get_state_length(self._handle))
+        return int(self.api.get_state_length(self._handle))
 
     def get_state(self) -> dict[str, np.ndarray]:
-        values = _make_values(len(self._states))
-        self._failure.check(self._api.get_state(self._handle, values, len(values), self._failure))
+        values = make_values(len(self._states))
+        self._failure.check(self.api.get_state(self._handle, values, len(values), self._failure))
         return {port.name: from_value(port, value) for port, value in zip(self._states, values, strict=True)}
 
     def set_state(self, arrays: list[tuple[Port, np.ndarray]]) -> None:
-        values = _make_values(len(arrays))
+        values = make_values(len(arrays))
         for value, (port, array) in zip(values, arrays, strict=True):
             value.name, value.type, value.data = port.raw_name, port.code, array.ctypes.data
             value.rank, value.shape = array.ndim, (ctypes.c_int64 * array.ndim)(*array.shape)
-        self._failure.check(self._api.set_state(self._handle, values, len(values), self._failure))
+        self._failure.check(self.api.set_state(self._handle, values, len(values), self._failure))

@@ -1,7 +1,8 @@
 """Between NumPy arrays and the elements that a compiled model reads and writes."""
 
+import functools
 import importlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,30 @@ def _find_dtype(name: str, user: str) -> np.dtype[Any]:
     except (ImportError, AttributeError):
         raise Error(f"{user!r} holds {name}, which NumPy lacks; `pip install -U ml_dtypes` adds it") from None
     return dtype
+
+
+def dtype_of(element_type: Any) -> np.dtype[Any]:
+    """From ONNX's number for it, or from anything that NumPy takes for a dtype."""
+    if not isinstance(element_type, int):
+        dtype: np.dtype[Any] = np.dtype(element_type)
+        return dtype
+    if element_type not in _TYPES:
+        raise InvalidArgument(f"ONNX's element type {element_type} is not supported")
+    return _find_dtype(_TYPES[element_type][1], "the tensor")
+
+
+class ElementType(NamedTuple):
+    code: int
+    onnx_name: str
+    bits: int
+
+
+@functools.cache
+def element_type_of(dtype: np.dtype[Any]) -> ElementType:
+    for code, (onnx_name, name, bits) in _TYPES.items():
+        if name.removesuffix("_") == dtype.name and dtype.isnative:
+            return ElementType(code, onnx_name, bits)
+    raise InvalidArgument(f"a tensor cannot hold {dtype}")
 
 
 class Port:

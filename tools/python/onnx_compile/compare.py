@@ -1,0 +1,326 @@
+"""Compile a model, and check its results and its speed against the installed ONNX Runtime.
+
+`onnx-compile compare` runs this module, and its --help lists the options. Those that are not known here are for the
+compiler.
+"""
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import __version__
+from ._compile import compile
+from ._errors import Error, InvalidArgument
+from ._providers import CPU, CUDA
+from ._sample_inputs import Feeds, parse_sizes, read_inputs, seed_inputs
+from ._session import InferenceSession
+
+_FAILED, _WRONG_USAGE, _MISMATCH, _TOO_SLOW = 1, 2, 3, 4
+_OURS, _THEIRS = "onnx_compile", "onnxruntime"
+# The tolerances of `verify`, by the name of the type.
+_MAX_ERRORS = {"float16": 1e-2, "bfloat16": 5e-2}
+_MAX_ERROR = 1e-3
+# A value that rounds the other way grows through a quantized model, so ONNX Runtime differs even from itself.
+_MARGIN_OVER_ITSELF = 2
+_ROUNDS = 5
+# ONNX Runtime's threads spin for a while after a run, which must not fall into our time.
+_PAUSE_SECONDS = 0.15
+_LOG_NOTHING = 4
+
+
+class _Peer:
+    """A session of ONNX Runtime, whose failures are Errors."""
+
+    def __init__(self, model: str, threads: int, dims: dict[str, int], on_cuda: bool, optimize: bool = True) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, _LOG_NOTHING
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        for name, size in dims.items():
+            options.add_free_dimension_override_by_name(name, size)
+        providers = [CUDA, CPU] if on_cuda and CUDA in onnxruntime.get_available_providers() else [CPU]
+        start = time.perf_counter()
+        try:
+            self.session = onnxruntime.InferenceSession(model, options, providers)
+        except Exception as error:  # Its exceptions have no other base.
+            raise Error(f"{model}: it compiles, but ONNX Runtime cannot load it: {error}") from None
+        self.load_seconds = time.perf_counter() - start
+        self.version: str = onnxruntime.__version__
+        self.runtime_bytes = os.path.getsize(onnxruntime.capi.onnxruntime_pybind11_state.__file__)
+
+    def run(self, names: list[str] | None, feeds: Feeds) -> list[Any]:
+        try:
+            return list(self.session.run(names, feeds))
+        except Exception as error:
+            raise Error(f"ONNX Runtime refuses the inputs: {error}") from None
+
+
+def _tensors_in(value: Any) -> list[np.ndarray]:
+    if isinstance(value, dict):
+        return [np.array(sorted(value)), np.array([value[key] for key in sorted(value)])]
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [] if value is None else [value]
+
+
+def _tensor_error(got: np.ndarray, expected: np.ndarray) -> float:
+    if got.shape != expected.shape:
+        return math.inf
+    if expected.dtype.kind in "biuOSU":
+        return float(np.count_nonzero(got != expected) / max(expected.size, 1))
+    got, expected = got.astype(float), expected.astype(float)
+    finite = np.isfinite(expected)
+    if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    scale = np.abs(expected[finite]).max(initial=0) or 1  # So that the squares cannot overflow.
+    difference, size = (
+        np.linalg.norm((got[finite] - expected[finite]) / scale),
+        np.linalg.norm(expected[finite] / scale),
+    )
+    return float(difference / (size or 1))
+
+
+def error_of(got: Any, expected: Any) -> float:
+    """For floats, the norm of the difference over that of `expected`, and else the share of elements that differ."""
+    ours, theirs = _tensors_in(got), _tensors_in(expected)
+    return max(map(_tensor_error, ours, theirs), default=0.0) if len(ours) == len(theirs) else math.inf
+
+
+def _median_seconds(run: Callable[[], object], seconds: float) -> float:
+    time.sleep(min(_PAUSE_SECONDS, seconds))
+    run()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not times:
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _take_turns(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+    """Each one's latency. With turns, a machine that is busy for a while slows all alike."""
+    rounds = [[_median_seconds(run, seconds / _ROUNDS / len(runs)) for run in runs] for _ in range(_ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def _shape_of(value: Any) -> list[int] | None:
+    return list(value.shape) if isinstance(value, np.ndarray) else None
+
+
+def _judge(
+    session: InferenceSession, feeds: Feeds, peer: _Peer, as_written: Callable[[], _Peer], max_error: float | None
+) -> list[dict[str, Any]]:
+    names = [output.name for output in session.get_outputs()]
+    expected, results = peer.run(names, feeds), session.run(None, feeds)
+    errors = list(map(error_of, results, expected))
+    limits = [_MAX_ERRORS.get(port.dtype.name, _MAX_ERROR) for port in session._outputs]
+    if max_error is not None:
+        limits = [max_error] * len(limits)
+    elif not session._is_random and any(limit < error < math.inf for error, limit in zip(errors, limits, strict=True)):
+        own_errors = map(error_of, as_written().run(names, feeds), expected)
+        pairs = zip(limits, own_errors, strict=True)
+        limits = [max(limit, _MARGIN_OVER_ITSELF * own) if own < math.inf else limit for limit, own in pairs]
+    return [
+        {
+            "name": output.name,
+            "type": output.type,
+            "shape": _shape_of(result),
+            "error": error if error < math.inf else None,
+            "max_error": limit,
+            "agrees": error <= limit,
+        }
+        for output, result, error, limit in zip(session.get_outputs(), results, errors, limits, strict=True)
+    ]
+
+
+def _measure(args: argparse.Namespace, flags: list[str], folder: Path) -> dict[str, Any]:
+    dims, shapes = parse_sizes(args.dim, args.shapes)
+    if not args.dynamic:
+        flags = [*flags, *(f"--dim={text}" for text in args.dim), *(f"--shapes={text}" for text in args.shapes)]
+    library = compile(args.model, folder / "model.so", flags=flags, report=folder / "report.json")
+    report = json.loads((folder / "report.json").read_bytes())
+    start = time.perf_counter()
+    session = InferenceSession(library, threads=args.threads, seed=args.seed)
+    load_seconds = time.perf_counter() - start
+    threads, target, ports = session._idle[0].threads, report["target"]["backend"], session._inputs
+    if unknown := dims.keys() - {size for port in ports for size in port.shape} if args.dynamic else None:
+        raise InvalidArgument(f"no input has a dimension {min(unknown)!r}")
+    if unknown := shapes.keys() - {port.name for port in ports}:
+        raise InvalidArgument(f"the model has no input {min(unknown)!r}")
+
+    def open_peer(optimize: bool) -> _Peer:
+        return _Peer(args.model, threads, {} if args.dynamic else dims, target == "cuda", optimize)
+
+    peer = open_peer(optimize=True)
+    if {(port.name, port.onnx_type) for port in ports} != {(arg.name, arg.type) for arg in peer.session.get_inputs()}:
+        raise InvalidArgument("these options change the model's inputs, so that it cannot be compared")
+    given = read_inputs(ports, args.inputs, args.input)
+    feeds = seed_inputs(ports, given, dims, shapes, args.seed, lambda feeds: peer.run(None, feeds))
+    outputs = _judge(session, feeds, peer, lambda: open_peer(optimize=False), args.max_error)
+    # Both are called as most programs call them, unless --outputs has left some out.
+    names = [output["name"] for output in outputs] if len(outputs) < len(peer.session.get_outputs()) else None
+    ours, theirs = _take_turns([lambda: session.run(None, feeds), lambda: peer.session.run(names, feeds)], args.seconds)
+    notes = ["the model draws random numbers, which differ from ONNX Runtime's"] if session._is_random else []
+    return {
+        "format": "onnx-compile comparison",
+        "version": 1,
+        "compiler": __version__,
+        "model": args.model,
+        "threads": threads,
+        "inputs": [
+            {
+                "name": port.name,
+                "type": port.onnx_type,
+                "shape": _shape_of(feeds[port.name]),
+                "seeded": port.name not in given,
+            }
+            for port in ports
+            if port.name in feeds
+        ],
+        "outputs": outputs,
+        _OURS: {
+            "target": target,
+            "run_seconds": ours,
+            "load_seconds": load_seconds,
+            "compile_seconds": report["seconds"],
+            "model_bytes": sum(os.path.getsize(path) for path in (library, report["weights_file"]) if path),
+            "runtime_bytes": 0,
+        },
+        _THEIRS: {
+            "version": peer.version,
+            "provider": peer.session.get_providers()[0],
+            "run_seconds": theirs,
+            "load_seconds": peer.load_seconds,
+            "model_bytes": sum(map(os.path.getsize, report["sources"])),
+            "runtime_bytes": peer.runtime_bytes,
+        },
+        "speed_up": theirs / ours,
+        "warnings": report["warnings"] + notes,
+    }
+
+
+def _in_units(amount: float, units: dict[str, float]) -> str:
+    """`units` go from the largest to the smallest."""
+    unit = next((unit for unit, size in units.items() if amount >= size), [*units][-1])
+    return f"{amount / units[unit]:.{1 if amount >= 10 * units[unit] else 2}f} {unit}"
+
+
+def _seconds(seconds: float) -> str:
+    return _in_units(seconds, {"s": 1, "ms": 1e-3, "us": 1e-6})
+
+
+def _bytes(count: int) -> str:
+    return _in_units(count, {"GB": 1e9, "MB": 1e6, "kB": 1e3}) if count else "none"
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print()
+
+
+def _value_row(role: str, value: dict[str, Any], remark: str) -> list[str]:
+    name = value["name"] if value["name"].isprintable() else ascii(value["name"])
+    return [role, name, value["type"] + ("" if value["shape"] is None else f" {value['shape']}"), remark]
+
+
+def _verdict(output: dict[str, Any]) -> str:
+    if output["error"] is None:
+        return "DIFFERS in its shape, or in NaNs or infinities"
+    if output["agrees"]:
+        return f"agrees, with an error of {output['error']:.1e}"
+    return f"DIFFERS by {output['error']:.1e}, where {output['max_error']:.1e} is allowed"
+
+
+def _print_comparison(result: dict[str, Any]) -> None:
+    inputs = [_value_row("input", value, "seeded" if value["seeded"] else "given") for value in result["inputs"]]
+    if rows := inputs + [_value_row("output", value, _verdict(value)) for value in result["outputs"]]:
+        _print_table(rows)
+    ours, theirs = result[_OURS], result[_THEIRS]
+    _print_table(
+        [
+            ["", f"onnx-compile {result['compiler']}", f"ONNX Runtime {theirs['version']}"],
+            ["runs on", ours["target"], theirs["provider"]],
+            ["latency", _seconds(ours["run_seconds"]), _seconds(theirs["run_seconds"])],
+            ["load", _seconds(ours["load_seconds"]), _seconds(theirs["load_seconds"])],
+            ["compile", _seconds(ours["compile_seconds"]), "none"],
+            ["model", _bytes(ours["model_bytes"]), _bytes(theirs["model_bytes"])],
+            ["runtime", _bytes(ours["runtime_bytes"]), _bytes(theirs["runtime_bytes"])],
+        ]
+    )
+    threads = f"{result['threads']} thread{'s' * (result['threads'] > 1)}"
+    print(f"onnx-compile is {result['speed_up']:.2f} times as fast, on {threads}")
+
+
+def _not_negative(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 <= kind(text) < math.inf:
+            raise ValueError(text)
+        return kind(text)
+
+    return number
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("onnx-compile compare", description=__doc__, allow_abbrev=False)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--inputs")
+    for name in ("--input", "--dim", "--shapes"):
+        parser.add_argument(name, action="append", default=[])
+    for name in ("--dynamic", "--json"):
+        parser.add_argument(name, action="store_true")
+    for name in ("--seed", "--threads"):
+        parser.add_argument(name, type=_not_negative(int), default=0)
+    for name, default in (("--seconds", 2), ("--max-error", None), ("--min-speed-up", 0)):
+        parser.add_argument(name, type=_not_negative(float), default=default)
+    return parser
+
+
+def _fail(status: int, message: object) -> int:
+    sys.stdout.flush()
+    print(f"error: {str(message).removeprefix('error: ')}", file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args, flags = _parser().parse_known_args(arguments)
+    if not importlib.util.find_spec(_THEIRS):
+        return _fail(_FAILED, f"compare needs ONNX Runtime; run `{sys.executable} -m pip install onnxruntime`")
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            result = _measure(args, flags, Path(folder))
+    except InvalidArgument as error:
+        return _fail(_WRONG_USAGE, error)
+    except (Error, OSError, MemoryError) as error:
+        return _fail(_FAILED, error)
+    for warning in result["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)
+    if args.json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print_comparison(result)
+    if not all(output["agrees"] for output in result["outputs"]):
+        hint = "if options that round are the cause, set --max-error; else `onnx-compile verify` can find the node"
+        return _fail(_MISMATCH, f"{args.model}: the results differ from ONNX Runtime's\nhint: {hint}")
+    if result["speed_up"] < args.min_speed_up:
+        return _fail(_TOO_SLOW, f"{args.model}: the speed-up is {result['speed_up']:.2f}, below {args.min_speed_up:g}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
