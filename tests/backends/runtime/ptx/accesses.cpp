@@ -198,7 +198,8 @@ std::byte* Warp::access(uint32_t by, Space space, uint64_t address, uint64_t byt
   }
   if (region == nullptr || !region->holds(address, bytes))
     throw Fault("an address out of bounds: " + std::to_string(address));
-  block.order.record(*region, address, bytes, first_thread + lane, writes, kind);
+  if (space == Space::global || space == Space::shared)
+    block.order.record(*region, address, bytes, first_thread + lane, writes, kind);
   return &region->data[address - region->address];
 }
 

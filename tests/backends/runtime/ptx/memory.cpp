@@ -10,12 +10,8 @@ constexpr size_t most_bytes_always_watched = 1 << 20;
 
 }  // namespace
 
-void Region::watch() { histories.reset(static_cast<History*>(std::calloc(data.size() / 4 + 2, sizeof(History)))); }
-
 void Memory::add(uint64_t address, std::span<std::byte> data) {
-  if (data.empty() || data.size() <= regions_[address].data.size()) return;
-  Region& region = regions_[address] = {address, data};
-  if (data.size() <= most_bytes_always_watched) region.watch();
+  if (!data.empty() && data.size() > regions_[address].data.size()) regions_[address] = {address, data};
 }
 
 Region* Memory::find(uint64_t address, uint64_t bytes) {
@@ -60,8 +56,10 @@ void Order::race(Access earlier, const char* what) const {
 }
 
 void Order::record(Region& region, uint64_t address, uint64_t bytes, uint32_t thread, bool writes, Access::Kind kind) {
-  if (!region.histories && !writes) return;
-  if (!region.histories) region.watch();
+  if (!region.histories) {
+    if (!writes && region.data.size() > most_bytes_always_watched) return;
+    region.histories.reset(static_cast<History*>(std::calloc(region.data.size() / 4 + 2, sizeof(History))));
+  }
   const uint64_t start = &region == private_ ? block_start_ : launch_start_;
   const Access now{clock_, thread, bytes >= 4 ? 15 : ((1U << bytes) - 1) << address % 4, kind};
   const auto overlaps = [&](Access earlier) { return earlier.time >= start && (earlier.bytes & now.bytes) != 0; };

@@ -42,10 +42,9 @@ struct History {
 struct Region {
   uint64_t address = 0;
   std::span<std::byte> data;
-  /// Null while races are not looked for.
+  /// Null until races are looked for.
   std::unique_ptr<History[], void (*)(void*)> histories{nullptr, std::free};
 
-  void watch();
   [[nodiscard]] bool holds(uint64_t start, uint64_t bytes) const {
     return start >= address && bytes <= data.size() && start - address <= data.size() - bytes;
   }

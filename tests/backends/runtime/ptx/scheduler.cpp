@@ -169,7 +169,6 @@ void run(Kernel& kernel, const Grid& grid, std::span<const int64_t> arguments, M
   Block block{
       memory, Order(memory.clock), {0, shared}, {0, kernel.tables}, {0, std::as_writable_bytes(std::span(parameters))}};
   block.order.set_private(block.shared);
-  block.shared.watch();
   std::deque<WarpRunner> warps;
   for (uint32_t thread = 0; thread < volume(grid.threads); thread += warp_size)
     warps.emplace_back(kernel, block, thread);
