@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/cuda/nvrtc.h"
+#include "backends/runtime/device/cuda_api.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
 
@@ -12,6 +13,29 @@ namespace {
 /// Source in one program: enough to pay for starting NVRTC, and little enough to spread over threads.
 /// It does not depend on the number of threads, so that neither does the artifact.
 constexpr size_t bytes_per_part = 48 << 10;
+
+std::string transfer_kernel() {
+  namespace cuda = runtime::cuda;
+  static_assert(cuda::transfer_bytes_per_thread == 16);
+  return fmt::format(R"(
+extern "C" __global__ __launch_bounds__({1}) void {0}(char* target, const char* source, long bytes, int, const long* changes) {{
+  if (blockIdx.x >= changes[0]) return;
+  const bool clears = source == nullptr;
+  target += changes[1];
+  source += changes[2];
+  bytes += changes[3];
+  const long start = blockIdx.x * {1}L * 16, own = start + threadIdx.x * 16;
+  if (((long)target | (long)source) % 16 == 0) {{
+    if (own + 16 <= bytes) *(int4*)(target + own) = clears ? make_int4(0, 0, 0, 0) : *(const int4*)(source + own);
+    const long rest = bytes / 16 * 16 + threadIdx.x;
+    if (blockIdx.x == 0 && rest < bytes) target[rest] = clears ? 0 : source[rest];
+  }} else {{
+    for (long at = start + threadIdx.x; at < min(start + {1} * 16, bytes); at += {1}) target[at] = clears ? 0 : source[at];
+  }}
+}}
+)",
+                     cuda::transfer_kernel_name, cuda::transfer_threads);
+}
 
 std::vector<std::string> divide(const KernelSet& kernels) {
   const size_t prelude_bytes = kernels.source({}).size();
@@ -26,6 +50,7 @@ std::vector<std::string> divide(const KernelSet& kernels) {
     members.clear();
     bytes = 0;
   }
+  if (!parts.empty()) parts.back() += transfer_kernel();
   return parts;
 }
 

@@ -13,6 +13,9 @@ namespace {
 
 constexpr int64_t bytes_per_copy_task = 4096;
 constexpr int64_t copied_bytes_per_cycle = 16;
+/// Growing stops the device, and moves addresses that its graphs hold. Memory that is likely to grow gets at least this
+/// much, which holds the masks of many thousand decoding steps.
+constexpr int64_t least_growing_bytes = 256 << 10;
 
 int32_t copy_kernel(void* const* buffers, const int64_t* scalars, int64_t first_task, int64_t end_task, void*) {
   const int64_t first = first_task * bytes_per_copy_task;
@@ -51,8 +54,8 @@ onnxc_status Engine::start(int64_t threads, device::Context* context, onnxc_erro
   context_ = context;
   if (context == nullptr) return ONNXC_OK;
   if (const onnxc_status status = set_stream(nullptr, error)) return status;
-  if (const onnxc_status status = grow_device(failure_, sizeof(int32_t), Contents::drop, error)) return status;
-  return device::clear(queue_, failure_.device_, sizeof(int32_t), error);
+  if (const onnxc_status status = grow_device(failure_, device::status_bytes, Contents::drop, error)) return status;
+  return device::clear(queue_, failure_.device_, device::status_bytes, error);
 }
 
 onnxc_status Engine::set_stream(void* stream, onnxc_error* error) {
@@ -78,8 +81,8 @@ onnxc_status Engine::reserve(Mirror& mirror, int64_t bytes, Sides sides, Content
 }
 
 onnxc_status Engine::grow_device(Mirror& mirror, int64_t bytes, Contents contents, onnxc_error* error) {
-  // Growing stops the device, so memory that grows by small steps takes half as much again.
-  const int64_t generous = max(bytes, mirror.device_bytes_ + mirror.device_bytes_ / 2);
+  const bool may_grow = mirror.device_ != nullptr || &mirror == &arena_ || &mirror == &scratch_;
+  const int64_t generous = may_grow ? max(least_growing_bytes, mirror.device_bytes_ + mirror.device_bytes_ / 2) : 0;
   if (mirror.device_ != nullptr && contents == Contents::drop) {
     if (const onnxc_status status = finish(error)) return status;
     mirror.release_device();
@@ -118,6 +121,15 @@ onnxc_status Engine::copy(const Pointer& target, const Pointer& source, int64_t 
 }
 
 onnxc_status Engine::transfer(const Pointer& memory, int64_t bytes, Sides& held, Sides wanted, onnxc_error* error) {
+  const Sides before = held;
+  onnxc_status status = start_transfer(memory, bytes, held, wanted, error);
+  if (status == ONNXC_OK && (wanted & ~before & on_host) != 0) status = finish(error);
+  if (status != ONNXC_OK) held = before;
+  return status;
+}
+
+onnxc_status Engine::start_transfer(const Pointer& memory, int64_t bytes, Sides& held, Sides wanted,
+                                    onnxc_error* error) {
   const Sides missing = wanted & ~held;
   if (queue_ != nullptr && missing != 0 && bytes > 0) {
     const onnxc_status status = missing == on_device
@@ -134,7 +146,7 @@ onnxc_status Engine::begin_run(int64_t arena_bytes, Pointer& arena, onnxc_error*
   seed_.begin_run();
   // A run that ended early may have left a failure behind.
   int32_t stale = 0;
-  if (const onnxc_status status = take_failure(stale, error)) return status;
+  if (const onnxc_status status = may_have_failed_ ? take_failure(stale, error) : ONNXC_OK) return status;
   const onnxc_status status = reserve(arena_, arena_bytes, on_both, Contents::drop, "intermediate tensors", error);
   arena = arena_.pointer().plus(0);
   return status;
@@ -175,7 +187,7 @@ int32_t Engine::run(const TaskSet& work, int64_t cycles) {
 
 onnxc_status Engine::launch(device::Call call, int64_t scratch_bytes, bool may_fail, onnxc_error* error) {
   if (const onnxc_status status = reserve(scratch_, scratch_bytes, on_device, Contents::drop, "", error)) return status;
-  call.scratch = scratch_.device_;
+  call.scratch = scratch_bytes > 0 ? scratch_.device_ : nullptr;
   call.failure = failure_.device_;
   may_have_failed_ = may_have_failed_ || may_fail;
   return device::launch(queue_, call, error);
@@ -183,10 +195,12 @@ onnxc_status Engine::launch(device::Call call, int64_t scratch_bytes, bool may_f
 
 onnxc_status Engine::take_failure(int32_t& failure, onnxc_error* error) {
   failure = 0;
-  if (!may_have_failed_) return ONNXC_OK;
-  char* word = reinterpret_cast<char*>(&failure);
-  if (const onnxc_status status = device::download(queue_, word, failure_.device_, sizeof failure, error))
+  if (!may_have_failed_) return finish(error);
+  char* word = reinterpret_cast<char*>(&reported_);
+  if (const onnxc_status status = device::download(queue_, word, failure_.device_, sizeof reported_, error))
     return status;
+  if (const onnxc_status status = finish(error)) return status;
+  failure = reported_;
   may_have_failed_ = false;
   return failure == 0 ? ONNXC_OK : device::clear(queue_, failure_.device_, sizeof failure, error);
 }

@@ -88,6 +88,8 @@ class Engine {
   onnxc_status copy(const Pointer& target, const Pointer& source, int64_t bytes, Sides sides, onnxc_error* error);
   /// Copies between the sides so that those in `wanted` hold the value too, and adds them to `held`.
   onnxc_status transfer(const Pointer& memory, int64_t bytes, Sides& held, Sides wanted, onnxc_error* error);
+  /// The same, but the host has the value only after the next wait, which can then serve many.
+  onnxc_status start_transfer(const Pointer& memory, int64_t bytes, Sides& held, Sides wanted, onnxc_error* error);
 
   /// Gives the arena.
   onnxc_status begin_run(int64_t arena_bytes, Pointer& arena, onnxc_error* error);
@@ -96,7 +98,7 @@ class Engine {
   /// As ThreadPool::run.
   int32_t run(const TaskSet& work, int64_t cycles);
   onnxc_status launch(device::Call call, int64_t scratch_bytes, bool may_fail, onnxc_error* error);
-  /// Waits for the device's kernels if any may have failed, and takes the failure word.
+  /// Waits for the device, and takes the failure word.
   onnxc_status take_failure(int32_t& failure, onnxc_error* error);
   onnxc_status finish(onnxc_error* error) { return queue_ == nullptr ? ONNXC_OK : device::finish(queue_, error); }
 
@@ -113,6 +115,8 @@ class Engine {
   Mirror failure_;
   int64_t scratch_stride_ = 0;
   bool may_have_failed_ = false;
+  /// Where the failure word is downloaded to.
+  int32_t reported_ = 0;
   Profile profile_;
   RandomSeed seed_;
 };

@@ -53,12 +53,17 @@ onnxc_status Executor::update_sizes(onnxc_error* error) {
 }
 
 onnxc_status Executor::run(onnxc_error* error) {
+  const onnxc_status status = start_run(error);
+  return status == ONNXC_OK ? wait_for_device(error) : status;
+}
+
+onnxc_status Executor::start_run(onnxc_error* error) {
   if (const onnxc_status status = engine_->begin_run(slots_[program_->arena_bytes], cells_[arena_cell], error)) {
     return status;
   }
   onnxc_status status = ONNXC_OK;
   engine_->pool().keep_workers_for([&] { status = call(program_->call_paths[0], error); });
-  return status == ONNXC_OK ? check_device(error) : status;
+  return status;
 }
 
 onnxc_status Executor::call(const CallPath& path, onnxc_error* error) {
@@ -159,11 +164,12 @@ onnxc_status Executor::allocate(Pointer& cell, int64_t bytes, onnxc_error* error
 
 onnxc_status Executor::transfer(const Step& step, onnxc_error* error) {
   Sides held = on_both & ~step.index;
-  if (const onnxc_status status = engine_->transfer(resolve(step.target), slots_[step.slot], held, step.index, error)) {
+  if (const onnxc_status status =
+          engine_->start_transfer(resolve(step.target), slots_[step.slot], held, step.index, error)) {
     return status;
   }
   // The host must not go on with what a failed kernel left.
-  return step.index == on_host ? check_device(error) : ONNXC_OK;
+  return step.index == on_host ? wait_for_device(error) : ONNXC_OK;
 }
 
 onnxc_status Executor::launch(const Launch& launch, onnxc_error* error) {
@@ -203,7 +209,7 @@ onnxc_status Executor::launch_on_device(const Launch& launch, onnxc_error* error
   return engine_->launch(call, slots_[launch.sizes.scratch_bytes], launch.failure_count != 0, error);
 }
 
-onnxc_status Executor::check_device(onnxc_error* error) {
+onnxc_status Executor::wait_for_device(onnxc_error* error) {
   int32_t failure = 0;
   if (const onnxc_status status = engine_->take_failure(failure, error); status != ONNXC_OK || failure == 0) {
     return status;
@@ -216,6 +222,8 @@ onnxc_status Executor::check_device(onnxc_error* error) {
 
 onnxc_status Executor::timed_launch(size_t index, onnxc_error* error) {
   const Launch& timed = program_->launches[index];
+  // Of a node's alternative kernels on a device, a run gives all but one no blocks.
+  if (timed.kernel == nullptr && slots_[timed.device.blocks[0]] <= 0) return ONNXC_OK;
   if (const onnxc_status status = engine_->finish(error)) return status;
   const int64_t start = now_in_nanoseconds();
   onnxc_status status = launch(timed, error);

@@ -23,9 +23,11 @@ class Executor {
   }
   /// Works out and checks all that follows from the inputs' shapes, if they have changed.
   onnxc_status update_sizes(onnxc_error* error);
-  /// Requires that the sizes are current, and that the cells of inputs and outputs are set. The device may still be at
-  /// work afterwards, but none of its kernels can fail any more.
+  /// Requires that the sizes are current, and that the cells of inputs and outputs are set.
   onnxc_status run(onnxc_error* error);
+  /// The two halves of run(). The device is still at work between them, so transfers that start there share the wait.
+  onnxc_status start_run(onnxc_error* error);
+  onnxc_status wait_for_device(onnxc_error* error);
 
   [[nodiscard]] int64_t value(Slot slot) const { return slots_[slot]; }
   [[nodiscard]] Pointer& cell(Cell cell) { return cells_[cell]; }
@@ -51,7 +53,6 @@ class Executor {
   onnxc_status launch(const Launch& launch, onnxc_error* error);
   onnxc_status launch_on_device(const Launch& launch, onnxc_error* error);
   onnxc_status timed_launch(size_t index, onnxc_error* error);
-  onnxc_status check_device(onnxc_error* error);
 
   const Program* program_ = nullptr;
   /// That of the function that is running.

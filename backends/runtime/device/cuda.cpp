@@ -11,10 +11,18 @@ struct Context {
   cuda::Context native = nullptr;
   Array<cuda::Module> modules;
   Array<cuda::Function> functions;
+  cuda::Function transfer_kernel = nullptr;
+};
+
+/// A download into pinned memory, and where it goes from there.
+struct Delivery {
+  char* target;
+  const char* staged;
+  int64_t bytes;
 };
 
 struct Queue {
-  explicit Queue(Context& context) : context(context), batch(context.api, context.native) {}
+  explicit Queue(Context& context) : context(context), batch(context.api, context.native, context.transfer_kernel) {}
 
   Context& context;
   cuda::Batch batch;
@@ -24,11 +32,14 @@ struct Queue {
   /// repeats has the same addresses.
   char* staging = nullptr;
   int64_t staged_bytes = 0;
+  List<Delivery> deliveries;
+  /// Whether it has been given work since the last wait.
+  bool is_busy = false;
 };
 
 namespace {
 
-using Kind = cuda::Batch::Kind;
+using Kind = cuda::Command::Kind;
 
 constexpr int64_t staging_capacity = 4 << 20;
 /// Above this the driver's own staging, which overlaps its copies with the transfer, is the faster.
@@ -100,15 +111,22 @@ onnxc_status load_module(Context& context, uint64_t k, onnxc_error* error) {
   return check(context, result, "loading the kernels, whose NVRTC may be newer than the driver", error);
 }
 
+cuda::Result find_function(const Context& context, const char* name, cuda::Function& function) {
+  cuda::Result result = cuda::not_found;
+  for (const cuda::Module module : context.modules) {
+    if (module != nullptr && result == cuda::not_found)
+      result = context.api.cuModuleGetFunction(&function, module, name);
+  }
+  return result;
+}
+
 onnxc_status find_functions(Context& context, onnxc_error* error) {
+  if (find_function(context, cuda::transfer_kernel_name, context.transfer_kernel) != cuda::success)
+    context.transfer_kernel = nullptr;
   for (uint64_t k = 0; k < context.code.kernels.count; ++k) {
     const KernelSymbol& symbol = context.code.kernels[k];
     if (symbol.name == nullptr) continue;
-    cuda::Result result = cuda::not_found;
-    for (const cuda::Module module : context.modules) {
-      if (module == nullptr || result != cuda::not_found) continue;
-      result = context.api.cuModuleGetFunction(&context.functions[k], module, symbol.name);
-    }
+    cuda::Result result = find_function(context, symbol.name, context.functions[k]);
     if (result == cuda::success && symbol.shared_bytes > 0) {
       result = context.api.cuFuncSetAttribute(context.functions[k], cuda::most_dynamic_shared_bytes,
                                               static_cast<int>(symbol.shared_bytes));
@@ -165,22 +183,23 @@ onnxc_status start_queue(Queue& queue, cuda::Stream stream, onnxc_error* error) 
               context.ordinal);
 }
 
-/// Submits what is held back, then does `last` unless that failed, and waits for the stream in any case.
-template <class Action>
-onnxc_status wait_after(Queue& queue, const Action& last, onnxc_error* error) {
+/// Submits what is held back, and then copies to or from memory that may not be pinned, which no graph can.
+template <class Copy>
+onnxc_status copy_directly(Queue& queue, Copy copy, char* target, const char* source, int64_t bytes,
+                           onnxc_error* error) {
   const Current current(queue.context);
-  cuda::Result result = queue.batch.submit(queue.stream);
-  if (result == cuda::success) result = last(queue.context.api);
-  const cuda::Result waited = queue.context.api.cuStreamSynchronize(queue.stream);
-  queue.staged_bytes = 0;
-  return check(queue.context, result == cuda::success ? waited : result, "running", error);
+  queue.is_busy = true;
+  const cuda::Result result = queue.batch.submit(queue.stream);
+  return check(queue.context, result == cuda::success ? copy(target, source, bytes, queue.stream) : result, "running",
+               error);
 }
 
 onnxc_status after_adding(Queue& queue, bool added, onnxc_error* error) {
   if (!added) return no_host_memory(error);
-  if (!queue.batch.is_full()) return ONNXC_OK;
+  queue.is_busy = true;
+  if (!queue.batch.has_work_due()) return ONNXC_OK;
   const Current current(queue.context);
-  return check(queue.context, queue.batch.submit(queue.stream), "running", error);
+  return check(queue.context, queue.batch.submit_due(queue.stream), "running", error);
 }
 
 /// Pinned memory until the next wait, or null.
@@ -253,7 +272,7 @@ onnxc_status create_queue(Context* context, void* stream, Queue** queue, onnxc_e
 void free_queue(Queue* queue) {
   finish(queue, nullptr);
   const Current current(queue->context);
-  queue->batch.drop_graphs();
+  queue->batch.release();
   if (queue->staging != nullptr) queue->context.api.cuMemFreeHost(queue->staging);
   if (queue->owns_stream) queue->context.api.cuStreamDestroy_v2(queue->stream);
   destroy(queue);
@@ -300,26 +319,36 @@ onnxc_status upload(Queue* queue, char* target, const char* source, int64_t byte
     memcpy(staged, source, bytes);
     return after_adding(*queue, queue->batch.add_transfer(Kind::upload, target, staged, bytes), error);
   }
+  const onnxc_status status =
+      copy_directly(*queue, queue->context.api.cuMemcpyHtoDAsync_v2, target, source, bytes, error);
   // If the caller has pinned the source, the driver reads it only later. Hence the wait.
-  return wait_after(
-      *queue, [&](const cuda::Api& api) { return api.cuMemcpyHtoDAsync_v2(target, source, bytes, queue->stream); },
-      error);
+  return status == ONNXC_OK ? finish(queue, error) : status;
 }
 
 onnxc_status download(Queue* queue, char* target, const char* source, int64_t bytes, onnxc_error* error) {
-  char* staged = stage(*queue, bytes);
-  if (staged != nullptr && queue->batch.add_transfer(Kind::download, staged, source, bytes)) {
-    const onnxc_status status = finish(queue, error);
-    if (status == ONNXC_OK) memcpy(target, staged, bytes);
-    return status;
-  }
-  return wait_after(
-      *queue, [&](const cuda::Api& api) { return api.cuMemcpyDtoHAsync_v2(target, source, bytes, queue->stream); },
-      error);
+  char* staged = queue->deliveries.make_room(1) ? stage(*queue, bytes) : nullptr;
+  if (staged == nullptr)
+    return copy_directly(*queue, queue->context.api.cuMemcpyDtoHAsync_v2, target, source, bytes, error);
+  const onnxc_status status =
+      after_adding(*queue, queue->batch.add_transfer(Kind::download, staged, source, bytes), error);
+  if (status == ONNXC_OK) *queue->deliveries.extend(1) = {target, staged, bytes};
+  return status;
 }
 
 onnxc_status finish(Queue* queue, onnxc_error* error) {
-  return wait_after(*queue, [](const cuda::Api&) { return cuda::success; }, error);
+  if (!queue->is_busy) return ONNXC_OK;
+  const Current current(queue->context);
+  const cuda::Result submitted = queue->batch.submit(queue->stream);
+  const cuda::Result waited = queue->context.api.cuStreamSynchronize(queue->stream);
+  const cuda::Result result = submitted == cuda::success ? waited : submitted;
+  if (result == cuda::success) {
+    for (const auto& [target, staged, bytes] : queue->deliveries) memcpy(target, staged, bytes);
+  }
+  queue->batch.note_wait();
+  queue->deliveries.clear();
+  queue->staged_bytes = 0;
+  queue->is_busy = false;
+  return check(queue->context, result, "running", error);
 }
 
 }  // namespace onnxc::runtime::device

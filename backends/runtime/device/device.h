@@ -12,6 +12,11 @@ namespace onnxc::runtime::device {
 /// Of every buffer that a kernel is given.
 inline constexpr int64_t buffer_alignment = 16;
 
+/// The failure word is the first of so many bytes, which start as zeros. Kernels may keep counters in those from
+/// `first_counter_byte` on, and must leave them zero.
+inline constexpr int64_t status_bytes = 64 << 10;
+inline constexpr int64_t first_counter_byte = 256;
+
 struct Image {
   /// See backends::DeviceImage. Each architecture has one or more images, which together hold every kernel.
   const char* architecture;
@@ -34,6 +39,10 @@ struct Code {
 /// One launch. The kernel's parameters are, in order: each buffer, the scratch memory, the failure word, each scalar as
 /// an i64, and `first_failure` as an i32. In CUDA, each of the addresses is a pointer. In OpenCL, it is a
 /// `__global char*` and then an i64 to add to it; a null address is a null buffer.
+///
+/// A CUDA kernel has one more, `const long* changes`, which lets a graph be replayed with other arguments. If it is not
+/// null, blocks from `changes[0]` on along x end at once, and `changes[1 + k]` is added to parameter k, for all before
+/// `first_failure`. So no kernel may read the size of its grid.
 ///
 /// A kernel reports its k-th failure by storing `first_failure + k` in the i32 failure word if that is zero. Later
 /// launches still run, so no kernel may trust positions from an earlier one.
@@ -77,17 +86,17 @@ void free_queue(Queue* queue);
 onnxc_status borrow(Queue* queue, const void* native, int64_t bytes, char** address, onnxc_error* error);
 void forget_borrowed(Queue* queue);
 
-// These may hold work back until the next download or finish. Sizes are positive.
+// These may hold work back until finish(). Sizes are positive.
 
 onnxc_status launch(Queue* queue, const Call& call, onnxc_error* error);
 onnxc_status copy(Queue* queue, char* target, const char* source, int64_t bytes, onnxc_error* error);
 onnxc_status clear(Queue* queue, char* target, int64_t bytes, onnxc_error* error);
 /// `source` may change once this returns.
 onnxc_status upload(Queue* queue, char* target, const char* source, int64_t bytes, onnxc_error* error);
-
-// These return when all earlier work is done.
-
+/// Nothing else may touch `target` until finish(), which fills it at the latest.
 onnxc_status download(Queue* queue, char* target, const char* source, int64_t bytes, onnxc_error* error);
+
+/// Returns when all earlier work is done.
 onnxc_status finish(Queue* queue, onnxc_error* error);
 
 }  // namespace onnxc::runtime::device

@@ -34,11 +34,19 @@ inline onnxc_status no_host_memory(onnxc_error* error) { return fail(error, ONNX
 template <class T>
 class List {
  public:
-  /// Room for `count` more, or null if there is no memory.
+  /// After this, adding so many cannot fail. False if there is no memory.
+  [[nodiscard]] bool make_room(int64_t count) { return storage_.reserve((size_ + count) * item_bytes); }
+  /// The place of `count` more, or null if there is no memory.
   [[nodiscard]] T* extend(int64_t count) {
-    if (!storage_.reserve((size_ + count) * item_bytes)) return nullptr;
+    if (!make_room(count)) return nullptr;
     size_ += count;
     return end() - count;
+  }
+  [[nodiscard]] bool assign(const List& other) {
+    clear();
+    if (extend(other.size_) == nullptr) return false;
+    memcpy(begin(), other.begin(), bytes());
+    return true;
   }
   void clear() { size_ = 0; }
 

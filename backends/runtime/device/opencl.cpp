@@ -331,7 +331,7 @@ onnxc_status upload(Queue* queue, char* target, const char* source, int64_t byte
 
 onnxc_status download(Queue* queue, char* target, const char* source, int64_t bytes, onnxc_error* error) {
   const Place from = queue->context.buffers.find(source);
-  return check(queue->context.api.clEnqueueReadBuffer(queue->native, from.buffer, /*blocking=*/1, from.offset, bytes,
+  return check(queue->context.api.clEnqueueReadBuffer(queue->native, from.buffer, /*blocking=*/0, from.offset, bytes,
                                                       target, 0, nullptr, nullptr),
                "a download", error);
 }

@@ -42,6 +42,7 @@ DeviceTest::Numbers DeviceTest::get(const char* address, int64_t count) {
   Numbers numbers(count);
   EXPECT_EQ(download(queue, reinterpret_cast<char*>(numbers.data()), address, 4 * count, &error), ONNXC_OK)
       << error.message;
+  EXPECT_EQ(finish(queue, &error), ONNXC_OK) << error.message;
   return numbers;
 }
 
@@ -100,6 +101,7 @@ TEST_F(DeviceTest, ServesSeveralThreads) {
       clear(own, address, 16, nullptr);
       launch(own, {1, 1, {1, 1, 1}, {buffers, 2}, {&addend, 1}, nullptr, failure}, nullptr);
       download(own, reinterpret_cast<char*>(&result), address + 28, 4, nullptr);
+      finish(own, nullptr);
       EXPECT_EQ(result, addend);
       release(context, address);
     }

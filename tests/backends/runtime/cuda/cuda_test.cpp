@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <deque>
+#include <numeric>
 
 #include "backends/gpu/open_api.h"
 #include "backends/runtime/device/cuda_api.h"
@@ -32,7 +33,7 @@ Code test_code() {
       ld.param.u32 x, [first_failure]; add.u32 x, x, 1; @p atom.global.cas.b32 x, [word], 0, x;
     })";
   static constexpr Image images[] = {{"compute_80", {".target sm_80", 0}}, {"compute_80", {add, 0}}};
-  static constexpr KernelSymbol kernels[] = {{}, {"add", 4, 64 << 10}};
+  static constexpr KernelSymbol kernels[] = {{}, {"add", 4, 50 << 10}};
   return {{images, 2}, {kernels, 2}};
 }
 
@@ -102,37 +103,114 @@ TEST_F(DeviceTest, ReportsAKernelsFault) {
   EXPECT_THAT(error.message, HasSubstr("out of bounds"));
 }
 
-TEST_F(DeviceTest, ReplaysAGraphWhileTheWorkIsTheSame) {
-  char* in = memory(32);
-  char* out = memory(32);
-  const auto run = [&](int32_t input, int64_t addend) {
-    const Numbers numbers(4, input);
-    upload(queue, in, reinterpret_cast<const char*>(numbers.data()), 16, &error);
-    add(in, out, 1, addend);
-    copy(queue, out + 16, out, 16, &error);
-    clear(queue, out, 16, &error);
-    return get(out + 12, 2);
-  };
-  ASSERT_OK(finish(queue, &error));
+/// Launches `add` three times on numbers that count up.
+class Graphs : public DeviceTest {
+ protected:
+  static constexpr int64_t count = 4096;
+
+  void SetUp() override {
+    DeviceTest::SetUp();
+    Numbers numbers(count);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    in = put(numbers);
+    out = memory(4 * count);
+    ASSERT_OK(finish(queue, &error));
+  }
+
+  /// The middle launch alone has these values. Checks all that it writes, and the number after.
+  void run(int64_t blocks, int32_t addend, int32_t skipped = 0) {
+    clear(queue, out, 4 * count, &error);
+    add(in, out, 1, 0);
+    add(in + 4 * skipped, out + 16, blocks, addend);
+    add(out, out, 1, 1);
+    Numbers expected(count);
+    std::iota(expected.begin(), expected.begin() + 4, 1);
+    std::iota(expected.begin() + 4, expected.begin() + 4 + 4 * blocks, skipped + addend);
+    EXPECT_TRUE(get(out, count) == expected) << blocks << " blocks, " << addend << ", " << skipped;
+  }
+
+  char* in = nullptr;
+  char* out = nullptr;
   const Calls launches{"cuLaunchKernel"};
   const Calls graphs{"cuGraphInstantiateWithFlags"};
   const Calls replays{"cuGraphLaunch"};
-  for (int32_t k = 0; k < 10; ++k) EXPECT_THAT(run(k, 100 + k % 2), ElementsAre(0, k + 100 + k % 2));
-  EXPECT_EQ(launches(), 2);
-  EXPECT_EQ(graphs(), 2);
-  EXPECT_EQ(replays(), 8);
+};
 
-  for (int32_t k = 0; k < 200; ++k) EXPECT_THAT(run(k, k / 2), ElementsAre(0, k + k / 2));
-  EXPECT_LE(mock_cuda_count("live"), 32);
+TEST_F(Graphs, ServeTheSameWorkFromTheSecondTime) {
+  const int64_t objects = mock_cuda_count("live");
+  for (int k = 0; k < 10; ++k) run(2, 5);
+  EXPECT_THAT((std::array{launches(), graphs(), replays()}), ElementsAre(3, 1, 9));
+  EXPECT_EQ(mock_cuda_count("live"), objects + 1) << "a fixed graph needs no table";
   EXPECT_EQ(mock_cuda_count("depth"), 0);
 }
 
-TEST_F(DeviceTest, SubmitsALongLoopInParts) {
-  char* sums = put({0, 0, 0, 0});
-  const Calls launches{"cuLaunchKernel"};
-  for (int k = 0; k < 20'000; ++k) ASSERT_OK(add(sums, sums, 1, 1));
-  EXPECT_GT(launches(), 0);
-  EXPECT_THAT(get(sums, 1), ElementsAre(20'000));
+TEST_F(Graphs, ServeChangingGridsScalarsAndAddresses) {
+  const Calls waits{"cuStreamSynchronize"};
+  for (int k = 0; k < 100; ++k) run(1 + k, 3 * k, k % 7 + k);
+  EXPECT_THAT((std::array{launches(), graphs(), replays(), waits()}), ElementsAre(3, 1, 99, 100));
+}
+
+TEST_F(Graphs, BecomeFixedAgainWhenTheValuesSettle) {
+  run(1, 1);
+  for (int k = 0; k < 20; ++k) run(2, 2);
+  const Calls blocks{"blocks"};
+  run(2, 2);
+  EXPECT_EQ(blocks(), 4);
+  run(3, 3);
+  run(2, 2);
+  EXPECT_EQ(graphs(), 2);
+}
+
+TEST_F(Graphs, DoubleAsAGridGrowsAndStayForTheNextSequence) {
+  for (int sequence = 0; sequence < 2; ++sequence) {
+    for (int blocks = 1; blocks < 1000; blocks += 37) run(blocks, blocks);
+    EXPECT_THAT((std::array{launches(), graphs()}), ElementsAre(3, 4));
+  }
+}
+
+TEST_F(Graphs, AreFewWhenNoListSettles) {
+  for (int k = 0; k < 800; ++k) {
+    for (int launch = 0; launch < 3 + k / 2 % 40; ++launch) add(in, out, 1, k);
+    ASSERT_OK(finish(queue, &error));
+  }
+  EXPECT_LE(graphs(), 16 + 800 / 16);
+  EXPECT_LE(mock_cuda_count("live"), 32);
+  run(1, 1);
+}
+
+TEST_F(Graphs, HoldBackOnlyWorkThatStartsLikeEarlierWork) {
+  run(1, 1);
+  clear(queue, out, 4 * count, &error);
+  add(in, out, 1, 0);
+  EXPECT_EQ(launches(), 3);
+  copy(queue, out + 16, out, 16, &error);
+  EXPECT_EQ(launches(), 4);
+  add(out + 16, out + 16, 1, 7);
+  EXPECT_EQ(launches(), 5);
+  EXPECT_THAT(get(out + 12, 2), ElementsAre(3, 7));
+}
+
+TEST_F(Graphs, DoNotOverwriteATableThatIsNotUploadedYet) {
+  constexpr int32_t trips = 3 * 4096;
+  clear(queue, out, 16, &error);
+  ASSERT_OK(finish(queue, &error));
+  for (int32_t trip = 0; trip < trips; ++trip) ASSERT_OK(add(out, out, 1, trip));
+  EXPECT_THAT(get(out, 1), ElementsAre(trips * (trips - 1) / 2));
+  EXPECT_EQ(replays(), 2);
+}
+
+TEST_F(DeviceTest, FetchesSeveralResultsWithOneWait) {
+  const Numbers large(1 << 19, 5);
+  const std::array sources{put({1, 2}), put(large), put({3})};
+  ASSERT_OK(finish(queue, &error));
+  std::array results{Numbers(2), Numbers(large.size()), Numbers(1)};
+  const Calls waits{"cuStreamSynchronize"};
+  for (size_t k = 0; k < results.size(); ++k) {
+    ASSERT_OK(download(queue, reinterpret_cast<char*>(results[k].data()), sources[k], 4 * results[k].size(), &error));
+  }
+  for (int k = 0; k < 2; ++k) ASSERT_OK(finish(queue, &error));
+  EXPECT_EQ(waits(), 1);
+  EXPECT_TRUE((results == std::array{Numbers{1, 2}, large, Numbers{3}}));
 }
 
 TEST_F(DeviceTest, RefusesTooManyBlocks) { EXPECT_EQ(add(failure, failure, int64_t{1} << 31, 0), ONNXC_UNSUPPORTED); }
@@ -172,15 +250,15 @@ int32_t load_run_and_free() {
   char* address = nullptr;
   int32_t numbers[4] = {};
   auto* host = reinterpret_cast<char*>(numbers);
-  const int64_t addend = 1;
   bool ok = open(test_code(), 0, &context, nullptr) == ONNXC_OK &&
             create_queue(context, nullptr, &queue, nullptr) == ONNXC_OK &&
             allocate(context, 16, &address, nullptr) == ONNXC_OK;
   void* const buffers[] = {address, address};
   for (int run = 0; run < 3 && ok; ++run) {
+    const int64_t addend = run;
     ok = upload(queue, address, host, 16, nullptr) == ONNXC_OK &&
          launch(queue, {1, 1, {1, 1, 1}, {buffers, 2}, {&addend, 1}}, nullptr) == ONNXC_OK &&
-         download(queue, host, address, 16, nullptr) == ONNXC_OK;
+         download(queue, host, address, 16, nullptr) == ONNXC_OK && finish(queue, nullptr) == ONNXC_OK;
   }
   if (queue != nullptr) free_queue(queue);
   if (address != nullptr) release(context, address);
@@ -190,7 +268,7 @@ int32_t load_run_and_free() {
 
 TEST(Cuda, LeaksNothingWhicheverCallFails) {
   int errors = 0;
-  for (int nth = 1; nth <= 40; ++nth) {
+  for (int nth = 1; nth <= 50; ++nth) {
     mock_cuda_fail(nth);
     const int32_t result = load_run_and_free();
     EXPECT_THAT(result, testing::AnyOf(-1, 3)) << nth;

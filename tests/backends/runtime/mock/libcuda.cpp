@@ -174,6 +174,7 @@ Work::value_type kernel_step(const KernelNode& node) {
   return [grid, arguments, kernel = *function] {
     REQUIRE(!kernel.code.expired());
     ++driver().counts["kernels"];
+    driver().counts["blocks"] += grid.blocks[0];
     kernel.code.lock()->launch(kernel.name, grid, arguments, kernel.owner->memory);
   };
 }

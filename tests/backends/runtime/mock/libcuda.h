@@ -9,7 +9,8 @@
 
 extern "C" {
 /// How often a function was called; or with "live", the objects that exist; or with "depth", the calling thread's
-/// contexts; or with "kernels", how many have run; or with the first line of an image, how often it was loaded.
+/// contexts; or with "kernels" or "blocks", how many have run; or with the first line of an image, how often it was
+/// loaded.
 int64_t mock_cuda_count(const char* name);
 /// Makes the `nth` call from now of a function that can fail do so, counting from 1; or none, for 0.
 void mock_cuda_fail(int64_t nth);
