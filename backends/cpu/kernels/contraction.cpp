@@ -220,9 +220,9 @@ class TileGenerator : ContractionParts {
       const Value after_block =
           select(last, weights_at(0, end_panel_, slice_at(0)), weights_at(0, first_panel_, slice_at(number + 1)));
       // The tiles take turns to fetch the weights that come next, at an even pace.
-      const Value step = lesser(
-          quotient(Microkernels::unroll * right_.block_bytes() / right_.block_steps() - 1, end_tile_ - first_tile_) + 1,
-          Microkernels::unroll * cache_line);
+      const Value even =
+          quotient(Microkernels::unroll * right_.block_bytes() / right_.block_steps() - 1, end_tile_ - first_tile_) + 1;
+      const Value step = rounded_ ? lesser(even, Microkernels::unroll * cache_line) : even;
       const Value share = step * slice.taps * quotient(slice.depth, Microkernels::unroll);
       builder_.loop(first_panel_, end_panel_, 1, [&](const Value& panel) {
         const Value next_panel = select(panel + 1 < end_panel_, weights_at(0, panel + 1, slice), after_block);
