@@ -48,7 +48,11 @@ AttentionParts::AttentionParts(Frame& frame, const CpuTarget& target, const ir::
       key_extent(lengths.keys.empty() ? op.keys : Dim::symbol("keys", {0, op.keys.range().max})) {}
 
 Value AttentionParts::count_of(const Expr& length, const Dim& all) {
-  return length.empty() ? size(all) : lesser(greater(emitter.emit(length), 0), size(all));
+  if (length.empty()) return size(all);
+  // In a scope of its own, since the caller may be inside a branch.
+  Value count;
+  emitter.with_indices(0, {}, [&] { count = emitter.emit(length); });
+  return lesser(greater(count, 0), size(all));
 }
 
 Value AttentionParts::whole_register(const Expr& element, double fill) {
@@ -92,7 +96,7 @@ AttentionParts::Weights AttentionParts::exponentiate(const Value& row, const Val
   if (!op.mask.empty()) product = select(op.mask, product, Expr::constant(ElementType::f32, 0));
   const Variable largest(builder, vector(), lowest_shift);
   // This maximum passes over a NaN, which reaches the sum all the same.
-  evaluate_row(op.bias.empty() ? product : product + op.bias, row, first, count, op.keys, minus_infinity,
+  evaluate_row(op.bias.empty() ? product : product + op.bias, row, first, count, key_extent, minus_infinity,
                [&](const Value& at, const Value& score) {
                  if (!op.bias.empty() || emitter.mask() || emitter.lanes() == 1)
                    builder.store(offset(by_key, at), score);
@@ -125,10 +129,10 @@ void AttentionParts::write_output(const Value& row, const Value& sums, const Val
 
 void generate_attention(Frame& frame, const CpuTarget& target, Microkernels& microkernels) {
   if (frame.node().result().type().element_count() == 0) return;
-  // A few queries take too little time for the ends of their sequences to matter.
   const ir::RaggedAttention guarded{*frame.node().as<ir::FusedAttention>(), {}};
   const ir::RaggedAttention ragged = split_lengths(guarded.attention);
-  AttentionParts parts(frame, target, guarded);
+  // Where the queries end too, they are as many as the keys. A few of those take too little time for that to matter.
+  AttentionParts parts(frame, target, ragged.lengths.queries.empty() ? ragged : guarded);
   AttentionParts tiled_parts(frame, target, ragged);
   const ir::FusedAttention& op = parts.op;
   frame.launch().flops = 2 * parts.heads * parts.queries * op.keys * (op.depth + parts.width);

@@ -18,6 +18,33 @@ constexpr int64_t keys_per_part = 128;
 constexpr int64_t most_rows = 4;
 constexpr int64_t line_elements = 16;
 
+bool is_whole_element(const Expr& load, const Expr& element) {
+  return element.is(ir::ScalarOp::cast) ? is_whole_element(load, element.argument(0)) : element == load;
+}
+
+/// The sum of the lanes of each of a few `vectors`, as the lanes of one. Their number is a power of two.
+Value sums_of_lanes(Values vectors) {
+  Builder& builder = *vectors.front().builder();
+  const int64_t count = std::ssize(vectors);
+  const auto add_neighbours = [&](const Value& a, const Value& b, int64_t lanes) {
+    std::vector<int> even;
+    std::vector<int> odd;
+    for (int lane = 0; lane < lanes; ++lane) {
+      even.push_back(2 * lane);
+      odd.push_back(2 * lane + 1);
+    }
+    const Value first = builder.shuffle(a, b, even);
+    return first + builder.shuffle(a, b, odd);
+  };
+  for (; vectors.size() > 1; vectors.resize(vectors.size() / 2)) {
+    for (size_t k = 0; k < vectors.size() / 2; ++k)
+      vectors[k] = add_neighbours(vectors[2 * k], vectors[2 * k + 1], vectors[2 * k].lanes());
+  }
+  Value sums = vectors.front();
+  while (sums.lanes() > count) sums = add_neighbours(sums, sums, sums.lanes() / 2);
+  return sums;
+}
+
 /// A unit is a group of heads with the same keys and values, and its rows are the queries of all those heads. A task
 /// takes the rows of a unit through a part of the keys. A closing task adds up the parts of one row.
 class StreamedAttention {
@@ -31,7 +58,7 @@ class StreamedAttention {
         units_(floor_div(parts.heads, parts.group)),
         unit_rows_(parts.group * parts.queries),
         part_count_(max(ceil_div(op_.keys, keys_per_part), 1)),
-        part_keys_(in_lines(ceil_div(op_.keys, part_count_))),
+        part_keys_(is_ragged() ? keys_per_part : in_lines(ceil_div(op_.keys, part_count_))),
         query_stride_(in_lines(op_.depth)),
         part_stride_(in_lines(parts.width) + line_elements) {
     const int64_t certain_rows = unit_rows_.is_constant() ? unit_rows_.value() : parts.group;
@@ -50,7 +77,14 @@ class StreamedAttention {
     scores_ = frame.scratch(rows_ * keys_per_part);
     outputs_ = frame.scratch(part_stride_);
     frame.for_each_task([&](const Value& task) {
-      builder_.when(task < size(tasks), [&] { take_part(task); }, [&] { add_up_parts(task - size(tasks)); });
+      builder_.when(
+          task < size(tasks),
+          [&] {
+            const Part part = part_of(task);
+            builder_.when(is_ragged() ? (0 < part.count) | equal(part.number, 0) : Value(1),
+                          [&] { take_part(part, following(part, task)); });
+          },
+          [&] { add_up_parts(task - size(tasks)); });
     });
   }
 
@@ -60,7 +94,17 @@ class StreamedAttention {
     Value number;
     Values head;
     Value first_key;
+    /// Not positive after the end of a sequence.
+    Value count;
   };
+
+  [[nodiscard]] bool is_ragged() const { return !parts_.lengths.keys.empty(); }
+
+  Value keys_of(const Values& head) {
+    Value count;
+    emitter_.with_indices(0, head, [&] { count = parts_.key_count(); });
+    return count;
+  }
 
   static Dim in_lines(const Dim& count) { return ceil_div(count, line_elements) * line_elements; }
   Value size(const Dim& dim) { return parts_.size(dim); }
@@ -68,7 +112,9 @@ class StreamedAttention {
   Part part_of(const Value& task) {
     const Value unit = quotient(task, size(part_count_));
     const Value number = remainder(task, size(part_count_));
-    return {unit, number, parts_.head_indices(unit * parts_.group), number * size(part_keys_)};
+    const Values head = parts_.head_indices(unit * parts_.group);
+    const Value first_key = number * size(part_keys_);
+    return {unit, number, head, first_key, lesser(keys_of(head) - first_key, size(part_keys_))};
   }
 
   /// The weighted sums of a row over a part, and after them its shift and the total of its weights.
@@ -90,16 +136,18 @@ class StreamedAttention {
     emitter_.with_indices(0, indices, body);
   }
 
-  /// Fetches the line in which `element` is at a column. Fetching the values while going through the keys keeps two
-  /// streams from memory busy, and is a quarter faster.
+  /// Fetches the line in which `element` is at a column. Memory is never idle: the values of a part are fetched while
+  /// going through its keys, and the keys of the next while going through the values.
   void prefetch(const Expr& element, const Part& part, const Value& key, const Value& column) {
     with_key(part, key, [&] {
       emitter_.with_indices(parts_.row_axis + 1, {column}, [&] {
         for_each_part(element, [&](const Expr& load) {
-          if (load.kind() != Expr::Kind::load || load.argument(0).kind() != Expr::Kind::dim ||
-              bit_width(load.type()) < 8 || (load.index_mask() & index_bit(parts_.row_axis)) == 0) {
+          if (load.kind() != Expr::Kind::load || bit_width(load.type()) < 8 || !load.depends_on(parts_.row_axis))
             return;
-          }
+          // A position that comes from a page table is safe to work out only where no condition guards it.
+          const bool is_paged = is_ragged() && is_whole_element(load, element);
+          const bool is_table = is_ragged() && !load.depends_on(parts_.row_axis + 1);
+          if (is_table || (load.argument(0).kind() != Expr::Kind::dim && !is_paged)) return;
           const Value position = emitter_.emit(load.argument(0));
           builder_.prefetch(offset(parts_.frame.operand(load.operand()), position, storage_base(load.type())));
         });
@@ -107,9 +155,15 @@ class StreamedAttention {
     });
   }
 
-  void take_part(const Value& task) {
-    const Part part = part_of(task);
-    const Value count = lesser(size(op_.keys) - part.first_key, size(part_keys_));
+  /// The part that this thread is likely to take next. After the end of a sequence, that is the first of the next unit.
+  Part following(const Part& part, const Value& task) {
+    const Value is_last = keys_of(part.head) <= part.first_key + size(part_keys_);
+    const Value next_unit = lesser(part.unit + 1, size(units_) - 1) * size(part_count_);
+    return part_of(select(is_last, next_unit, task + 1));
+  }
+
+  void take_part(const Part& part, const Part& next) {
+    const Value& count = part.count;
     builder_.loop(0, size(unit_rows_), rows_, [&](const Value& first_row) {
       // Past the end, the last row is repeated.
       const auto row_at = [&](const Value& k) { return lesser(first_row + k, size(unit_rows_) - 1); };
@@ -128,7 +182,7 @@ class StreamedAttention {
       });
       Values targets;
       for (int64_t k = 0; k < rows_; ++k) targets.push_back(sums_of(part.unit, row_at(k), part.number));
-      multiply_values(part, count, targets);
+      multiply_values(part, next, targets);
     });
   }
 
@@ -139,10 +193,10 @@ class StreamedAttention {
   }
 
   void multiply_keys(const Part& part, const Value& count) {
-    const int64_t keys = rows_ <= 2 ? 4 : 2;
+    const int64_t keys = 4 * (rows_ + 1) <= sum_registers_ ? 4 : 2;
     builder_.loop(0, count, keys, [&](const Value& first) {
       builder_.loop(0, size(parts_.width), line_elements, [&](const Value& column) {
-        for (int64_t key = 0; key < keys; ++key) prefetch(op_.value, part, first + key, column);
+        for (int64_t key = 0; key < keys; ++key) prefetch(op_.value, part, lesser(first + key, count - 1), column);
       });
       const std::vector<Variable> sums = zeroed(keys * rows_, parts_.vector());
       emitter_.for_each_vector(parts_.row_axis + 1, op_.depth, parts_.lanes, [&](const Value& at) {
@@ -157,20 +211,29 @@ class StreamedAttention {
           }
         }
       });
-      for (int64_t k = 0; k < std::ssize(sums); ++k) {
-        builder_.store(offset(scores_, first + (k / keys * keys_per_part + k % keys)),
-                       fold_lanes(sums[k].get(), std::plus()));
+      for (int64_t row = 0; row < rows_; ++row) {
+        Values of_keys;
+        for (int64_t key = 0; key < keys; ++key) of_keys.push_back(sums[row * keys + key].get());
+        builder_.store(offset(scores_, first + row * keys_per_part), sums_of_lanes(of_keys));
       }
     });
   }
 
-  void multiply_values(const Part& part, const Value& count, const Values& targets) {
+  void multiply_values(const Part& part, const Part& next, const Values& targets) {
+    // The keys are fetched by the same columns, which they must have.
+    const bool fetches_keys = op_.depth == parts_.width;
     const auto registers = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(sum_registers_ / rows_)));
     int64_t widest = registers * parts_.lanes;
     while (widest > parts_.lanes && parts_.width.is_constant() && mod(parts_.width, widest) != 0) widest /= 2;
     emitter_.for_each_vector(parts_.row_axis + 1, parts_.width, widest, [&](const Value& at) {
-      const std::vector<Variable> sums = zeroed(rows_, {Base::f32, emitter_.lanes()});
-      builder_.loop(count, [&](const Value& key) {
+      const int64_t lanes = emitter_.lanes();
+      const std::vector<Variable> sums = zeroed(rows_, {Base::f32, lanes});
+      builder_.loop(part.count, [&](const Value& key) {
+        builder_.when(fetches_keys ? key < next.count : Value(0), [&] {
+          emitter_.with_vector(parts_.row_axis + 1, at, 1, {}, [&] {
+            for (int64_t column = 0; column < lanes; column += line_elements) prefetch(op_.key, next, key, at + column);
+          });
+        });
         with_key(part, key, [&] {
           const Value value = emitter_.emit(op_.value);
           for (int64_t row = 0; row < rows_; ++row) {
@@ -186,12 +249,14 @@ class StreamedAttention {
   void add_up_parts(const Value& task) {
     const Value unit = quotient(task, size(unit_rows_));
     const Value row = remainder(task, size(unit_rows_));
+    const Value keys = greater(keys_of(parts_.head_indices(unit * parts_.group)), 1);
+    const Value part_count = is_ragged() ? quotient(keys + (keys_per_part - 1), keys_per_part) : size(part_count_);
     const Variable shift(builder_, {Base::f32}, AttentionParts::lowest_shift);
-    builder_.loop(size(part_count_), [&](const Value& part) {
+    builder_.loop(part_count, [&](const Value& part) {
       shift.set(greater(builder_.load({Base::f32}, shift_of(sums_of(unit, row, part))), shift.get()));
     });
     const Variable total(builder_, {Base::f32}, 0);
-    builder_.loop(size(part_count_), [&](const Value& part) {
+    builder_.loop(part_count, [&](const Value& part) {
       const Value sums = sums_of(unit, row, part);
       const Value factor = exp_of_nonpositive(builder_.load({Base::f32}, shift_of(sums)) - shift.get());
       total.set(mul_add(builder_.load({Base::f32}, total_of(sums)), factor, total.get()));
@@ -211,7 +276,7 @@ class StreamedAttention {
   Dim units_;
   Dim unit_rows_;
   Dim part_count_;
-  /// As even as whole registers allow.
+  /// As even as whole registers allow; but the sums of a sequence do not depend on how long the others are.
   Dim part_keys_;
   Dim query_stride_;
   Dim part_stride_;
