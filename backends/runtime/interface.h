@@ -23,7 +23,8 @@ enum {
   ONNXC_OUT_OF_MEMORY = 3,    /* Memory or threads could not be had. */
   ONNXC_UNSUPPORTED = 4,      /* The machine lacks what the model needs, or the call asks for a later version. */
   ONNXC_DEVICE_FAILED = 5,    /* The device's driver reported an error. */
-  ONNXC_BAD_WEIGHTS = 6       /* The file of weights is missing, cut off, or that of another library. */
+  ONNXC_BAD_WEIGHTS = 6,      /* The file of weights is missing, cut off, or that of another library. */
+  ONNXC_OUT_OF_PAGES = 7      /* The sequences of a run need more pages than the session's limit leaves. */
 };
 
 /* A call that fails writes its reason here, as terminated UTF-8. Any call accepts NULL in place of one. */
@@ -182,6 +183,20 @@ typedef void (*onnxc_trace_function)(void* context, size_t launch, int64_t start
  * calls have. */
 typedef void (*onnxc_parallel_for)(void* context, void (*task)(void* argument, size_t k), void* argument, size_t count);
 
+/* Since version 4. Names a sequence of a session whose model was compiled with --paged-state. It is never 0, and one
+ * that has been freed is refused. */
+typedef int64_t onnxc_sequence_id;
+
+typedef struct onnxc_page_usage {
+  size_t struct_size;
+  int64_t page_size;       /* The positions in a page. */
+  int64_t page_bytes;      /* What one takes, over all layers. */
+  int64_t capacity;        /* The most positions of one sequence. */
+  int64_t pages_in_use;    /* A page that sequences share counts once. */
+  int64_t pages_allocated; /* Those, and the free ones that are kept for later. */
+  int64_t page_limit;      /* 0 if there is none. */
+} onnxc_page_usage;
+
 /* A model never changes, and any number of threads may share it. A session serves one thread at a time. */
 typedef struct onnxc_model onnxc_model;
 typedef struct onnxc_session onnxc_session;
@@ -247,6 +262,30 @@ typedef struct onnxc_api {
   /* Ends the session's own workers. Its runs then borrow get_threads() threads through `function`. */
   onnxc_status (*set_parallel_for)(onnxc_session* session, onnxc_parallel_for function, void* context,
                                    onnxc_error* error);
+
+  /* The next eight are for a model that was compiled with --paged-state, which in turn refuses run and the calls that
+   * read or change the state. */
+
+  /* Makes an empty sequence. It takes no page. */
+  onnxc_status (*create_sequence)(onnxc_session* session, onnxc_sequence_id* sequence, onnxc_error* error);
+  /* Makes a sequence with the positions of `source`, whose pages it shares. */
+  onnxc_status (*fork_sequence)(onnxc_session* session, onnxc_sequence_id source, onnxc_sequence_id* sequence,
+                                onnxc_error* error);
+  /* Keeps the first `length` positions. */
+  onnxc_status (*rewind_sequence)(onnxc_session* session, onnxc_sequence_id sequence, int64_t length,
+                                  onnxc_error* error);
+  /* Freeing the session frees all its sequences. */
+  onnxc_status (*free_sequence)(onnxc_session* session, onnxc_sequence_id sequence, onnxc_error* error);
+  /* ONNXC_UNKNOWN if the session has no such sequence. */
+  int64_t (*get_sequence_length)(const onnxc_session* session, onnxc_sequence_id sequence);
+  /* As run, where row k of the inputs continues sequences[k]. If it fails, no sequence has changed. */
+  onnxc_status (*run_sequences)(onnxc_session* session, const onnxc_sequence_id* sequences, size_t sequence_count,
+                                const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                                size_t output_count, onnxc_error* error);
+  /* A later run that would have more pages than this in use fails with ONNXC_OUT_OF_PAGES. 0 lifts the limit. */
+  onnxc_status (*set_page_limit)(onnxc_session* session, int64_t pages, onnxc_error* error);
+  /* Set usage->struct_size first. */
+  onnxc_status (*get_page_usage)(const onnxc_session* session, onnxc_page_usage* usage, onnxc_error* error);
 } onnxc_api;
 
 /* The type of "onnxc_get_api", which every shared library exports for dlsym. Pass the version that you need. It gives

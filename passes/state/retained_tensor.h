@@ -10,8 +10,8 @@ namespace onnxc::passes {
 /// An input of a module that a session keeps from run to run, and the output that is its next value. A module's last
 /// outputs are those of its state, and their inputs come after all others.
 struct RetainedTensor {
-  /// What going back to an earlier length does to it.
-  enum class Rewind : uint8_t { cut, keep, refuse };
+  /// What going back to an earlier length does to it. The state of a paged model has no one length.
+  enum class Rewind : uint8_t { cut, keep, refuse, by_sequence };
 
   // These are the same in all specializations of a model.
 

@@ -68,6 +68,39 @@ QEFFICIENT_FUNCTIONS = [
 ]
 
 
+# With continuous batching, `batch_index` says which row of the cache each row of a run has.
+QEFFICIENT_BATCHING_FUNCTIONS = [
+    f"""<domain: "com.qualcomm.cloud", opset_import: ["" : 17]>
+    {name} (cache, slots, positions, {last}) => (result) {{
+        zero = Constant <value_ints = [0]> ()
+        one = Constant <value_ints = [1]> ()
+        cache_shape = Shape(cache)
+        slots_shape = Shape(slots)
+        positions_shape = Shape(positions)
+        batch = Gather(slots_shape, zero)
+        heads = Gather(cache_shape, one)
+        length = {length}
+        grid = Concat <axis = 0> (batch, heads, length, one)
+        around_slots = Constant <value_ints = [2, 3]> ()
+        around_head = Constant <value_ints = [0, 2, 3]> ()
+        around_positions = Constant <value_ints = {axes}> ()
+        b1 = Unsqueeze(slots, around_slots)
+        b = Expand(b1, grid)
+        h0 = Range(zero, heads, one)
+        h1 = Unsqueeze(h0, around_head)
+        h = Expand(h1, grid)
+        p1 = Unsqueeze(positions, around_positions)
+        p = Expand(p1, grid)
+        places = Concat <axis = 3> (b, h, p)
+        result = {result}
+    }}"""
+    for name, last, length, axes, result in (
+        ("CtxScatterCB", "rows", "Gather(positions_shape, one)", [1, 3], "ScatterND(cache, places, rows)"),
+        ("CtxGatherCB", "count", "Reshape(count, one)", [3], "GatherND(cache, places)"),
+    )
+]
+
+
 def tensor(name, shape, element=TensorProto.FLOAT):
     return helper.make_tensor_value_info(name, element, shape)
 
@@ -214,6 +247,44 @@ class QEfficientLlama(Llama):
         if slot[1] == "key":
             return read
         return self.node("Where", self.node("Unsqueeze", beyond, self.ints(3)), self.constant(0), read)
+
+
+class QEfficientBatchingLlama(QEfficientLlama):
+    """Its continuous batching. As there, only the logits of the greatest position come out."""
+
+    def functions(self):
+        return list(map(onnx.parser.parse_function, QEFFICIENT_FUNCTIONS[:1] + QEFFICIENT_BATCHING_FUNCTIONS))
+
+    def inputs(self):
+        return [*super().inputs(), tensor("batch_index", ["batch_size", 1], TensorProto.INT64)]
+
+    def cache(self, names, length):
+        return [tensor(names.format(*slot), ["full_batch_size", KV_HEADS, length, HEAD]) for slot in SLOTS]
+
+    def narrow(self, x):
+        return self.node("Cast", x, to=TensorProto.INT32)
+
+    def remember(self, rows, slot):
+        positions = self.node(
+            "Where", self.node("Less", "position_ids", self.scalar(0)), self.scalar(INT32_MAX), "position_ids"
+        )
+        past, options = self.past.format(*slot), {"domain": "com.qualcomm.cloud"}
+        cache = self.node("CtxScatterCB", past, "batch_index", positions, rows, **options)
+        self.rename(cache, self.present.format(*slot))
+        newest = self.narrow(self.node("Unsqueeze", self.node("ReduceMax", "position_ids", axes=[1]), self.ints(1)))
+        beyond = self.node("Greater", self.columns, self.node("Cast", newest, to=TensorProto.INT64))
+        places = self.node("Where", beyond, self.scalar(self.unwritten), self.columns)
+        read = self.node("CtxGatherCB", cache, "batch_index", places, self.key_count(), **options)
+        if slot[1] == "key":
+            return read
+        return self.node("Where", self.node("Unsqueeze", beyond, self.ints(3)), self.constant(0), read)
+
+    def layer(self, x, index):
+        x = super().layer(x, index)
+        if index < LAYERS - 1:
+            return x
+        last = self.node("ArgMax", self.narrow("position_ids"), axis=1)
+        return self.node("GatherND", x, self.node("Unsqueeze", last, self.ints(2)), batch_dims=1)
 
 
 class GroupQueryLlama(Llama):

@@ -27,7 +27,7 @@ void check_explained_pass(const driver::Job& job) {
     if (std::ranges::count(names, pass.name) == 0) names.push_back(pass.name);
   }
   // Whether these run depends on the model.
-  names.insert(names.end(), {"keep-in-buffers", "update-in-place"});
+  names.insert(names.end(), {"keep-in-buffers", "one-sequence", "batch-sequences", "update-in-place"});
   if (std::ranges::count(names, job.explain) > 0) return;
   throw UsageError(fmt::format("--explain: there is no pass named {}", quote(job.explain)),
                    "with this target and these options, the passes are: " + join(names, ", ", std::identity()));

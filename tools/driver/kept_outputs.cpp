@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/frontend/staging/state_pairs.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
+#include "tools/driver/staged_model.h"
 
 namespace onnxc::driver {
 namespace {
@@ -32,10 +32,7 @@ void drop_unneeded_nodes(frontend::Graph& graph) {
 void keep_outputs(frontend::Graph& graph, const CompileOptions& options) {
   std::vector<std::string> names = options.outputs.names;
   if (names.empty()) return;
-  for (const frontend::StatePair& pair :
-       frontend::find_state_pairs(graph, options.state.by_convention, options.state.pairs, options.init_ops)) {
-    names.push_back(pair.output);
-  }
+  for (const frontend::StatePair& pair : find_state_pairs(graph, options)) names.push_back(pair.output);
   std::vector<ValueInfo> kept;
   for (const std::string& name : names) {
     const auto output = std::ranges::find(graph.outputs, name, &ValueInfo::name);

@@ -9,12 +9,16 @@
 #include "compiler/ir/classify.h"
 #include "compiler/support/text.h"
 #include "passes/lower/split_weights.h"
+#include "passes/paging/batch_sequences.h"
+#include "passes/paging/one_sequence.h"
 #include "passes/pipeline/stages.h"
 #include "passes/precision/precision.h"
+#include "passes/prune/skip_padding.h"
 #include "passes/prune/trim_outputs.h"
 #include "passes/state/describe_state.h"
 #include "passes/state/keep_in_buffers.h"
 #include "passes/state/update_in_place.h"
+#include "tools/driver/paged_model.h"
 
 namespace onnxc::driver {
 namespace {
@@ -82,13 +86,28 @@ bool is_checked_against(const ir::Module& module, const std::string& first, cons
 
 }  // namespace
 
+std::vector<frontend::StatePair> find_state_pairs(const frontend::Graph& graph, const CompileOptions& options) {
+  const StateOptions& state = options.state;
+  const bool by_convention = state.by_convention || (state.paged && state.pairs.empty());
+  return frontend::find_state_pairs(graph, by_convention, state.pairs, options.init_ops);
+}
+
 void StagedModule::adapt(passes::Pipeline& pipeline) {
   using namespace passes;
   if (kind == Kind::loader) std::ranges::find(pipeline, "split-weights", &Pass::name)->run = keep_weight_work;
-  if (variant.states.empty()) return;
+  if (variant.states.empty() && !paging) return;
   const auto to_buffers = [this](ir::Module& imported) { return keep_in_buffers(imported, variant.states); };
+  const auto to_one = [this](ir::Module& imported) { return specialize_for_one_sequence(imported, paging.value()); };
+  const auto to_pages = [this](ir::Module& raised) {
+    variant.states = batch_sequences(raised, paging.value());
+    return true;
+  };
   const auto in_place = [this](ir::Module& lowered) { return update_in_place(lowered, variant.states); };
-  pipeline.insert(pipeline.begin(), in_stages({{state_stage, {{"keep-in-buffers", to_buffers, true}}}}).front());
+  const Pass first = paging ? Pass{"one-sequence", to_one, true} : Pass{"keep-in-buffers", to_buffers, true};
+  pipeline.insert(pipeline.begin(), in_stages({{state_stage, {first}}}).front());
+  // The lower stage starts there.
+  if (paging)
+    pipeline.insert(std::ranges::find(pipeline, skip_padding_name, &Pass::name), {"batch-sequences", to_pages, true});
   pipeline.push_back(in_stages({{in_place_stage, {{"update-in-place", in_place, true}}}}).front());
 }
 
@@ -100,13 +119,17 @@ std::string StagedModule::describe() const {
 StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
                          const std::function<void(const std::string&)>& warn)
     : model_(std::move(model)), options_(options), pins_(options.pins), warn_(warn) {
-  pairs_ = frontend::find_state_pairs(model_.graph, options.state.by_convention, options.state.pairs, options.init_ops);
+  check_paging_options(options);
+  pairs_ = find_state_pairs(model_.graph, options);
   for (const frontend::StatePair& pair : pairs_) {
     if (std::ranges::count(options.outputs.last_position, pair.output) > 0)
       fail("--last-position: the output {} is retained state", quote(pair.output));
   }
   if (pairs_.empty() && options.state.capacity != 0) {
     throw UsageError("--state-capacity is given, and no state is retained", "add --retain-state or --state IN=OUT");
+  }
+  if (pairs_.empty() && options.state.precision != ElementType::f32) {
+    throw UsageError("--state-precision is given, and no state is retained", "add --retain-state or --state IN=OUT");
   }
   if (std::optional<frontend::InitOps> split = frontend::split_init_ops(model_, options.init_ops, pairs_)) {
     loader_ = std::move(split->model);
@@ -116,6 +139,7 @@ StagedModel::StagedModel(frontend::Model model, const CompileOptions& options,
   frontend::move_state_last(model_.graph, pairs_);
   check_typical_dims(pins_, model_.graph);
   check_specializations(warn);
+  if (options.state.paged) paging_ = take_one_sequence(model_.graph, pairs_, loaded_inputs_, options);
 }
 
 void StagedModel::check_specializations(const std::function<void(const std::string&)>& warn) const {
@@ -135,6 +159,9 @@ void StagedModel::check_specializations(const std::function<void(const std::stri
 }
 
 std::vector<frontend::Block> StagedModel::find_repeats() {
+  // A mask or a view of a cache must reach attention as a formula, which no call passes. Equal kernels are still
+  // shared.
+  if (paging_) return {};
   if (!options_.precision.keep_fp32.empty()) frontend::set_apart(model_, passes::keeps_precision(options_.precision));
   return frontend::find_repeats(model_);
 }
@@ -164,6 +191,7 @@ int64_t StagedModel::size_of_state(const frontend::ValueInfo& input, int64_t axi
   }
   if (!sizes.empty()) return *sizes.begin();
   if (options_.state.capacity > 0) return options_.state.capacity;
+  if (paging_) return default_state_capacity;
   throw UserError(fmt::format("state {}: nothing gives the size of its axis {}{}", quote(input.name), axis,
                               name.empty() ? "" : ", " + quote(name)),
                   "pin it with --dim or --shapes");
@@ -176,8 +204,12 @@ std::optional<ElementType> StagedModel::stored_element(const frontend::StatePair
   if (input != io.end() && output != io.end() && input->second != output->second) {
     fail("{} and {} are one state, and are given different precisions", quote(pair.input), quote(pair.output));
   }
-  if (input == io.end() && output == io.end()) return std::nullopt;
-  return (input != io.end() ? input : output)->second;
+  if (input != io.end() || output != io.end()) return (input != io.end() ? input : output)->second;
+  const std::optional<ElementType> declared =
+      std::ranges::find(model_.graph.inputs, pair.input, &frontend::ValueInfo::name)->type.element_type();
+  const bool is_wide = declared == ElementType::f32 || declared == ElementType::f64;
+  return is_wide && options_.state.precision != ElementType::f32 ? std::optional(options_.state.precision)
+                                                                 : std::nullopt;
 }
 
 std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::RetainedTensor>& states) {
@@ -234,18 +266,20 @@ void StagedModel::finish(StagedModule& staged, std::vector<passes::RetainedTenso
     if (!stored_element(pairs_[k])) continue;
     for (const std::string& name : {pairs_[k].input, pairs_[k].output}) {
       precision.io[name] = states[k].element;
-      if (states[k].has_buffer) precision.io.erase(name);
+      if (states[k].has_buffer || paging_) precision.io.erase(name);
     }
   }
   passes::set_io_types(*staged.module, precision);
   staged.variant.module = staged.module.get();
   staged.variant.loaded_inputs = loaded_inputs_;
-  staged.variant.states = std::move(states);
+  staged.paging = paging_;
+  if (!paging_) staged.variant.states = std::move(states);
 }
 
 std::vector<StagedModule> StagedModel::import() {
   std::vector<passes::RetainedTensor> states;
   StagedModule general{.module = import_general(states)};
+  if (paging_) describe_caches(*paging_, *general.module, states);
   const passes::OutputTrimmer trimmer(*general.module, options_.outputs, std::ssize(pairs_));
   // State and the results of init operations get their sizes through the names.
   StagedModule untied{.kind = StagedModule::Kind::untied};

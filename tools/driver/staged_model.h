@@ -2,9 +2,13 @@
 
 #include "compiler/frontend/staging/state_pairs.h"
 #include "compiler/support/error.h"
+#include "passes/paging/paging.h"
 #include "tools/driver/compile.h"
 
 namespace onnxc::driver {
+
+/// The inputs and outputs of `graph` that the options make state.
+std::vector<frontend::StatePair> find_state_pairs(const frontend::Graph& graph, const CompileOptions& options);
 
 /// One of the modules that a model becomes, before the passes.
 struct StagedModule {
@@ -24,6 +28,8 @@ struct StagedModule {
   Kind kind = Kind::general;
   std::unique_ptr<ir::Module> module;
   backends::Variant variant;
+  /// With this, the variant has no state until the passes have run.
+  std::optional<passes::Paging> paging;
 };
 
 /// A model divided by when its parts run: once at load, or in each run, over state that the session keeps.
@@ -57,6 +63,7 @@ class StagedModel {
   std::map<std::string, std::string> cache_lengths_;
   std::optional<frontend::Model> loader_;
   int64_t loaded_inputs_ = 0;
+  std::optional<passes::Paging> paging_;
 };
 
 }  // namespace onnxc::driver

@@ -49,6 +49,19 @@ constexpr std::array declarations = std::to_array<Declaration>({
     {"onnxc_status", "set_seed", "onnxc_session* session, uint64_t seed, uint64_t next_run, onnxc_error* error", 3},
     {"onnxc_status", "set_parallel_for",
      "onnxc_session* session, onnxc_parallel_for function, void* context,\n    onnxc_error* error", 4},
+    {"onnxc_status", "create_sequence", "onnxc_session* session, onnxc_sequence_id* sequence, onnxc_error* error", 4},
+    {"onnxc_status", "fork_sequence",
+     "onnxc_session* session, onnxc_sequence_id source, onnxc_sequence_id* sequence,\n    onnxc_error* error", 4},
+    {"onnxc_status", "rewind_sequence",
+     "onnxc_session* session, onnxc_sequence_id sequence, int64_t length,\n    onnxc_error* error", 4},
+    {"onnxc_status", "free_sequence", "onnxc_session* session, onnxc_sequence_id sequence, onnxc_error* error", 4},
+    {"int64_t", "get_sequence_length", "const onnxc_session* session, onnxc_sequence_id sequence", 4},
+    {"onnxc_status", "run_sequences",
+     "onnxc_session* session, const onnxc_sequence_id* sequences, size_t sequence_count,\n"
+     "    const onnxc_value* inputs, size_t input_count, onnxc_value* outputs, size_t output_count, onnxc_error* error",
+     4},
+    {"onnxc_status", "set_page_limit", "onnxc_session* session, int64_t pages, onnxc_error* error", 4},
+    {"onnxc_status", "get_page_usage", "const onnxc_session* session, onnxc_page_usage* usage, onnxc_error* error", 4},
 });
 
 /// Plain ASCII that can neither open nor close a comment, and has no trigraph.

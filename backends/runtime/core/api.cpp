@@ -26,6 +26,19 @@ onnxc_status refuse_null(const char* parameter, onnxc_error* error) {
   return fail(error, ONNXC_INVALID_ARGUMENT, "%s is NULL", parameter);
 }
 
+/// For the calls on the one state of a session.
+onnxc_status require_unpaged(const onnxc_session* session, onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  if (!Sequences::are_in(model_program)) return ONNXC_OK;
+  return fail(error, ONNXC_INVALID_ARGUMENT, "the model was compiled with --paged-state, so only sequences have state");
+}
+
+onnxc_status require_paged(const onnxc_session* session, onnxc_error* error) {
+  if (session == nullptr) return refuse_null("session", error);
+  if (Sequences::are_in(model_program)) return ONNXC_OK;
+  return fail(error, ONNXC_INVALID_ARGUMENT, "the model has no sequences; compile it with --paged-state");
+}
+
 template <class... Arguments>
 onnxc_status call(onnxc_session* session, onnxc_error* error, Arguments... arguments) {
   if (session == nullptr) return refuse_null("session", error);
@@ -163,22 +176,24 @@ onnxc_status model_get_profile(const onnxc_session* session, size_t launch, onnx
 int64_t model_get_threads(const onnxc_session* session) { return session == nullptr ? 0 : session->engine().threads(); }
 
 onnxc_status model_reset_state(onnxc_session* session, onnxc_error* error) {
-  if (session == nullptr) return refuse_null("session", error);
+  if (const onnxc_status status = require_unpaged(session, error)) return status;
   session->states().reset();
   return ONNXC_OK;
 }
 
 onnxc_status model_get_state(onnxc_session* session, onnxc_value* states, size_t count, onnxc_error* error) {
-  if (session == nullptr) return refuse_null("session", error);
+  if (const onnxc_status status = require_unpaged(session, error)) return status;
   return session->states().get(session->general(), states, count, error);
 }
 
 onnxc_status model_set_state(onnxc_session* session, const onnxc_value* states, size_t count, onnxc_error* error) {
-  return session == nullptr ? refuse_null("session", error) : session->states().set(states, count, error);
+  if (const onnxc_status status = require_unpaged(session, error)) return status;
+  return session->states().set(states, count, error);
 }
 
 onnxc_status model_rewind_state(onnxc_session* session, int64_t length, onnxc_error* error) {
-  return session == nullptr ? refuse_null("session", error) : session->states().rewind(length, error);
+  if (const onnxc_status status = require_unpaged(session, error)) return status;
+  return session->states().rewind(length, error);
 }
 
 int64_t model_get_state_length(const onnxc_session* session) {
@@ -214,14 +229,86 @@ onnxc_status model_set_parallel_for(onnxc_session* session, onnxc_parallel_for f
   return ONNXC_OK;
 }
 
+onnxc_status model_create_sequence(onnxc_session* session, onnxc_sequence_id* sequence, onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  return sequence == nullptr ? refuse_null("sequence", error) : session->sequences().create(*sequence, error);
+}
+
+onnxc_status model_fork_sequence(onnxc_session* session, onnxc_sequence_id source, onnxc_sequence_id* sequence,
+                                 onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  return sequence == nullptr ? refuse_null("sequence", error) : session->sequences().fork(source, *sequence, error);
+}
+
+onnxc_status model_rewind_sequence(onnxc_session* session, onnxc_sequence_id sequence, int64_t length,
+                                   onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  return session->sequences().rewind(sequence, length, error);
+}
+
+onnxc_status model_free_sequence(onnxc_session* session, onnxc_sequence_id sequence, onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  return session->sequences().remove(sequence, error);
+}
+
+int64_t model_get_sequence_length(const onnxc_session* session, onnxc_sequence_id sequence) {
+  return session == nullptr ? int64_t{ONNXC_UNKNOWN} : session->sequences().length(sequence);
+}
+
+onnxc_status model_run_sequences(onnxc_session* session, const onnxc_sequence_id* sequences, size_t sequence_count,
+                                 const onnxc_value* inputs, size_t input_count, onnxc_value* outputs,
+                                 size_t output_count, onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  if (const onnxc_status status = session->sequences().choose(sequences, sequence_count, error)) return status;
+  const onnxc_status status = session->call(true, inputs, input_count, outputs, output_count, error);
+  session->sequences().finish(status == ONNXC_OK);
+  return status;
+}
+
+onnxc_status model_set_page_limit(onnxc_session* session, int64_t pages, onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  return session->sequences().set_page_limit(pages, error);
+}
+
+onnxc_status model_get_page_usage(const onnxc_session* session, onnxc_page_usage* usage, onnxc_error* error) {
+  if (const onnxc_status status = require_paged(session, error)) return status;
+  if (usage == nullptr) return refuse_null("usage", error);
+  if (usage->struct_size < sizeof *usage) return check_struct(usage, sizeof *usage, "onnxc_page_usage", error);
+  session->sequences().describe(*usage);
+  return ONNXC_OK;
+}
+
 const onnxc_api* onnxc_get_api(uint32_t version) {
-  static constexpr onnxc_api api = {
-      sizeof(onnxc_api),      model_get_info,           model_load,        model_free_model,
-      model_create_session,   model_free_session,       model_run,         model_infer_outputs,
-      model_set_profiling,    model_get_profile,        model_get_threads, model_load_with,
-      model_reset_state,      model_get_state,          model_set_state,   model_rewind_state,
-      model_get_state_length, model_get_device_context, model_set_stream,  model_set_trace,
-      model_set_seed,         model_set_parallel_for};
+  static constexpr onnxc_api api = {sizeof(onnxc_api),
+                                    model_get_info,
+                                    model_load,
+                                    model_free_model,
+                                    model_create_session,
+                                    model_free_session,
+                                    model_run,
+                                    model_infer_outputs,
+                                    model_set_profiling,
+                                    model_get_profile,
+                                    model_get_threads,
+                                    model_load_with,
+                                    model_reset_state,
+                                    model_get_state,
+                                    model_set_state,
+                                    model_rewind_state,
+                                    model_get_state_length,
+                                    model_get_device_context,
+                                    model_set_stream,
+                                    model_set_trace,
+                                    model_set_seed,
+                                    model_set_parallel_for,
+                                    model_create_sequence,
+                                    model_fork_sequence,
+                                    model_rewind_sequence,
+                                    model_free_sequence,
+                                    model_get_sequence_length,
+                                    model_run_sequences,
+                                    model_set_page_limit,
+                                    model_get_page_usage};
   return version >= 1 && version <= ONNXC_LATEST_VERSION ? &api : nullptr;
 }
 

@@ -230,7 +230,9 @@ struct Flavor {
 
 /// A tensor that a session keeps from run to run.
 struct State {
-  enum class Rewind : uint32_t { cut, keep, refuse };
+  /// All the states of a paged model are `by_sequence`: the pool of each cache, which is [pages, outer, page size,
+  /// inner], then the page table [rows, pages of the longest], and last the new positions [rows, count].
+  enum class Rewind : uint32_t { cut, keep, refuse, by_sequence };
   /// The axis that grows, or -1.
   int64_t axis;
   int64_t capacity;

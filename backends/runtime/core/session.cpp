@@ -56,7 +56,7 @@ onnxc_status Session::call(bool run, const onnxc_value* inputs, size_t input_cou
   if (const onnxc_status status = outputs_.match(outputs, output_count, error)) return status;
   names_differ_ = false;
   for (size_t k = 0; k < general().program().inputs.count; ++k) {
-    if (const onnxc_status status = accept_input(k, error)) return status;
+    if (const onnxc_status status = accept_input(run, k, error)) return status;
   }
   Executor& executor = names_differ_ ? untied_ : choose_program();
   if (const onnxc_status status = names_differ_ ? prepare_untied(error) : executor.update_sizes(error)) return status;
@@ -72,8 +72,11 @@ onnxc_status Session::call(bool run, const onnxc_value* inputs, size_t input_cou
   return ONNXC_OK;
 }
 
-onnxc_status Session::accept_input(size_t position, onnxc_error* error) {
+onnxc_status Session::accept_input(bool run, size_t position, onnxc_error* error) {
   const size_t first_state = general().program().inputs.count - library_.states.count;
+  if (position == first_state && Sequences::are_in(library_)) {
+    if (const onnxc_status status = sequences_.prepare(run, general(), error)) return status;
+  }
   if (position >= first_state) return accept_shape(position, states_.shape(position - first_state, general()), error);
   if (position >= library_.inputs.count) {
     return accept_shape(position, model_.loaded(position - library_.inputs.count).shape, error);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/runtime/core/states.h"
+#include "backends/runtime/core/sequences.h"
 
 namespace onnxc::runtime {
 
@@ -13,7 +13,8 @@ class Session {
         library_(model.library()),
         inputs_("input", library_.inputs, library_.input_infos),
         outputs_("output", library_.outputs, library_.output_infos),
-        states_(model, engine_) {}
+        states_(model, engine_),
+        sequences_(library_, states_) {}
   onnxc_status start(int64_t threads, onnxc_error* error);
 
   /// Without `run`, it only describes the outputs.
@@ -24,11 +25,13 @@ class Session {
   [[nodiscard]] const Engine& engine() const { return engine_; }
   [[nodiscard]] States& states() { return states_; }
   [[nodiscard]] const States& states() const { return states_; }
+  [[nodiscard]] Sequences& sequences() { return sequences_; }
+  [[nodiscard]] const Sequences& sequences() const { return sequences_; }
   /// That of the program that takes every shape.
   [[nodiscard]] Executor& general() const { return executors_.end()[-1]; }
 
  private:
-  onnxc_status accept_input(size_t position, onnxc_error* error);
+  onnxc_status accept_input(bool run, size_t position, onnxc_error* error);
   onnxc_status accept_shape(size_t position, const int64_t* shape, onnxc_error* error);
   onnxc_status refuse_input(size_t position, onnxc_type type, const int64_t* shape, size_t rank, const char* detail,
                             onnxc_error* error) const;
@@ -51,6 +54,7 @@ class Session {
   Arguments inputs_;
   Arguments outputs_;
   States states_;
+  Sequences sequences_;
   Array<Executor> executors_;
   Executor untied_;
   /// Of the current call: whether dimensions of one name differ, and the first that does.

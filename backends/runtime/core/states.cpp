@@ -186,6 +186,25 @@ onnxc_status States::set(const onnxc_value* values, size_t count, onnxc_error* e
   return ONNXC_OK;
 }
 
+onnxc_status States::resize(size_t k, const int64_t* shape, onnxc_error* error) {
+  if (const onnxc_status status = reserve(k, shape, error)) return status;
+  Held& held = held_[k];
+  for (size_t axis = 0; axis < library_.state_ports[k].axes.count; ++axis) held.shape[axis] = shape[axis];
+  held.sides = on_host;
+  held.is_set = true;
+  return ONNXC_OK;
+}
+
+void States::shrink(size_t k, int64_t bytes) {
+  Held& held = held_[k];
+  // Without memory for the copy, it stays as large as it is.
+  if (!held.spare().host().reserve(bytes)) return;
+  memcpy(held.spare().host().data(), data(k), bytes);
+  held.current = 1 - held.current;
+  held.spare().~Mirror();
+  new (&held.spare()) Mirror();
+}
+
 bool States::is_longer(size_t k, int64_t length) const {
   const State& state = library_.states[k];
   return state.axis >= 0 && held_[k].is_set && held_[k].shape[state.axis] > length;

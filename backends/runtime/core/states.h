@@ -31,6 +31,14 @@ class States {
   onnxc_status rewind(int64_t length, onnxc_error* error);
   [[nodiscard]] int64_t length() const;
 
+  // For the state of a paged model, which is dense and on the host, and which Sequences looks after.
+
+  /// Keeps the bytes that it has.
+  onnxc_status resize(size_t k, const int64_t* shape, onnxc_error* error);
+  /// Keeps the first `bytes`, and gives the memory of the others back.
+  void shrink(size_t k, int64_t bytes);
+  [[nodiscard]] char* data(size_t k) { return held_[k].memory().host().data(); }
+
  private:
   struct Held {
     Mirror buffers[2];

@@ -3,20 +3,22 @@
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 
-from ._errors import Error, InvalidArgument
+from ._errors import Error, InvalidArgument, OutOfPages
 
 VERSION = 1  # The least that is needed. `Api.struct_size` tells whether a library has more.
 TENSOR, SEQUENCE, MAPS, ABSENT, DEVICE_TENSOR, MAP = range(6)
 STRING = 8
 UNKNOWN = -1
-INVALID_ARGUMENT, OUT_OF_MEMORY = 1, 3
+INVALID_ARGUMENT, OUT_OF_MEMORY, OUT_OF_PAGES = 1, 3, 7
 
 
 class Failure(Structure):
     _fields_ = (("message", ctypes.c_char * 1024),)
 
     def exception(self, status: int) -> Exception:
-        kind = {INVALID_ARGUMENT: InvalidArgument, OUT_OF_MEMORY: MemoryError}.get(status, Error)
+        kind = {INVALID_ARGUMENT: InvalidArgument, OUT_OF_MEMORY: MemoryError, OUT_OF_PAGES: OutOfPages}.get(
+            status, Error
+        )
         return kind(self.message.decode(errors="replace"))
 
     def check(self, status: int) -> None:
@@ -84,10 +86,22 @@ class SessionOptions(Structure):
     _fields_ = (("struct_size", c_size_t), ("threads", c_int64))
 
 
+class PageUsage(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("page_size", c_int64),
+        ("page_bytes", c_int64),
+        ("capacity", c_int64),
+        ("pages_in_use", c_int64),
+        ("pages_allocated", c_int64),
+        ("page_limit", c_int64),
+    )
+
+
 # A call through CFUNCTYPE releases the GIL.
 _Create = (POINTER(c_void_p), POINTER(Failure))
 _Run = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, POINTER(Failure))
-
+_RunSequences = CFUNCTYPE(c_int32, c_void_p, *[c_void_p, c_size_t] * 3, POINTER(Failure))
 _State = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_size_t, POINTER(Failure))
 
 
@@ -114,6 +128,15 @@ class Api(Structure):
         ("set_stream", c_void_p),
         ("set_trace", c_void_p),
         ("set_seed", CFUNCTYPE(c_int32, c_void_p, c_uint64, c_uint64, POINTER(Failure))),
+        ("set_parallel_for", c_void_p),
+        ("create_sequence", CFUNCTYPE(c_int32, c_void_p, POINTER(c_int64), POINTER(Failure))),
+        ("fork_sequence", CFUNCTYPE(c_int32, c_void_p, c_int64, POINTER(c_int64), POINTER(Failure))),
+        ("rewind_sequence", CFUNCTYPE(c_int32, c_void_p, c_int64, c_int64, POINTER(Failure))),
+        ("free_sequence", CFUNCTYPE(c_int32, c_void_p, c_int64, POINTER(Failure))),
+        ("get_sequence_length", CFUNCTYPE(c_int64, c_void_p, c_int64)),
+        ("run_sequences", _RunSequences),
+        ("set_page_limit", CFUNCTYPE(c_int32, c_void_p, c_int64, POINTER(Failure))),
+        ("get_page_usage", CFUNCTYPE(c_int32, c_void_p, POINTER(PageUsage), POINTER(Failure))),
     )
 
     @property
@@ -123,6 +146,10 @@ class Api(Structure):
     @property
     def has_version_3(self) -> bool:
         return bool(self.struct_size > Api.set_seed.offset)
+
+    @property
+    def has_version_4(self) -> bool:
+        return bool(self.struct_size > Api.get_page_usage.offset)
 
 
 GetApi = CFUNCTYPE(POINTER(Api), ctypes.c_uint32)
