@@ -7,6 +7,8 @@
 #include "tools/cli/exit_status.h"
 #include "tools/cli/heap.h"
 #include "tools/driver/version.h"
+#include "tools/provider/messages.h"
+#include "tools/provider/partition/serve.h"
 
 namespace onnxc::cli {
 namespace {
@@ -100,6 +102,7 @@ void parse(CLI::App& app, const Command& command, const std::vector<std::string>
 void dispatch(std::vector<std::string> arguments) {
   if (arguments.empty())
     throw UsageError("no model is given", "try `onnx-compile model.onnx` or `onnx-compile --help`");
+  if (arguments.front() == provider::request_flag) return provider::serve_request();
   const std::vector<Command> commands = all_commands();
   imply_command(arguments, commands);
   const std::string name = arguments.front();

@@ -33,17 +33,6 @@ Texts split(const std::string& text, char separator) {
 
 std::string file_name(const std::string& path) { return fs::path(path).filename(); }
 
-/// With "native" and other defaults that depend on this machine resolved.
-std::string describe_machines(const CompileOptions& options) {
-  std::string text;
-  for (const auto& backend : make_backends(options)) {
-    const backends::Machine& machine = backend->machine();
-    text += fmt::format("{} {} {} {}\n", machine.triple, machine.cpu, join(machine.features, ",", std::identity()),
-                        hash_bytes(backend->fingerprint()));
-  }
-  return text;
-}
-
 /// Changes if one of the files is written to or replaced.
 std::string change_marks(const Texts& paths) {
   return join(paths, " ", [](const std::string& path) {
@@ -206,6 +195,16 @@ class Builder {
 std::string_view to_string(CacheUse use) {
   constexpr std::array names{"off", "miss", "code", "up-to-date"};
   return names.at(static_cast<size_t>(use));
+}
+
+std::string describe_machines(const CompileOptions& options) {
+  std::string text;
+  for (const auto& backend : make_backends(options)) {
+    const backends::Machine& machine = backend->machine();
+    text += fmt::format("{} {} {} {}\n", machine.triple, machine.cpu, join(machine.features, ",", std::identity()),
+                        hash_bytes(backend->fingerprint()));
+  }
+  return text;
 }
 
 Build build(const Job& job, const std::string& records_folder) { return Builder(job, records_folder).run(); }

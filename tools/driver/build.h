@@ -25,6 +25,9 @@ struct Build {
 /// to date is recorded in `records_folder`, if that is given. Throws as compile() does.
 Build build(const Job& job, const std::string& records_folder = {});
 
+/// For a cache's key: the machines, with "native" and other defaults that depend on this one resolved.
+std::string describe_machines(const CompileOptions& options);
+
 /// The files that build() writes, or may: weights go to a file of their own only if they are large.
 std::vector<std::string> possible_outputs(const Job& job);
 

@@ -25,6 +25,7 @@ LAYERS = [
     "tools/profile/",
     "tools/verify/",
     "tools/batch/",
+    "tools/provider/",
     "tools/cli/",
     "tests/",
 ]

@@ -1,0 +1,53 @@
+#include "tools/provider/plugin/kernel.h"
+
+#include <algorithm>
+
+#include "tools/provider/plugin/host_values.h"
+
+namespace onnxc::provider {
+namespace {
+
+/// Keeps the declared sizes that hold.
+Sizes widened(const ClusterInput& declared, std::span<const int64_t> shape) {
+  if (!declared.has_rank || declared.shape.size() != shape.size()) return Sizes(shape.size(), open_size);
+  Sizes sizes = declared.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (sizes[axis] != shape[axis]) sizes[axis] = open_size;
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Kernel::Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports ports)
+    : OrtNodeComputeInfo{.ort_version_supported = ort_api_version},
+      host_(host),
+      threads_(threads),
+      code_(std::move(code)),
+      ports_(std::move(ports)) {
+  CreateState = [](OrtNodeComputeInfo* /*kernel*/, OrtNodeComputeContext* /*context*/, void** state) -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* kernel, void* /*state*/, OrtKernelContext* context) {
+    Kernel& self = *static_cast<Kernel*>(kernel);
+    return self.host_.status_of([&] { self.library_for(context).run(context, self.ports_, self.threads_); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo* /*kernel*/, void* /*state*/) {};
+}
+
+Library& Kernel::library_for(const OrtKernelContext* context) {
+  if (!code_.compile_variant) return *code_.library;
+  std::vector<Sizes> shapes;
+  for (size_t k = 0; k < code_.declared.size(); ++k) {
+    const OrtValue* input = host_.get(ort::KernelContext_GetInput, context, ports_.inputs[k]);
+    shapes.push_back(widened(code_.declared[k], describe_tensor(host_, input).shape));
+  }
+  if (code_.library && std::ranges::equal(shapes, code_.declared, {}, {}, &ClusterInput::shape)) return *code_.library;
+  const std::lock_guard lock(mutex_);
+  std::unique_ptr<Library>& variant = variants_[shapes];
+  if (!variant) variant = code_.compile_variant(shapes);
+  return *variant;
+}
+
+}  // namespace onnxc::provider

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tools/provider/messages.h"
+#include "tools/provider/plugin/library.h"
+
+namespace onnxc::provider {
+
+/// Compiles a cluster for inputs of other shapes.
+using CompileVariant = std::function<std::unique_ptr<Library>(const std::vector<Sizes>& shapes)>;
+
+/// The code of one cluster.
+struct ClusterCode {
+  /// For inputs as `declared` says; null if one of those has no rank.
+  std::unique_ptr<Library> library;
+  std::vector<ClusterInput> declared;
+  /// Null if the host lets no other shapes through.
+  CompileVariant compile_variant;
+};
+
+/// What the host runs in place of a cluster.
+///
+/// The host may not know the rank of a value, as after a custom operator, and the sizes that a model declares for inner
+/// values may be stale. The first run that meets such an input compiles a variant in which its sizes are open.
+class Kernel : public OrtNodeComputeInfo {
+ public:
+  Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports ports);
+
+ private:
+  Library& library_for(const OrtKernelContext* context);
+
+  const Host& host_;
+  HostThreads& threads_;
+  const ClusterCode code_;
+  const Ports ports_;
+  std::mutex mutex_;
+  std::map<std::vector<Sizes>, std::unique_ptr<Library>> variants_;
+};
+
+}  // namespace onnxc::provider
