@@ -293,7 +293,9 @@ Value fold_lanes(Value vector, const std::function<Value(const Value&, const Val
 
 Value offset(const Value& pointer, const Value& count, Base element) {
   if (count.known() == 0) return pointer;
-  return pointer.builder()->emit(Op::offset, pointer.type(), {pointer, count}, bytes_of(element));
+  // Only the target knows how large a pointer is.
+  const int64_t bytes = element == Base::pointer ? 0 : bytes_of(element);
+  return pointer.builder()->emit(Op::offset, pointer.type(), {pointer, count}, bytes);
 }
 
 }  // namespace onnxc::kernel

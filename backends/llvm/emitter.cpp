@@ -2,10 +2,14 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsWebAssembly.h>
 #include <llvm/IR/Module.h>
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
+
+#include "backends/llvm/object_format.h"
 
 namespace onnxc::backends {
 namespace {
@@ -24,8 +28,12 @@ std::vector<llvm::Type*> types_of(const std::vector<llvm::Value*>& values) {
 
 class Emitter {
  public:
-  Emitter(llvm::Module& module, const std::string& prefix)
-      : module_(module), prefix_(prefix), builder_(module.getContext()) {}
+  Emitter(llvm::Module& module, const std::string& prefix, const Machine& machine)
+      : module_(module),
+        prefix_(prefix),
+        is_wasm_(object_format_of(machine.triple) == ObjectFormat::wasm),
+        has_relaxed_simd_(std::ranges::count(machine.features, wasm_relaxed_simd) > 0),
+        builder_(module.getContext()) {}
 
   llvm::Function& emit(const kernel::Routine& routine) {
     std::vector<llvm::Type*> parameters;
@@ -141,7 +149,7 @@ class Emitter {
       case Op::rem: return binary(Code::SRem);
       case Op::div_unsigned: return binary(Code::UDiv);
       case Op::rem_unsigned: return binary(Code::URem);
-      case Op::mul_add: return intrinsic(Intrinsic::fmuladd);
+      case Op::mul_add: return emit_mul_add(operands);
       case Op::neg: return builder_.CreateFNeg(a);
       case Op::abs: return real ? intrinsic(Intrinsic::fabs)
                                 : builder_.CreateBinaryIntrinsic(Intrinsic::abs, a, builder_.getFalse());
@@ -163,6 +171,14 @@ class Emitter {
       default: return compare(CmpInst::ICMP_ULE);
     }
     // clang-format on
+  }
+
+  llvm::Value* emit_mul_add(const std::vector<llvm::Value*>& operands) {
+    llvm::Type* type = operands.front()->getType();
+    // LLVM never chooses a relaxed instruction by itself.
+    const bool relaxed = has_relaxed_simd_ && type->isVectorTy() && type->getPrimitiveSizeInBits() == 128;
+    return builder_.CreateIntrinsic(
+        relaxed ? Intrinsic::ID{Intrinsic::wasm_relaxed_madd} : Intrinsic::ID{Intrinsic::fmuladd}, {type}, operands);
   }
 
   llvm::Value* emit_value(const Instruction& instruction, const std::vector<llvm::Value*>& operands) {
@@ -226,6 +242,8 @@ class Emitter {
 
   /// An empty statement that claims to change the value.
   llvm::Value* emit_opaque(llvm::Value* value) {
+    // The rewrites that this prevents are those of native targets.
+    if (is_wasm_) return value;
     auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
     const char* in_register = module_.getTargetTriple().starts_with("aarch64") ? "=w,0" : "=v,0";
     llvm::CallInst* hidden = builder_.CreateCall(llvm::InlineAsm::get(type, "", in_register, true), {value});
@@ -240,16 +258,20 @@ class Emitter {
     return value->getType()->isFPOrFPVectorTy() && type->isIntOrIntVectorTy() ? builder_.CreateFreeze(result) : result;
   }
 
-  static llvm::Align alignment_of(llvm::Type* type) {
-    return llvm::Align(type->isPointerTy() ? 8 : type->getScalarSizeInBits() / 8);
+  [[nodiscard]] unsigned pointer_bytes() const { return module_.getDataLayout().getPointerSize(); }
+
+  [[nodiscard]] llvm::Align alignment_of(llvm::Type* type) const {
+    return llvm::Align(type->isPointerTy() ? pointer_bytes() : type->getScalarSizeInBits() / 8);
   }
 
   llvm::Value* emit_effect(const Instruction& instruction, const std::vector<llvm::Value*>& operands) {
     llvm::Type* type = type_of(instruction.type);
     const auto optional = [&](size_t k) { return k < operands.size() ? operands[k] : nullptr; };
     switch (instruction.op) {
-      case Op::offset:
-        return builder_.CreateGEP(builder_.getIntNTy(8 * instruction.immediate), operands[0], operands[1]);
+      case Op::offset: {
+        const int64_t bytes = instruction.immediate != 0 ? instruction.immediate : pointer_bytes();
+        return builder_.CreateGEP(builder_.getIntNTy(8 * bytes), operands[0], operands[1]);
+      }
       case Op::load:
         return emit_load(type, operands[0], optional(1), instruction.immediate != 0);
       case Op::store: {
@@ -308,6 +330,8 @@ class Emitter {
 
   llvm::Module& module_;
   const std::string& prefix_;
+  const bool is_wasm_;
+  const bool has_relaxed_simd_;
   llvm::IRBuilder<> builder_;
   llvm::Function* function_ = nullptr;
   std::vector<llvm::Value*> values_;
@@ -315,8 +339,9 @@ class Emitter {
 
 }  // namespace
 
-llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const std::string& prefix) {
-  return Emitter(module, prefix).emit(routine);
+llvm::Function& emit_routine(llvm::Module& module, const kernel::Routine& routine, const std::string& prefix,
+                             const Machine& machine) {
+  return Emitter(module, prefix, machine).emit(routine);
 }
 
 }  // namespace onnxc::backends

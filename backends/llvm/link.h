@@ -14,6 +14,19 @@ namespace onnxc::backends {
 std::string link_elf(std::span<const std::string_view> inputs, std::string_view script,
                      std::span<const std::string> flags, const std::string& last_resort_folder);
 
+/// The same for a WebAssembly module.
+std::string link_wasm(std::span<const std::string_view> inputs, std::span<const std::string> flags,
+                      const std::string& last_resort_folder);
+
+struct LinkedDll {
+  std::string image;
+  std::string import_library;
+};
+
+/// The same for a DLL that will be called `file_name`. Inputs are objects and archives.
+LinkedDll link_dll(std::span<const std::string_view> inputs, const std::string& file_name,
+                   std::span<const std::string> flags, const std::string& last_resort_folder);
+
 /// A copy of an object in which each first name has become the second.
 std::string rename_symbols(std::string_view object, std::span<const std::pair<std::string, std::string>> names);
 

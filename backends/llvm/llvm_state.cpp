@@ -30,6 +30,10 @@ struct LlvmState {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeWebAssemblyTargetInfo();
+    LLVMInitializeWebAssemblyTarget();
+    LLVMInitializeWebAssemblyTargetMC();
+    LLVMInitializeWebAssemblyAsmPrinter();
     // On AArch64, LLVM would pair up the loads of a microkernel's steps, and spill its sums to make room for them.
     // This sets the default, as each link resets all options to theirs.
     if (llvm::cl::Option* clustering = llvm::cl::getRegisteredOptions().lookup("misched-cluster"))

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backends/backend.h"
+#include "backends/llvm/object_format.h"
 
 namespace llvm {
 class TargetMachine;

@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backends/package/file_names.h"
 #include "backends/package/header/c_header.h"
 #include "backends/package/program_object.h"
 #include "backends/package/shared/shared_library.h"
 #include "backends/package/static/static_library.h"
+#include "backends/package/web/declarations.h"
+#include "backends/package/web/memory_limit.h"
+#include "backends/package/web/wasm_module.h"
+#include "backends/package/windows/dll.h"
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
@@ -16,13 +21,6 @@ namespace {
 
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool is_identifier_part(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; }
-
-/// Where the file's name starts in `path`, and where its stem ends.
-size_t name_start(std::string_view path) { return path.rfind('/') + 1; }
-size_t stem_end(std::string_view path) {
-  const size_t dot = path.rfind('.');
-  return dot == std::string_view::npos || dot <= name_start(path) ? path.size() : dot;
-}
 
 ArtifactOptions with_prefix(ArtifactOptions options) {
   if (options.name.empty()) options.name = default_prefix(options.path);
@@ -55,27 +53,37 @@ class ArtifactWriter {
         options_(with_prefix(options)),
         machine_(flavors.front().backend->machine()),
         target_(target_files(machine_.triple, machine_.device)),
-        facts_{.name = options_.name, .header_path = header_path(options_.path)},
-        file_(sink.open(options_.path, /*executable=*/!options_.is_static)),
-        header_(sink.open(facts_.header_path, /*executable=*/false)) {
-    if (facts_.header_path == options_.path)
-      throw UsageError(options_.path + ": the library would replace its own header");
+        facts_{.name = options_.name, .header_path = declarations_path(options_.path, machine_.triple)},
+        file_(sink.open(options_.path, /*executable=*/!options_.is_static && !is_wasm())),
+        header_(open_companion(facts_.header_path, "header")) {
+    if (const std::string path = binding_path(options_.path, machine_.triple); !path.empty())
+      binding_ = open_companion(path, is_wasm() ? "loader" : "import library");
   }
 
   ArtifactFacts write() && {
     announce("plan");
     facts_.stages = {timed("plan", [&] { plan(); }), {}, {}};
     announce("emit");
-    parallel_for(2, options_.jobs, [&](int64_t k) {
-      facts_.stages[1 + k] = k == 0 ? timed("emit", [&] { emit(); }) : timed("weights", [&] { write_weights(); });
-    });
+    const bool weights_wait = !weights_file_ && library_->puts_weights_last();
+    const auto timed_weights = [&] { return timed("weights", [&] { write_weights(); }); };
+    parallel_for(weights_wait ? 1 : 2, options_.jobs,
+                 [&](int64_t k) { facts_.stages[1 + k] = k == 0 ? timed("emit", [&] { emit(); }) : timed_weights(); });
     announce("link");
     facts_.stages.push_back(timed("link", [&] { link(); }));
+    if (weights_wait) facts_.stages[2] = timed_weights();
+    facts_.stages.back().seconds += timed("link", [&] { commit(); }).seconds;
     add_facts();
     return std::move(facts_);
   }
 
  private:
+  [[nodiscard]] bool is_wasm() const { return target_.format == ObjectFormat::wasm; }
+
+  std::unique_ptr<Output> open_companion(const std::string& path, std::string_view role) {
+    if (path == options_.path) throw UsageError(fmt::format("{}: the library would replace its own {}", path, role));
+    return sink_.open(path, /*executable=*/false);
+  }
+
   void announce(std::string_view stage) const {
     if (options_.on_stage) options_.on_stage(stage);
   }
@@ -84,22 +92,41 @@ class ArtifactWriter {
     constexpr int64_t most_embedded_by_default = int64_t{1} << 30;
     weights_.emplace(modules_of(flavors_));
     for (const Flavor& flavor : flavors_) scheduled_.emplace_back(flavor, *weights_, std::ssize(scheduled_));
-    if (options_.external_weights.value_or(weights_->bytes() > most_embedded_by_default)) {
+    if (is_wasm()) require_fit_in_wasm32(scheduled_.back().variants.back());
+    const int64_t bytes = weights_->bytes();
+    if (options_.external_weights.value_or(bytes > most_embedded_by_default)) {
       facts_.weights_path = weights_path(options_.path);
-      if (facts_.weights_path == options_.path)
-        throw UsageError(options_.path + ": the library would replace its own weights");
-      if (options_.before_weights_file) options_.before_weights_file(facts_.weights_path);
-      weights_file_ = sink_.open(facts_.weights_path, /*executable=*/false);
+      if (facts_.weights_path != options_.path && options_.before_weights_file)
+        options_.before_weights_file(facts_.weights_path);
+      weights_file_ = open_companion(facts_.weights_path, "weights");
     }
-    const int64_t embedded = weights_file_ ? 0 : weights_->bytes();
-    if (options_.is_static) {
-      library_ = std::make_unique<StaticLibrary>(target_, options_.name, embedded);
-    } else {
-      library_ = std::make_unique<SharedLibrary>(target_, options_.name, embedded);
+    stored_ = {.bytes = bytes,
+               .file_name = std::string(file_name_of(facts_.weights_path)),
+               .is_in_image = !weights_file_ && !is_wasm()};
+    if (!stored_.is_in_image) {
+      stored_.header = {{'O', 'N', 'N', 'X', 'C', 'W', 'T', 'S'},
+                        weights_format,
+                        {},
+                        static_cast<uint64_t>(weights_alignment(target_, bytes)),
+                        static_cast<uint64_t>(bytes)};
     }
+    const int64_t embedded = weights_file_ ? 0 : bytes;
+    library_ = make_library(embedded);
     // More than the code of nearly any model, so that adding it does not move the weights of a library in memory.
     constexpr int64_t room_for_code = 16 << 20;
-    if (embedded > room_for_code) file_->reserve(library_->code_offset() + room_for_code);
+    if (embedded > room_for_code) file_->reserve(embedded + room_for_code);
+  }
+
+  [[nodiscard]] std::unique_ptr<LibraryFile> make_library(int64_t embedded) const {
+    const std::string file_name(file_name_of(options_.path));
+    if (target_.format == ObjectFormat::elf) {
+      if (options_.is_static) return std::make_unique<StaticLibrary>(target_, options_.name, embedded);
+      return std::make_unique<SharedLibrary>(target_, options_.name, embedded);
+    }
+    ONNXC_ASSERT(!options_.is_static);
+    if (is_wasm()) return std::make_unique<WasmModule>(target_, file_name, stored_, scheduled_.front());
+    return std::make_unique<Dll>(target_, options_.name, file_name,
+                                 weights_file_ ? std::nullopt : std::optional(embedded));
   }
 
   void emit() {
@@ -111,28 +138,21 @@ class ArtifactWriter {
   }
 
   void write_weights() {
-    const int64_t bytes = weights_.value().bytes();
-    const int64_t offset = weights_file_ ? weights_alignment(target_, bytes) : library_->weights_offset();
+    Output& file = weights_file_ ? *weights_file_ : *file_;
+    const int64_t offset = weights_file_ ? static_cast<int64_t>(stored_.header.offset) : library_->weights_offset();
     // The last weight may end before its cache line does, so this gives the file its size.
-    if (weights_file_) weights_file_->write_at(offset + bytes - 1, std::array<std::byte, 1>{});
-    WeightLayout::Written written = weights_.value().write(weights_file_ ? *weights_file_ : *file_, offset,
-                                                           options_.jobs, weights_file_ != nullptr);
+    if (!stored_.is_in_image) file.write_at(offset + stored_.bytes - 1, std::array<std::byte, 1>{});
+    WeightLayout::Written written = weights_.value().write(file, offset, options_.jobs, weights_file_ != nullptr);
     facts_.warnings = std::move(written.warnings);
-    stored_.bytes = bytes;
     if (!weights_file_) return;
-    stored_.file_name = facts_.weights_path.substr(name_start(facts_.weights_path));
-    stored_.header = {{'O', 'N', 'N', 'X', 'C', 'W', 'T', 'S'},
-                      weights_format,
-                      {written.digest[0], written.digest[1]},
-                      static_cast<uint64_t>(offset),
-                      static_cast<uint64_t>(bytes)};
-    weights_file_->write_at(0, std::as_bytes(std::span(&stored_.header, 1)));
+    std::ranges::copy(written.digest, stored_.header.id);
+    file.write_at(0, std::as_bytes(std::span(&stored_.header, 1)));
   }
 
   /// For the linker's files, if there is no temporary folder.
   [[nodiscard]] std::string last_resort_folder() const {
     if (!sink_.writes_files()) return "/dev/shm";
-    const size_t folder_end = name_start(options_.path);
+    const size_t folder_end = options_.path.size() - file_name_of(options_.path).size();
     return folder_end == 0 ? "." : options_.path.substr(0, folder_end);
   }
 
@@ -140,11 +160,19 @@ class ArtifactWriter {
     std::vector<std::string> objects;
     for (ScheduledFlavor& flavor : scheduled_) std::ranges::move(flavor.code.objects, std::back_inserter(objects));
     objects.push_back(program_object(scheduled_, stored_, options_));
-    facts_.file_bytes = library_->write(*file_, objects, last_resort_folder());
-    const std::string header = c_header(flavors_.front().variants.back(), options_.name);
+    const LibraryFile::Linked linked = library_->write(*file_, objects, last_resort_folder());
+    facts_.file_bytes = linked.file_bytes;
+    facts_.code_bytes = linked.code_bytes;
+    if (binding_) binding_->write_at(0, std::as_bytes(std::span(linked.binding)));
+    const Variant& general = flavors_.front().variants.back();
+    const std::string header = is_wasm() ? typescript_declarations(general) : c_header(general, options_.name);
     header_->write_at(0, std::as_bytes(std::span(header)));
-    // The library goes last, as it is the file that build systems look at.
+  }
+
+  /// The library goes last, as it is the file that build systems look at.
+  void commit() {
     header_->commit();
+    if (binding_) binding_->commit();
     if (weights_file_) weights_file_->commit();
     file_->commit();
   }
@@ -163,7 +191,6 @@ class ArtifactWriter {
     facts_.launches = general.entry().launches_with_callees;
     facts_.arena_bytes = general.slots.constant_value(general.entry().arena_bytes);
     facts_.weight_bytes = weights_.value().bytes();
-    facts_.code_bytes = facts_.file_bytes - library_->code_offset();
   }
 
   const std::span<const Flavor> flavors_;
@@ -174,6 +201,8 @@ class ArtifactWriter {
   ArtifactFacts facts_;
   std::unique_ptr<Output> file_;
   std::unique_ptr<Output> header_;
+  /// Null for a target that has none.
+  std::unique_ptr<Output> binding_;
   /// Null if the weights are embedded.
   std::unique_ptr<Output> weights_file_;
   std::optional<WeightLayout> weights_;
@@ -205,16 +234,14 @@ std::string kernel_text(const Flavor& flavor, CodeForm form, const ArtifactOptio
 }
 
 std::string weights_path(std::string_view library_path) {
-  return std::string(library_path.substr(0, stem_end(library_path))) + ".weights";
+  return std::string(without_extension(library_path)) + ".weights";
 }
 
-std::string header_path(std::string_view library_path) {
-  return std::string(library_path.substr(0, stem_end(library_path))) + ".h";
-}
+std::string header_path(std::string_view library_path) { return declarations_path(library_path, ""); }
 
 std::string default_prefix(std::string_view library_path) {
   std::string prefix;
-  for (const char c : library_path.substr(0, stem_end(library_path)).substr(name_start(library_path))) {
+  for (const char c : file_name_of(without_extension(library_path))) {
     // C++ reserves names with two underscores in a row.
     if (is_identifier_part(c) && c != '_') {
       prefix += c;

@@ -8,7 +8,8 @@ namespace onnxc::backends {
 int64_t weights_alignment(const TargetFiles& target, int64_t weight_bytes) {
   // Below this, the padding before aligned weights would be a large part of the file.
   constexpr int64_t least_weights_for_huge_pages = 4 * huge_page;
-  return weight_bytes >= least_weights_for_huge_pages ? huge_page : target.page_bytes;
+  return target.format == ObjectFormat::elf && weight_bytes >= least_weights_for_huge_pages ? huge_page
+                                                                                            : target.page_bytes;
 }
 
 std::string named_runtime(const TargetFiles& target, const std::string& name) {

@@ -9,21 +9,30 @@
 
 namespace onnxc::backends {
 
-/// Among a library's properties, and in a shared library's ELF note, whose owner is "onnxc".
+/// Among a library's properties, in a shared library's ELF note, whose owner is "onnxc", and in a module's manifest.
 inline constexpr int artifact_format = 1;
 /// In runtime::WeightsHeader.
 inline constexpr int weights_format = 1;
 
-/// The layout of a library in which the place of the weights is known before there is any code.
+/// A library in one format. Its weights are written by another, at the place that it leaves for them.
 class LibraryFile {
  public:
+  struct Linked {
+    int64_t file_bytes = 0;
+    /// Kernels, runtime and tables.
+    int64_t code_bytes = 0;
+    /// The contents for binding_path(), if the format has one.
+    std::string binding;
+  };
+
   virtual ~LibraryFile() = default;
 
+  /// If so, their place is known only after write(). Otherwise they can be written while code is generated.
+  [[nodiscard]] virtual bool puts_weights_last() const { return false; }
   [[nodiscard]] virtual int64_t weights_offset() const = 0;
-  [[nodiscard]] virtual int64_t code_offset() const = 0;
-  /// Links `objects` with the runtime, and writes all of the file but the weights. Returns the size of the file.
+  /// Links `objects` with the runtime, and writes all of the file but the weights.
   /// Temporary files go to `folder` if there is no other place for them.
-  virtual int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const = 0;
+  virtual Linked write(Output& file, std::span<const std::string> objects, const std::string& folder) = 0;
 };
 
 /// The symbol at the start of a model's weights.

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "backends/package/web/wasm_format.h"
 #include "compiler/support/error.h"
 #include "compiler/support/mapped_file.h"
 
@@ -28,6 +29,12 @@ void call(Function function, Arguments... arguments) {
 void check_file(const std::string& path) {
   const MappedFile file(path);
   const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
+  if (bytes.starts_with(wasm::magic))
+    throw UserError("the module is for WebAssembly",
+                    "load it with its .mjs file, or compile it again without --mtriple");
+  if (bytes.starts_with("MZ"))
+    throw UserError("the library is for Windows, which this machine is not",
+                    "run it there, or compile it again without --mtriple");
   constexpr size_t first_page = 4096;
   Elf64_Ehdr header{};
   if (bytes.size() < sizeof header || !bytes.starts_with(ELFMAG) ||

@@ -49,8 +49,8 @@ class LibraryWriter {
     data_.set_text(offsetof(Library, info.name), options_.name);
     write_properties();
     write_type_names();
-    if (weights_.file_name.empty()) {
-      data_.set_pointer_to_symbol(offsetof(Library, weights.items), weights_symbol(options_.name));
+    if (weights_.is_in_image) {
+      data_.set_pointer_to_symbol(offsetof(Library, weights.items), weights_symbol(symbol_prefix()));
     } else {
       data_.set_text(offsetof(Library, weights_file), weights_.file_name);
     }
@@ -58,10 +58,15 @@ class LibraryWriter {
     write_interface();
     write_states();
     if (!machine_.device.empty()) write_device_code(flavors_.front());
-    return data_.finish(target_files(machine_.triple), options_.name + "_program");
+    return std::move(data_).finish(machine_, symbol_prefix() + "_program");
   }
 
  private:
+  /// Only an ELF object can end up in one program with that of another model. The others keep the runtime's prefix.
+  [[nodiscard]] std::string symbol_prefix() const {
+    return object_format_of(machine_.triple) == ObjectFormat::elf ? options_.name : "model";
+  }
+
   [[nodiscard]] Library root() const {
     Library library{};
     library.info.struct_size = sizeof(onnxc_model_info);

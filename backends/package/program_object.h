@@ -27,10 +27,12 @@ struct StoredWeights {
   int64_t bytes = 0;
   /// Empty if they are embedded.
   std::string file_name;
+  /// Whether the system maps them with the code. Otherwise the runtime opens them, and expects the header.
+  bool is_in_image = false;
   runtime::WeightsHeader header{};
 };
 
-/// An ELF object that defines the runtime::Library NAME_program. `options.name` must be set.
+/// An object that defines the runtime::Library. `options.name` must be set.
 std::string program_object(std::deque<ScheduledFlavor>& flavors, const StoredWeights& weights,
                            const ArtifactOptions& options);
 

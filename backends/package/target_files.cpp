@@ -3,7 +3,6 @@
 #include <elf.h>
 
 #include "compiler/support/error.h"
-#include "compiler/support/text.h"
 
 // Defines the function `name`, which gives the contents that the file at `path` had when the compiler was built.
 #define ONNXC_EMBED(name, path)                                                                      \
@@ -28,23 +27,45 @@
 
 ONNXC_EMBED_TARGET(x86_64)
 ONNXC_EMBED_TARGET(aarch64)
-ONNXC_EMBED(interface_header, ONNXC_INTERFACE_HEADER)
+ONNXC_EMBED(windows_runtime, ONNXC_RUNTIME_FOLDER "/windows/runtime.lib")
+ONNXC_EMBED(wasm32_runtime, ONNXC_RUNTIME_FOLDER "/wasm32/runtime.o")
+ONNXC_EMBED(interface_header, ONNXC_BACKENDS_FOLDER "/runtime/interface.h")
+ONNXC_EMBED(loader_tensors, ONNXC_BACKENDS_FOLDER "/package/web/loader/tensors.js")
+ONNXC_EMBED(loader_files, ONNXC_BACKENDS_FOLDER "/package/web/loader/files.js")
+ONNXC_EMBED(loader_engine, ONNXC_BACKENDS_FOLDER "/package/web/loader/engine.js")
+ONNXC_EMBED(loader_session, ONNXC_BACKENDS_FOLDER "/package/web/loader/session.js")
+ONNXC_EMBED(loader_types, ONNXC_BACKENDS_FOLDER "/package/web/loader/types.d.mts")
 
 namespace onnxc::backends {
 
-TargetFiles target_files(std::string_view triple, std::string_view device) {
+TargetFiles target_files(const std::string& triple, std::string_view device) {
+  const ObjectFormat format = object_format_of(triple);
+  if (format == ObjectFormat::coff) return {format, 4096, windows_runtime()};
+  // Nothing is mapped there, so a cache line will do.
+  if (format == ObjectFormat::wasm) return {format, 64, wasm32_runtime()};
   if (triple.starts_with("x86_64-")) {
-    return {x86_64_runtime(), x86_64_device(device), {x86_64_libc(), x86_64_libm(), x86_64_threads(), x86_64_libdl()},
-            EM_X86_64,        R_X86_64_64,           4096};
+    return {format,
+            4096,
+            x86_64_runtime(),
+            x86_64_device(device),
+            {x86_64_libc(), x86_64_libm(), x86_64_threads(), x86_64_libdl()},
+            EM_X86_64,
+            R_X86_64_64};
   }
-  if (triple.starts_with("aarch64-")) {
-    return {
-        aarch64_runtime(), aarch64_device(device), {aarch64_libc(), aarch64_libm(), aarch64_threads(), aarch64_libdl()},
-        EM_AARCH64,        R_AARCH64_ABS64,        65536};
-  }
-  throw UsageError("there is no runtime for " + quote(triple), "x86_64-linux-gnu and aarch64-linux-gnu have one");
+  ONNXC_ASSERT(triple.starts_with("aarch64-"));
+  return {format,
+          65536,
+          aarch64_runtime(),
+          aarch64_device(device),
+          {aarch64_libc(), aarch64_libm(), aarch64_threads(), aarch64_libdl()},
+          EM_AARCH64,
+          R_AARCH64_ABS64};
 }
 
 std::string_view interface_text() { return interface_header(); }
+std::string loader_text() {
+  return fmt::format("{}\n{}\n{}\n{}", loader_tensors(), loader_files(), loader_engine(), loader_session());
+}
+std::string_view loader_types_text() { return loader_types(); }
 
 }  // namespace onnxc::backends

@@ -1,63 +1,54 @@
-# The runtime goes inside artifacts, so it is built by Clang for each architecture, whatever builds the compiler.
-# The target onnxc_runtime_files makes ARCHITECTURE/runtime.o, and beside it the stubs and an object for each device.
+# The runtime goes inside artifacts, so it is built by Clang for each target, whatever builds the compiler.
+# The target onnxc_runtime_files makes a folder for each, with all that its artifacts are linked from.
 find_program(ONNXC_RUNTIME_CLANG NAMES clang-19 clang HINTS /usr/lib/llvm-19/bin REQUIRED)
 find_program(ONNXC_RUNTIME_LLD NAMES ld.lld-19 ld.lld HINTS /usr/lib/llvm-19/bin REQUIRED)
-include(Stubs.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp platform/*.cpp platform/linux/*.cpp)
-file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
-file(GLOB headers CONFIGURE_DEPENDS *.h */*.h */*/*.h)
-set(flags -O2 -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
-          -fasynchronous-unwind-tables
+file(GLOB portable_sources CONFIGURE_DEPENDS core/*.cpp platform/*.cpp)
+set(flags -O2 -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti -fno-stack-protector -fvisibility=hidden
           -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ONNXC_WARNINGS_AS_ERRORS}>:-Werror>)
-set(flags_for_x86_64 -march=x86-64)
-set(flags_for_aarch64 -march=armv8-a -mno-outline-atomics)
-if(ONNXC_SANITIZERS)
-  # An artifact has no writable data, which reports of undefined behaviour and checks of globals would need.
-  list(APPEND flags_for_${CMAKE_SYSTEM_PROCESSOR} -gline-tables-only -fsanitize=${ONNXC_SANITIZERS}
-       -fno-sanitize=vptr,function -fsanitize-trap=undefined -mllvm -asan-globals=0)
-endif()
 
-set(products)
-foreach(architecture x86_64 aarch64)
-  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${architecture}")
-  set(clang "${ONNXC_RUNTIME_CLANG}" --target=${architecture}-linux-gnu)
+# onnxc_compile_runtime(OBJECTS_VARIABLE FOLDER SOURCES files... FLAGS flags...). An object is named after its source.
+function(onnxc_compile_runtime result folder)
+  cmake_parse_arguments(arg "" "" "SOURCES;FLAGS" ${ARGN})
+  cmake_path(GET folder FILENAME target)
   file(MAKE_DIRECTORY "${folder}")
-
   set(objects)
-  foreach(source IN LISTS sources device_sources)
+  foreach(source IN LISTS arg_SOURCES)
+    cmake_path(ABSOLUTE_PATH source)
     cmake_path(GET source STEM stem)
+    set(object "${folder}/${stem}.o")
     add_custom_command(
-      OUTPUT "${folder}/${stem}.o"
-      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${clang} -std=c++20 ${flags} ${flags_for_${architecture}}
-              "-I${PROJECT_SOURCE_DIR}" -c "${source}" -o "${folder}/${stem}.o"
-      DEPENDS "${source}" ${headers} COMMENT "Building the runtime's ${stem}.o for ${architecture}"
+      OUTPUT "${object}"
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${ONNXC_RUNTIME_CLANG}" -std=c++20 ${flags} ${arg_FLAGS}
+              "-I${PROJECT_SOURCE_DIR}" -MD -MF "${object}.d" -c "${source}" -o "${object}"
+      DEPENDS "${source}" DEPFILE "${object}.d" COMMENT "Building the runtime's ${stem}.o for ${target}"
       COMMAND_EXPAND_LISTS VERBATIM)
-    if(source IN_LIST sources)
-      list(APPEND objects "${folder}/${stem}.o")
-    else()
-      list(APPEND products "${folder}/${stem}.o")
-    endif()
+    list(APPEND objects "${object}")
   endforeach()
   list(SORT objects)
-  add_custom_command(OUTPUT "${folder}/runtime.o" COMMAND "${ONNXC_RUNTIME_LLD}" -r ${objects} -o "${folder}/runtime.o"
-                     DEPENDS ${objects} VERBATIM)
-  list(APPEND products "${folder}/runtime.o")
+  set(${result} "${objects}" PARENT_SCOPE)
+endfunction()
 
-  foreach(library IN LISTS stub_libraries)
-    set(stub "${folder}/${library}")
-    onnxc_write_stub(${library} ${architecture} "${stub}")
-    add_custom_command(
-      OUTPUT "${stub}"
-      COMMAND ${clang} -c "${stub}.s" -o "${stub}.o"
-      COMMAND "${ONNXC_RUNTIME_LLD}" -shared -s -soname ${library} --version-script "${stub}.map" "${stub}.o" -o "${stub}"
-      DEPENDS "${stub}.s" "${stub}.map" VERBATIM)
-    list(APPEND products "${stub}")
-  endforeach()
+# What platform/libc.h declares, and what LLVM may turn it into.
+set(string_functions memcmp memcpy memmove memset strchr strcmp strlen strrchr strstr)
+# What kernels may ask of the C library, for float and for double.
+set(maths_functions)
+foreach(name exp expm1 log log1p erf tanh sin cos tan asin acos atan sinh cosh asinh acosh atanh pow fmod fma floor ceil
+             trunc nearbyint rint)
+  list(APPEND maths_functions ${name} ${name}f)
 endforeach()
+
+set(products)
+include(Linux.cmake)
+include(Windows.cmake)
+include(Web.cmake)
 add_custom_target(onnxc_runtime_files DEPENDS ${products})
+set_property(TARGET onnxc_runtime_files PROPERTY ONNXC_FILES ${products})
 
 # Never built: it puts the runtime into compile_commands.json, for clang-tidy and editors.
-add_library(onnxc_runtime_sources OBJECT EXCLUDE_FROM_ALL ${sources} ${device_sources})
+add_library(onnxc_runtime_sources OBJECT EXCLUDE_FROM_ALL ${portable_sources} ${linux_sources} ${device_sources}
+            ${windows_sources} ${web_sources})
 target_include_directories(onnxc_runtime_sources PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(onnxc_runtime_sources PRIVATE ${flags})
+set_source_files_properties(${windows_sources} PROPERTIES COMPILE_OPTIONS "${windows_flags}")
+set_source_files_properties(${web_sources} PROPERTIES COMPILE_OPTIONS "${web_flags}")

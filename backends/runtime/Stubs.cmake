@@ -3,14 +3,13 @@
 # and dlopen in libdl.
 set(stub_libraries libc.so.6 libm.so.6 libpthread.so.0 libdl.so.2)
 set(symbols_of_libc.so.6
-    __errno_location aligned_alloc bcmp clock_gettime close dl_iterate_phdr free getauxval getpid lseek madvise memcmp
-    memcpy memmove memset mmap mremap munmap open read readlink sched_getaffinity sched_yield sigfillset strchr strcmp
-    strerror strlen strrchr strstr strtol syscall)
+    ${string_functions} __errno_location aligned_alloc bcmp clock_gettime close dl_iterate_phdr free getauxval getpid lseek
+    madvise mmap mremap munmap open read readlink sched_getaffinity sched_yield sigfillset strerror strtol syscall)
 set(symbols_of_libpthread.so.0 pthread_create pthread_join pthread_mutex_lock pthread_mutex_unlock pthread_sigmask)
 set(symbols_of_libdl.so.2 dlclose dlerror dlopen dlsym)
-# Kernels ask for those up to rint. LLVM may turn them into the rest.
-foreach(name exp expm1 log log1p erf tanh sin cos sincos tan asin acos atan sinh cosh asinh acosh atanh pow fmod fma
-             floor ceil trunc nearbyint rint round roundeven sqrt fmin fmax exp2 exp10 ldexp)
+set(symbols_of_libm.so.6 ${maths_functions})
+# LLVM may turn those into these.
+foreach(name sincos round roundeven sqrt fmin fmax exp2 exp10 ldexp)
   list(APPEND symbols_of_libm.so.6 ${name} ${name}f)
 endforeach()
 

@@ -7,7 +7,7 @@ string(REGEX MATCH "/([0-9]+)/libstdc" matched "${archive}")
 set(libraries
     "LLVM=llvm-19-dev" "LLD=liblld-19-dev" "Protocol Buffers=libprotobuf-dev" "fmt=libfmt-dev" "CLI11=libcli11-dev"
     "JSON for Modern C++=nlohmann-json3-dev" "yaml-cpp=libyaml-cpp-dev" "xxHash=libxxhash-dev" "zlib=zlib1g-dev"
-    "spdlog=libspdlog-dev" "MiniZip=libminizip-dev" "Zstandard=libzstd-dev"
+    "spdlog=libspdlog-dev" "MiniZip=libminizip-dev" "Zstandard=libzstd-dev" "wasi-libc=wasi-libc"
     "libstdc++ and libgcc=libstdc++-${CMAKE_MATCH_1}-dev")
 
 function(add_section title text)
@@ -15,7 +15,8 @@ function(add_section title text)
   file(APPEND "${OUTPUT}" "\n${rule}\n${title}\n${rule}\n\n${text}")
 endfunction()
 
-file(WRITE "${OUTPUT}" "The program onnx-compile contains the libraries below. The models that it compiles contain none of them.\n")
+file(WRITE "${OUTPUT}" "The program onnx-compile contains the libraries below. The models that it compiles contain none of them,\n"
+     "except that those for WebAssembly contain parts of wasi-libc and of LLVM's compiler-rt.\n")
 add_section(ONNX "Copyright (c) ONNX Project Contributors\nLicensed under the Apache License, Version 2.0.\n")
 set(licenses Apache-2.0)
 foreach(library IN LISTS libraries)

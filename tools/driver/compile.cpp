@@ -4,6 +4,7 @@
 #include <array>
 #include <future>
 
+#include "backends/package/file_names.h"
 #include "compiler/frontend/import/unsupported.h"
 #include "compiler/ir/print.h"
 #include "compiler/support/error.h"
@@ -64,7 +65,7 @@ class Compilation {
     if (output_ != "-") report_.outputs.push_back(output_);
     if (is_library(options_.emit)) {
       if (output_ == "-") throw UsageError("a library cannot go to standard output", "give -o a file name");
-      report_.outputs.push_back(backends::header_path(output_));
+      std::ranges::move(backends::companion_paths(output_, options_.triple), std::back_inserter(report_.outputs));
     }
     if (sink.writes_files()) output_files_ = report_.outputs;
     if (!options_.report.empty()) {
@@ -226,7 +227,8 @@ class Compilation {
     }
     const backends::ArtifactFacts& facts = report_.artifact.emplace(backends::write_artifact(flavors_, options, sink));
     report_.stages.insert(report_.stages.end(), facts.stages.begin(), facts.stages.end());
-    if (!facts.weights_path.empty()) report_.outputs.insert(report_.outputs.begin() + 2, facts.weights_path);
+    if (!facts.weights_path.empty())
+      report_.outputs.insert(std::ranges::find(report_.outputs, facts.header_path) + 1, facts.weights_path);
     for (const std::string& warning : facts.warnings) warn(warning);
   }
 
@@ -263,8 +265,13 @@ class Compilation {
 };
 
 std::string output_path(const CompileOptions& options) {
-  if (!options.output.empty()) return options.output;
-  const std::array extensions{".so", ".ir", ".ll", ".s", ".a", options.target == "cuda" ? ".cu" : ".cl"};
+  const std::string shared(backends::library_extension(options.triple));
+  // Windows and web servers go by the extension.
+  const bool needs_extension = options.emit == Emit::shared && shared != ".so" && options.output != "-" &&
+                               !options.output.ends_with('/') &&
+                               backends::without_extension(options.output) == options.output;
+  if (!options.output.empty()) return needs_extension ? options.output + shared : options.output;
+  const std::array extensions{shared.c_str(), ".ir", ".ll", ".s", ".a", options.target == "cuda" ? ".cu" : ".cl"};
   return named_after(options.model, extensions.at(static_cast<size_t>(options.emit)));
 }
 
@@ -309,6 +316,7 @@ CompiledModel compile_in_memory(ModelSource source, const CompileOptions& option
   compiled.library = options.output == "-" ? report.text : memory.take(report.outputs.front());
   if (report.artifact) {
     compiled.header = memory.take(report.artifact->header_path);
+    compiled.binding = memory.take(backends::binding_path(report.outputs.front(), options.triple));
     compiled.weights = memory.take(report.artifact->weights_path);
   }
   return compiled;

@@ -36,10 +36,13 @@ class LoweredProgram {
 struct CompiledModel {
   /// Or the text, if `options.emit` asks for that.
   std::string library;
+  /// In C, or for WebAssembly in TypeScript.
   std::string header;
   /// Empty if they are embedded.
   std::string weights;
   Report report;
+  /// The import library for Windows, or the loader for WebAssembly.
+  std::string binding;
 };
 
 CompiledModel compile_in_memory(ModelSource source, const CompileOptions& options = {});

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/gpu/gpu_backend.h"
+#include "backends/llvm/object_format.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "passes/precision/precision.h"
@@ -23,6 +24,28 @@ std::vector<std::string> cpu_names(const std::string& list) {
   return names;
 }
 
+void refuse_what_only_linux_has(const CompileOptions& options) {
+  const backends::ObjectFormat format = backends::object_format_of(options.triple);
+  if (format == backends::ObjectFormat::elf) return;
+  const bool is_wasm = format == backends::ObjectFormat::wasm;
+  const auto refuse = [&](const std::string& flag, const char* hint) {
+    throw UsageError(fmt::format("{} is not supported for {}", flag, is_wasm ? "WebAssembly" : "Windows"), hint);
+  };
+  if (options.target != "cpu" && std::ranges::count(backend_names, options.target) > 0)
+    refuse("--target " + options.target, "an artifact for a GPU runs only on Linux");
+  if (is_wasm && options.state.paged) refuse("--paged-state", "use --retain-state, with a session for each sequence");
+  if (options.emit == Emit::archive)
+    refuse("--emit static", is_wasm ? "leave it out, to get a module and its loader" : "leave it out, to get a DLL");
+}
+
+/// An engine is not known in advance, so a module has code for both kinds.
+std::string cpus_of(const CompileOptions& options) {
+  const bool is_wasm = backends::object_format_of(options.triple) == backends::ObjectFormat::wasm;
+  return is_wasm && options.cpu == "native" && options.emit == Emit::shared
+             ? fmt::format("{},{}", backends::wasm_relaxed_simd, backends::wasm_simd)
+             : options.cpu;
+}
+
 std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
   if (!options.backend_options.empty()) {
     throw UsageError(fmt::format("the back end cpu has no option {}", quote(options.backend_options.begin()->first)),
@@ -33,7 +56,7 @@ std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
     throw UsageError("--emit source is for the kernels of a GPU", "use --emit llvm or --emit asm for a CPU");
   }
   std::vector<BackendPointer> all;
-  for (const std::string& cpu : cpu_names(options.cpu)) {
+  for (const std::string& cpu : cpu_names(cpus_of(options))) {
     backends::cpu::CpuTarget target = backends::cpu::describe_cpu(options.triple, cpu);
     target.prefer_size = options.prefer_size;
     target.precision = {options.precision.compute, passes::keeps_precision(options.precision)};
@@ -55,6 +78,7 @@ std::vector<BackendPointer> make_cpu_backends(const CompileOptions& options) {
 }  // namespace
 
 std::vector<BackendPointer> make_backends(const CompileOptions& options) {
+  refuse_what_only_linux_has(options);
   if (options.target == "cpu") return make_cpu_backends(options);
   if (std::ranges::count(backend_names, options.target) == 0) {
     throw UsageError(fmt::format("there is no target {}", quote(options.target)),

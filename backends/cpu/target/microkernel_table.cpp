@@ -36,6 +36,11 @@ Value accumulate_bytes(const Microkernel& row, const Value& sums, const Value& l
   return call_intrinsic(row, sums, {sums, as_fields(left, Base::i8), as_fields(right, Base::i8)});
 }
 
+/// For WebAssembly's, whose operand of seven bits comes second, and whose sums come last.
+Value accumulate_relaxed(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
+  return call_intrinsic(row, sums, {as_fields(right, Base::i8), as_fields(left, Base::i8), sums});
+}
+
 /// For one that only adds pairs of products. LLVM would turn the chain of additions into a tree, which spills a tile.
 Value add_pairs(const Microkernel& row, const Value& sums, const Value& left, const Value& right) {
   const Base field = kernel::storage_base(row.left);
@@ -86,6 +91,8 @@ constexpr auto table = std::to_array<Microkernel>({
     {"fma",        0, f32, f32, f32, narrow, 0, 0, 2,   multiply_floats},
     // fmla
     {"neon",       4, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
+    // f32x4.relaxed_madd, or mul and add. Both have one tile, so that a module's two kinds of code share their weights.
+    {"simd128",    4, f32, f32, f32, narrow, 2, 0, 2,   multiply_floats},
     // mulps and addps
     {"",           0, f32, f32, f32, narrow, 1, 0, 2,   multiply_floats},
 
@@ -110,6 +117,8 @@ constexpr auto table = std::to_array<Microkernel>({
     // vpmaddubsw and vpaddw. The first saturates, so it is not for whole bytes.
     {"avx512bw",   16, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx512.pmaddubs.w.512"},
     {"avx2",        8, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx2.pmadd.ub.sw"},
+    // i32x4.relaxed_dot_i8x16_i7x16_add_s, which engines run as sdot, or as pmaddubsw, pmaddwd and paddd
+    {"relaxed-simd", 4, u8, i8, i32, {},     2, 7, 3.3, accumulate_relaxed, "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed"},
     // vpdpwssd
     {"avx512vnni", 16, i16, i16, i32, wide,   0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.512"},
     {"avxvnni",     8, i16, i16, i32, narrow, 0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.256"},
@@ -117,6 +126,8 @@ constexpr auto table = std::to_array<Microkernel>({
     {"avx512bw",  16, i16, i16, i32, wide,   2, 8, 2.6, add_pairs, "llvm.x86.avx512.pmaddw.d.512"},
     {"avx2",       8, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.x86.avx2.pmadd.wd"},
     {"x86_64",     4, i16, i16, i32, narrow, 2, 0, 2.6, add_pairs, "llvm.x86.sse2.pmadd.wd"},
+    // i32x4.dot_i16x8_s and add
+    {"simd128",    4, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.wasm.dot"},
     // smlal, twice
     {"neon",       4, i16, i16, i32, wide,   5, 0, 2,   add_widened, "llvm.aarch64.neon.smull.v4i32"},
     // Shifts and pmulld

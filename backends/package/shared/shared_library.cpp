@@ -86,7 +86,8 @@ std::string SharedLibrary::link(std::span<const std::string> objects, const std:
   return link_elf(inputs, linker_script(), flags, folder);
 }
 
-int64_t SharedLibrary::write(Output& file, std::span<const std::string> objects, const std::string& folder) const {
+LibraryFile::Linked SharedLibrary::write(Output& file, std::span<const std::string> objects,
+                                         const std::string& folder) {
   std::string image = link(objects, folder);
   // The linker put the placeholder at its address, and the code on the page after it.
   const uint64_t placeholder = weights_offset();
@@ -112,7 +113,7 @@ int64_t SharedLibrary::write(Output& file, std::span<const std::string> objects,
   const auto bytes = std::as_bytes(std::span(image));
   file.write_at(0, bytes.first(target_.page_bytes));
   file.write_at(code_offset_, bytes.subspan(linked_code));
-  return static_cast<int64_t>(image.size() + shift);
+  return {static_cast<int64_t>(image.size() + shift), static_cast<int64_t>(image.size() - linked_code)};
 }
 
 }  // namespace onnxc::backends

@@ -11,8 +11,7 @@ class SharedLibrary final : public LibraryFile {
   SharedLibrary(const TargetFiles& target, std::string name, int64_t weight_bytes);
 
   [[nodiscard]] int64_t weights_offset() const override { return alignment_; }
-  [[nodiscard]] int64_t code_offset() const override { return code_offset_; }
-  int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const override;
+  Linked write(Output& file, std::span<const std::string> objects, const std::string& folder) override;
 
  private:
   [[nodiscard]] std::string link(std::span<const std::string> objects, const std::string& folder) const;

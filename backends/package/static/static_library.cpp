@@ -1,7 +1,7 @@
 #include "backends/package/static/static_library.h"
 
 #include "backends/llvm/link.h"
-#include "backends/package/data_object.h"
+#include "backends/package/elf_object.h"
 #include "backends/package/header/c_header.h"
 #include "compiler/support/error.h"
 
@@ -46,7 +46,8 @@ StaticLibrary::StaticLibrary(const TargetFiles& target, std::string name, int64_
   head_ += names + member_header("weights.o/", std::ssize(object) + weight_bytes_) + object;
 }
 
-int64_t StaticLibrary::write(Output& file, std::span<const std::string> objects, const std::string& folder) const {
+LibraryFile::Linked StaticLibrary::write(Output& file, std::span<const std::string> objects,
+                                         const std::string& folder) {
   const std::string runtime = named_runtime(target_, name_);
   std::vector<std::string_view> inputs{runtime, target_.device};
   inputs.insert(inputs.end(), objects.begin(), objects.end());
@@ -56,8 +57,9 @@ int64_t StaticLibrary::write(Output& file, std::span<const std::string> objects,
   std::string member = member_header("model.o/", std::ssize(object)) + object;
   member.resize(member.size() + member.size() % 2, '\n');
   file.write_at(0, std::as_bytes(std::span(head_)));
-  file.write_at(code_offset(), std::as_bytes(std::span(member)));
-  return code_offset() + std::ssize(member);
+  const int64_t code_offset = weights_offset() + weight_bytes_;
+  file.write_at(code_offset, std::as_bytes(std::span(member)));
+  return {code_offset + std::ssize(member), std::ssize(member)};
 }
 
 }  // namespace onnxc::backends

@@ -15,8 +15,7 @@ class StaticLibrary final : public LibraryFile {
   StaticLibrary(const TargetFiles& target, std::string name, int64_t weight_bytes);
 
   [[nodiscard]] int64_t weights_offset() const override { return std::ssize(head_); }
-  [[nodiscard]] int64_t code_offset() const override { return weights_offset() + weight_bytes_; }
-  int64_t write(Output& file, std::span<const std::string> objects, const std::string& folder) const override;
+  Linked write(Output& file, std::span<const std::string> objects, const std::string& folder) override;
 
  private:
   TargetFiles target_;

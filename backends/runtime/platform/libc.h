@@ -33,7 +33,3 @@ constexpr T max(T a, T b) {
 }  // namespace onnxc::runtime
 
 inline void* operator new(size_t /*bytes*/, void* place) noexcept { return place; }
-
-#if defined(__linux__)
-#include "backends/runtime/platform/linux/glibc.h"
-#endif
