@@ -7,7 +7,10 @@ if(CMAKE_VERSION VERSION_LESS 3.20)
 endif()
 cmake_policy(VERSION 3.20...3.25)
 include(CMakeFindDependencyMacro)
-find_dependency(Threads)
+# A project for the web may have no compiler.
+if(CMAKE_C_COMPILER_LOADED OR CMAKE_CXX_COMPILER_LOADED)
+  find_dependency(Threads)
+endif()
 
 if(NOT TARGET onnx_compile::program)
   get_filename_component(_onnx_compile_program "${CMAKE_CURRENT_LIST_DIR}/../../../bin/onnx-compile" ABSOLUTE)
@@ -17,6 +20,7 @@ endif()
 
 # onnx_compile_add_model(TARGET MODEL file.onnx [SHARED] [NAME prefix] [OPTIONS flags...] [DEPENDS files...])
 # Whatever links TARGET can include "NAME.h". NAME is TARGET, made an identifier, unless it is given.
+# For Windows the model is always a DLL. For WebAssembly, TARGET only makes the files, and nothing can link it.
 function(onnx_compile_add_model target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED" "MODEL;NAME" "OPTIONS;DEPENDS")
   if(NOT arg_MODEL OR arg_UNPARSED_ARGUMENTS)
@@ -28,8 +32,24 @@ function(onnx_compile_add_model target)
   endif()
   cmake_path(ABSOLUTE_PATH arg_MODEL NORMALIZE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/onnx_compile/${target}")
-  if(arg_SHARED)
-    set(emit shared)
+  set(triple "")
+  if(";${arg_OPTIONS}" MATCHES ";--?mtriple[=;]([^;]+)")
+    set(triple "${CMAKE_MATCH_1}")
+  elseif(WIN32)
+    set(triple x86_64-windows)
+    list(APPEND arg_OPTIONS --mtriple ${triple})
+  endif()
+  set(emit shared)
+  set(binding)
+  if(triple MATCHES "^wasm")
+    set(library "${folder}/${arg_NAME}.wasm")
+    set(binding "${folder}/${arg_NAME}.mjs")
+    set(header "${folder}/${arg_NAME}.d.mts")
+  elseif(triple MATCHES "windows|win32|mingw")
+    set(library "${folder}/${arg_NAME}.dll")
+    set(binding "${folder}/${arg_NAME}.lib")
+    set(header "${folder}/${arg_NAME}.h")
+  elseif(arg_SHARED)
     set(library "${folder}/lib${arg_NAME}.so")
     set(header "${folder}/lib${arg_NAME}.h")
     # The header is named after the library.
@@ -43,21 +63,29 @@ function(onnx_compile_add_model target)
 
   # The program leaves outputs alone that are up to date, which Make would take for a reason to run it every time.
   add_custom_command(
-    OUTPUT "${library}" "${header}"
+    OUTPUT "${library}" "${header}" ${binding}
     COMMAND onnx_compile::program compile "${arg_MODEL}" -o "${library}" --emit ${emit} --name ${arg_NAME}
             --depfile "${library}.d" -q ${arg_OPTIONS}
-    COMMAND "${CMAKE_COMMAND}" -E touch_nocreate "${library}" "${header}"
+    COMMAND "${CMAKE_COMMAND}" -E touch_nocreate "${library}" "${header}" ${binding}
     DEPENDS "${arg_MODEL}" "$<TARGET_FILE:onnx_compile::program>" ${arg_DEPENDS}
     DEPFILE "${library}.d"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Compiling the model ${arg_MODEL}"
     VERBATIM)
-  add_custom_target(${target}_compile DEPENDS "${library}" "${header}")
 
-  add_library(${target} INTERFACE)
-  add_dependencies(${target} ${target}_compile)
-  target_include_directories(${target} INTERFACE "${folder}")
-  target_link_libraries(${target} INTERFACE "${library}" Threads::Threads m ${CMAKE_DL_LIBS})
+  if(triple MATCHES "^wasm")
+    add_custom_target(${target} ALL DEPENDS "${library}")
+  else()
+    add_custom_target(${target}_compile DEPENDS "${library}" "${header}")
+    add_library(${target} INTERFACE)
+    add_dependencies(${target} ${target}_compile)
+    target_include_directories(${target} INTERFACE "${folder}")
+    if(binding)
+      target_link_libraries(${target} INTERFACE "${binding}")
+    else()
+      target_link_libraries(${target} INTERFACE "${library}" Threads::Threads m ${CMAKE_DL_LIBS})
+    endif()
+  endif()
   set_target_properties(${target} PROPERTIES ONNX_COMPILE_LIBRARY "${library}")
 endfunction()
 
@@ -66,6 +94,7 @@ foreach(_onnx_compile_component IN LISTS onnx_compile_FIND_COMPONENTS)
   if(_onnx_compile_component STREQUAL "compiler" AND EXISTS "${CMAKE_CURRENT_LIST_DIR}/compiler.cmake")
     # LLVM's package compiles some C.
     enable_language(C)
+    find_dependency(Threads)
     find_dependency(LLVM 19.1 CONFIG HINTS /usr/lib/llvm-19)
     find_dependency(LLD CONFIG HINTS "${LLVM_INSTALL_PREFIX}")
     find_dependency(fmt)

@@ -20,7 +20,7 @@ from helpers import ROOT, cli
 
 INIT = """#!/busybox sh
 for model in /models/*.so; do
-  /run_artifact "$model" 2 < "$model.in" > /out
+  /run_artifact "$model" 2 0 < "$model.in" > /out
   echo "<$model $?"
   /busybox base64 /out
   echo ">"
@@ -105,7 +105,7 @@ def main():
             runs = emulated.encode_runs(feeds_of(folder))
             source = [folder / "model.onnx", *arguments.flags.split()]
             cli(*source, "-o", work / "host.so", "--mcpu", "x86-64-v3")
-            host = subprocess.run([runner, work / "host.so", "2"], input=runs, stdout=subprocess.PIPE, check=True)
+            host = subprocess.run([runner, work / "host.so", "2", "0"], input=runs, stdout=subprocess.PIPE, check=True)
             for cpu in arguments.mcpu:
                 library = f"/models/{folder.name}.{cpu}.so"
                 cli(*source, "-o", f"{work}/root{library}", "--mcpu", cpu)

@@ -1,11 +1,20 @@
-/* Runs a library on a machine that has no onnx-compile: run_artifact LIBRARY THREADS < inputs > outputs
+/* Runs a library on a machine that has no onnx-compile: run_artifact LIBRARY THREADS TIMED_RUNS < inputs > outputs
  *
  * Both streams are of 64-bit numbers and of bytes, which follow their count. A tensor is its type, rank, shape and
- * bytes, or the bytes of each of its strings. A run is the number of its inputs, and then the name and the tensor of
- * each. Its outputs are tensors, in the model's order. */
-#include <dlfcn.h>
+ * bytes, or the bytes of each of its strings. Any other value is its negated kind, the number of its items, and those.
+ * A run is the number of its inputs, and then the name and the value of each. Its outputs are values, in the model's
+ * order. Unless TIMED_RUNS is 0, the least nanoseconds of so many more runs follow as a tensor. */
 #include <stdio.h>
 #include <stdlib.h>
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <time.h>
+#endif
 
 #include "backends/runtime/interface.h"
 
@@ -41,9 +50,14 @@ static size_t element_count(const onnxc_value* value) {
   return count;
 }
 
-static onnxc_value read_input(void) {
-  const char* name = read_bytes().data;
+static onnxc_value read_value(const char* name) {
   const onnxc_type type = read_number();
+  if (type < 0) {
+    const size_t count = read_number();
+    onnxc_value* items = calloc(count + 1, sizeof *items);
+    for (size_t k = 0; k < count; ++k) items[k] = read_value(NULL);
+    return -type == ONNXC_ABSENT ? onnxc_absent(name) : onnxc_sequence(name, items, count);
+  }
   const size_t rank = read_number();
   int64_t* shape = calloc(rank + 1, sizeof *shape);
   for (size_t axis = 0; axis < rank; ++axis) shape[axis] = read_number();
@@ -56,6 +70,12 @@ static onnxc_value read_input(void) {
 }
 
 static void write_output(const onnxc_value* value) {
+  if (value->kind != ONNXC_TENSOR) {
+    write_number(-value->kind);
+    write_number(value->item_count);
+    for (size_t k = 0; k < value->item_count; ++k) write_output(&value->items[k]);
+    return;
+  }
   write_number(value->type);
   write_number(value->rank);
   for (size_t axis = 0; axis < value->rank; ++axis) write_number(value->shape[axis]);
@@ -67,27 +87,68 @@ static void write_output(const onnxc_value* value) {
   for (size_t k = 0; k < element_count(value); ++k) write_bytes(strings[k].data, strings[k].size);
 }
 
-int main(int argc, char** argv) {
-  require(argc == 3, "usage: run_artifact LIBRARY THREADS");
-  void* library = dlopen(argv[1], RTLD_NOW);
-  require(library != NULL, dlerror());
-  const onnxc_api* api = ((onnxc_get_api_function)dlsym(library, "onnxc_get_api"))(ONNXC_INTERFACE_VERSION);
+static int64_t nanoseconds(void) {
+#ifdef _WIN32
+  LARGE_INTEGER ticks;
+  LARGE_INTEGER rate;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&rate);
+  return (int64_t)(1e9 * (double)ticks.QuadPart / (double)rate.QuadPart);
+#else
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000000000 + time.tv_nsec;
+#endif
+}
+
+static int serve(onnxc_get_api_function get_api, int threads, int timed_runs) {
+  const onnxc_api* api = get_api(ONNXC_INTERFACE_VERSION);
   onnxc_error error;
   onnxc_model* model;
   onnxc_session* session;
-  const onnxc_session_options options = {.struct_size = sizeof options, .threads = atoi(argv[2])};
+  const onnxc_session_options options = {.struct_size = sizeof options, .threads = threads};
   require(api->load(NULL, &model, &error) == ONNXC_OK, error.message);
   require(api->create_session(model, &options, &session, &error) == ONNXC_OK, error.message);
   const size_t output_count = api->get_info()->output_count;
   onnxc_value* outputs = calloc(output_count + 1, sizeof *outputs);
   for (int64_t count; fread(&count, sizeof count, 1, stdin) == 1;) {
     onnxc_value* inputs = calloc(count + 1, sizeof *inputs);
-    for (int64_t k = 0; k < count; ++k) inputs[k] = read_input();
+    for (int64_t k = 0; k < count; ++k) inputs[k] = read_value(read_bytes().data);
     for (size_t k = 0; k < output_count; ++k) outputs[k] = onnxc_output(NULL, NULL, 0);
     require(api->run(session, inputs, count, outputs, output_count, &error) == ONNXC_OK, error.message);
     for (size_t k = 0; k < output_count; ++k) write_output(&outputs[k]);
+    int64_t least = INT64_MAX;
+    for (int k = 0; k < timed_runs; ++k) {
+      const int64_t start = nanoseconds();
+      require(api->run(session, inputs, count, outputs, output_count, &error) == ONNXC_OK, error.message);
+      const int64_t time = nanoseconds() - start;
+      if (time < least) least = time;
+    }
+    onnxc_value time = onnxc_input(NULL, ONNXC_INT64, 0, NULL, &least);
+    time.bytes = sizeof least;
+    if (timed_runs > 0) write_output(&time);
   }
   api->free_session(session);
   api->free_model(model);
   return 0;
 }
+
+static const char usage[] = "usage: run_artifact LIBRARY THREADS TIMED_RUNS";
+
+#ifdef _WIN32
+int wmain(int argc, wchar_t** argv) {
+  require(argc == 4, usage);
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+  HMODULE library = LoadLibraryW(argv[1]);
+  require(library != NULL, "cannot load the library");
+  return serve((onnxc_get_api_function)(void*)GetProcAddress(library, "onnxc_get_api"), _wtoi(argv[2]), _wtoi(argv[3]));
+}
+#else
+int main(int argc, char** argv) {
+  require(argc == 4, usage);
+  void* library = dlopen(argv[1], RTLD_NOW);
+  require(library != NULL, dlerror());
+  return serve((onnxc_get_api_function)dlsym(library, "onnxc_get_api"), atoi(argv[2]), atoi(argv[3]));
+}
+#endif

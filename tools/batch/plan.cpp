@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "backends/package/file_names.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 #include "tools/driver/build.h"
@@ -51,6 +52,29 @@ std::optional<Document> take(Document& map, std::initializer_list<std::string_vi
   return std::nullopt;
 }
 
+/// Whether two jobs make one model's libraries for different systems, under one stem.
+bool are_siblings(const CompileOptions& a, const CompileOptions& b) {
+  return backends::library_extension(a.triple) != backends::library_extension(b.triple) &&
+         backends::without_extension(a.output) == backends::without_extension(b.output) &&
+         resolved_path(a.model) == resolved_path(b.model);
+}
+
+/// Siblings would all call their weights the same, so by default only that for Linux may have a file of them.
+void embed_weights_of_siblings(std::vector<PlannedJob>& jobs) {
+  for (PlannedJob& planned : jobs) {
+    CompileOptions& options = planned.job.compile;
+    if (options.weights != Weights::automatic || backends::library_extension(options.triple) == ".so") continue;
+    const auto is_sibling = [&](const PlannedJob& other) { return are_siblings(options, other.job.compile); };
+    if (std::ranges::any_of(jobs, is_sibling)) options.weights = Weights::embedded;
+  }
+}
+
+/// Linux and Windows have the same header, so both may write it.
+bool have_equal_headers(CompileOptions a, const CompileOptions& b) {
+  a.weights = b.weights;
+  return are_siblings(a, b) && a.name == b.name && describe_options(a) == describe_options(b);
+}
+
 class Planner {
  public:
   Planner(const std::string& folder, const Layer& flags) : folder_(folder) {
@@ -84,8 +108,15 @@ class Planner {
                        "give the folder that holds the models, whose layout is mirrored, or give each model an "
                        "\"output\" in a manifest");
     };
+    embed_weights_of_siblings(jobs_);
+    std::map<std::string, const CompileOptions*> headers;
     for (const auto& [job, error] : jobs_) {
-      for (const std::string& path : possible_outputs(job)) claim(path, job.compile.model);
+      const std::string header = backends::declarations_path(job.compile.output, job.compile.triple);
+      const auto [first, is_new] = headers.emplace(header, &job.compile);
+      const bool shares_header = !is_new && have_equal_headers(*first->second, job.compile);
+      for (const std::string& path : possible_outputs(job)) {
+        if (path != header || !shares_header) claim(path, job.compile.model);
+      }
     }
     for (const std::string& path : other_outputs) claim(path, "a report");
     return std::move(jobs_);
@@ -141,7 +172,8 @@ class Planner {
     }
     CompileOptions& options = planned.job.compile;
     if (!keep_extension)
-      output.replace_extension(fs::path(output_path({.model = "model", .emit = options.emit})).extension());
+      output.replace_extension(
+          fs::path(output_path({.model = "model", .emit = options.emit, .triple = options.triple})).extension());
     options.output = folder_ / output;
     std::string flattened = output.is_absolute() ? output.filename() : output.lexically_normal();
     std::ranges::replace(flattened, '/', '_');

@@ -4,16 +4,23 @@ import contextlib
 import ctypes
 import os
 import struct
+import sys
 import weakref
 from collections.abc import Callable
+from typing import BinaryIO
 
 from . import _interface as c
 from ._errors import Error
 from ._native import find_entry
 
-_ELF_HEADER = struct.Struct("<5s13xH12xQ16xH")  # The magic with the class, e_machine, e_phoff and e_phnum.
+_ELF_HEADER = struct.Struct("<18xH12xQ16xH")  # e_machine, e_phoff and e_phnum.
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _SEGMENT = struct.Struct("<8xQ16xQ16x")  # p_offset and p_filesz.
+_PE_PLACE = struct.Struct("<60xI")  # Where the next one is.
+_PE_HEADER = struct.Struct("<6xH12xH2x")  # The number of sections, and the size of the header before them.
+_PE_SECTION = struct.Struct("<16xII16x")  # The size and the offset in the file.
+_SYSTEMS = {b"\x7fELF\x02": "Linux", b"MZ": "Windows", b"\0asm": "WebAssembly"}
+_OWN_SYSTEM = "Windows" if sys.platform == "win32" else "Linux"
 
 
 def on_collection(owner: object, release: Callable[[], object]) -> None:
@@ -21,20 +28,42 @@ def on_collection(owner: object, release: Callable[[], object]) -> None:
     weakref.finalize(owner, release).atexit = False
 
 
+def usable_cpus() -> int:
+    if sys.platform == "win32":
+        return os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
+
+
+def _read(file: BinaryIO, offset: int, layout: struct.Struct, count: int = 1) -> list[tuple[int, ...]]:
+    if offset + count * layout.size > os.fstat(file.fileno()).st_size:
+        raise Error(f"{file.name}: the file is cut short")
+    file.seek(offset)
+    return list(layout.iter_unpack(file.read(count * layout.size)))
+
+
+def _mapped_parts(file: BinaryIO) -> list[tuple[int, ...]]:
+    """Pairs of an offset and a size, in either order."""
+    if sys.platform == "win32":
+        ((place,),) = _read(file, 0, _PE_PLACE)
+        ((count, skipped),) = _read(file, place, _PE_HEADER)
+        return _read(file, place + _PE_HEADER.size + skipped, _PE_SECTION, count)
+    ((machine, table, count),) = _read(file, 0, _ELF_HEADER)
+    if _MACHINES.get(machine, os.uname().machine) != os.uname().machine:
+        raise Error(f"{file.name}: the library is for {_MACHINES[machine]}, which this machine is not")
+    return _read(file, table, _SEGMENT, count)
+
+
 def _check_whole_library(path: str) -> None:
     """The dynamic loader would kill the process on a file that is cut short."""
     with open(path, "rb") as file:
-        magic, machine, table, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\0"))
-        if magic != b"\x7fELF\x02":
+        start = file.read(8)
+        system = next((name for magic, name in _SYSTEMS.items() if start.startswith(magic)), None)
+        if system is None:
             raise Error(f"{path}: this is not a compiled model; `onnx-compile MODEL.onnx` makes one")
-        if _MACHINES.get(machine, os.uname().machine) != os.uname().machine:
-            raise Error(f"{path}: the library is for {_MACHINES[machine]}, which this machine is not")
-        size = os.fstat(file.fileno()).st_size
-        if table + count * _SEGMENT.size <= size:
-            file.seek(table)
-            if all(start + length <= size for start, length in _SEGMENT.iter_unpack(file.read(count * _SEGMENT.size))):
-                return
-    raise Error(f"{path}: the file is cut short")
+        if system != _OWN_SYSTEM:
+            raise Error(f"{path}: the library is for {system}, which this machine is not")
+        if any(sum(part) > os.fstat(file.fileno()).st_size for part in _mapped_parts(file)):
+            raise Error(f"{path}: the file is cut short")
 
 
 def _fresh_spelling(path: str) -> str:
@@ -43,6 +72,9 @@ def _fresh_spelling(path: str) -> str:
     For a name that it knows, dlopen returns the library that it has, though the file may have been replaced. For a new
     name it compares inodes, which is right.
     """
+    if sys.platform == "win32":
+        # A loaded DLL cannot be replaced. Without the dot, Windows would add an extension to a name that has none.
+        return os.path.realpath(path) + ("" if os.path.splitext(path)[1] else ".")
     folder, name = os.path.split(os.path.realpath(path))
     return folder + "".join("/." if byte & 1 else "/" for byte in os.urandom(64)) + "/" + name
 
@@ -54,7 +86,8 @@ def _open(path: str, cleanup: contextlib.ExitStack) -> tuple[ctypes.CDLL, c.Api]
         library = ctypes.CDLL(spelling)
     except OSError as error:
         raise Error(f"{path}: cannot load the library: {str(error).removeprefix(spelling + ': ')}") from None
-    cleanup.callback(ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+    close = ctypes.CDLL("kernel32").FreeLibrary if sys.platform == "win32" else ctypes.CDLL(None).dlclose
+    cleanup.callback(close, ctypes.c_void_p(library._handle))
     try:
         table = c.GetApi(("onnxc_get_api", library))(c.VERSION)
     except AttributeError:
