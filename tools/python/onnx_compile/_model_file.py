@@ -7,6 +7,7 @@ numbers are those of the fields in onnx.proto.
 import collections
 import mmap
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -111,6 +112,27 @@ def _declarations(data: _Data) -> Declarations | None:
     except (LookupError, ValueError, TypeError, AttributeError):
         return None
     return Declarations(metadata, inputs, outputs)
+
+
+def _graphs_in(graph: _Message, nodes_field: int) -> Iterator[tuple[_Message, list[_Message]]]:
+    """It and its subgraphs, each with its nodes."""
+    nodes = graph.messages(nodes_field)
+    yield graph, nodes
+    for attribute in (attribute for node in nodes for attribute in node.messages(5)):
+        for subgraph in attribute.messages(6):
+            yield from _graphs_in(subgraph, 1)
+
+
+def read_operators_and_weight_types(path: str) -> tuple[set[str], set[int]]:
+    """Of a valid model."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        model = _Message(data, slice(0, len(data)))
+        graphs = list(_graphs_in(model.message(7), 1))
+        functions = [part for function in model.messages(25) for part in _graphs_in(function, 7)]
+        return (
+            {node.text(4) for _, nodes in graphs + functions for node in nodes},
+            {weight.integer(2, default=0) for graph, _ in graphs for weight in graph.messages(5)},
+        )
 
 
 def read_declarations(model: str | bytes) -> Declarations | None:

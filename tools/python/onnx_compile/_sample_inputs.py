@@ -22,12 +22,15 @@ class _Sizes(NamedTuple):
     sequence: int
     image: int
     mask: int
+    state: int | None = None
+    """In an input whose first size is fixed, such as a recurrent state of [layers, ?, width]."""
 
 
 # First those that the compiler tunes for. Then a decoder, whose mask covers the past and the new tokens; networks that
 # halve their input often, or take whole frames of sound; and models that take one step at a time.
 _GUESSES = (
     *(_Sizes(128, 224, 128), _Sizes(64, 224, 128), _Sizes(256, 256, 256), _Sizes(512, 640, 512)),
+    *(_Sizes(256, 256, 256, state=1), _Sizes(512, 640, 512, state=1)),
     *(_Sizes(16000, 32, 16000), _Sizes(16, 64, 16), _Sizes(1, 1, 2), _Sizes(1, 1, 1)),
 )
 # Token ids and other indices are drawn below the first of these that the model accepts.
@@ -91,27 +94,30 @@ def read_inputs(ports: Sequence[Port], bundle: str | None, assignments: Sequence
 def parse_sizes(dims: Sequence[str], shapes: Sequence[str]) -> tuple[dict[str, int], dict[str, list[int]]]:
     """The values of --dim and --shapes."""
 
-    def pairs(texts: Sequence[str], form: str, value: str) -> Iterator[tuple[str, str]]:
-        pair = rf"('[^']*'|[^,]+){form[4]}({value})"
+    def pairs(texts: Sequence[str], separator: str, value: str, form: str) -> Iterator[tuple[str, str]]:
+        pair = rf"('[^']*'|[^,]+){separator}({value})"
         for text in texts:
             if not re.fullmatch(rf"{pair}(,{pair})*", text):
                 raise InvalidArgument(f"expected {form}, and not {text!r}")
             yield from ((name.strip("'"), found) for name, found in re.findall(rf"{pair}(?:,|$)", text))
 
     return (
-        {name: int(size) for name, size in pairs(dims, "NAME=SIZE", r"\d+")},
+        {name: int(size) for name, size in pairs(dims, "=", r"\d+", "NAME=SIZE")},
         {
             name: [int(size) for size in re.findall(r"\d+", shape)]
-            for name, shape in pairs(shapes, "NAME:1x3x224x224", r"scalar|\d+(?:x\d+)*")
+            for name, shape in pairs(shapes, ":", r"scalar|\d+(?:x\d+)*", "NAME:1x3x224x224")
         },
     )
 
 
 def _guess_shape(port: Port, guess: _Sizes, sizes: dict[str, int]) -> list[int]:
-    is_image = len(port.shape) >= 4 and any(port.shape[axis] in (1, 2, 3, 4) for axis in (1, -1))
-    other = (
-        guess.mask if "mask" in port.name else guess.image if is_image and "past" not in port.name else guess.sequence
-    )
+    other = guess.sequence
+    if guess.state and port.shape and isinstance(port.shape[0], int) and port.shape[0] > 1:
+        other = guess.state
+    elif "mask" in port.name:
+        other = guess.mask
+    elif len(port.shape) >= 4 and {port.shape[1], port.shape[-1]} & {1, 2, 3, 4} and "past" not in port.name:
+        other = guess.image
     return [
         size
         if isinstance(size, int)
@@ -154,7 +160,7 @@ def seed_inputs(
     first_failure = None
     for guess in _GUESSES:
         sizes, random = dict(known), np.random.default_rng(seed)
-        guessed = {port: fixed.get(port.name, None) or _guess_shape(port, guess, sizes) for port in missing}
+        guessed = {port: fixed.get(port.name) or _guess_shape(port, guess, sizes) for port in missing}
         if guessed in tried or (
             tried and max(np.prod(shape, dtype=float) for shape in guessed.values()) > _MOST_ELEMENTS
         ):

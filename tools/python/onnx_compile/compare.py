@@ -22,17 +22,22 @@ import numpy as np
 from . import __version__
 from ._compile import compile
 from ._errors import Error, InvalidArgument
+from ._model_file import read_operators_and_weight_types
 from ._providers import CPU, CUDA
 from ._sample_inputs import Feeds, parse_sizes, read_inputs, seed_inputs
 from ._session import InferenceSession
 
 _FAILED, _WRONG_USAGE, _MISMATCH, _TOO_SLOW = 1, 2, 3, 4
 _OURS, _THEIRS = "onnx_compile", "onnxruntime"
-# The tolerances of `verify`, by the name of the type.
-_MAX_ERRORS = {"float16": 1e-2, "bfloat16": 5e-2}
+# Those of `verify` for float32, and by ONNX's number for float16 and bfloat16.
 _MAX_ERROR = 1e-3
-# A value that rounds the other way grows through a quantized model, so ONNX Runtime differs even from itself.
-_MARGIN_OVER_ITSELF = 2
+_MAX_ERRORS_OF_TYPES = {10: 1e-2, 16: 5e-2}
+# Either side may round the other operand of such weights to 8 bits.
+_QUANTIZED_WEIGHTS, _MAX_ERROR_OF_QUANTIZED_WEIGHTS = {"DequantizeLinear", "MatMulNBits"}, 5e-2
+# A value that rounds the other way grows through such a model. With and without its graph optimizations, ONNX Runtime
+# differs from itself by up to 0.13 on a quantized MiniLM.
+_QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_MAX_ERROR_OF_QUANTIZERS = 0.25
 _ROUNDS = 5
 # ONNX Runtime's threads spin for a while after a run, which must not fall into our time.
 _PAUSE_SECONDS = 0.15
@@ -42,14 +47,12 @@ _LOG_NOTHING = 4
 class _Peer:
     """A session of ONNX Runtime, whose failures are Errors."""
 
-    def __init__(self, model: str, threads: int, dims: dict[str, int], on_cuda: bool, optimize: bool = True) -> None:
+    def __init__(self, model: str, threads: int, dims: dict[str, int], on_cuda: bool) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, _LOG_NOTHING
-        if not optimize:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         for name, size in dims.items():
             options.add_free_dimension_override_by_name(name, size)
         providers = [CUDA, CPU] if on_cuda and CUDA in onnxruntime.get_available_providers() else [CPU]
@@ -121,19 +124,21 @@ def _shape_of(value: Any) -> list[int] | None:
     return list(value.shape) if isinstance(value, np.ndarray) else None
 
 
-def _judge(
-    session: InferenceSession, feeds: Feeds, peer: _Peer, as_written: Callable[[], _Peer], max_error: float | None
-) -> list[dict[str, Any]]:
-    names = [output.name for output in session.get_outputs()]
-    expected, results = peer.run(names, feeds), session.run(None, feeds)
-    errors = list(map(error_of, results, expected))
-    limits = [_MAX_ERRORS.get(port.dtype.name, _MAX_ERROR) for port in session._outputs]
-    if max_error is not None:
-        limits = [max_error] * len(limits)
-    elif not session._is_random and any(limit < error < math.inf for error, limit in zip(errors, limits, strict=True)):
-        own_errors = map(error_of, as_written().run(names, feeds), expected)
-        pairs = zip(limits, own_errors, strict=True)
-        limits = [max(limit, _MARGIN_OVER_ITSELF * own) if own < math.inf else limit for limit, own in pairs]
+def _default_max_error(model: str) -> tuple[float, str]:
+    """With what the model does that makes it larger than for float32."""
+    operators, weight_types = read_operators_and_weight_types(model)
+    if operators & _QUANTIZERS:
+        return _MAX_ERROR_OF_QUANTIZERS, "quantizes its activations"
+    if operators & _QUANTIZED_WEIGHTS:
+        return _MAX_ERROR_OF_QUANTIZED_WEIGHTS, "has quantized weights"
+    limit = max((_MAX_ERRORS_OF_TYPES.get(code, _MAX_ERROR) for code in weight_types), default=_MAX_ERROR)
+    return limit, "has weights of 16 bits" if limit > _MAX_ERROR else ""
+
+
+def _judge(session: InferenceSession, feeds: Feeds, peer: _Peer, limits: list[float]) -> list[dict[str, Any]]:
+    expected = peer.run([output.name for output in session.get_outputs()], feeds)
+    results = session.run(None, feeds)
+    errors = map(error_of, results, expected)
     return [
         {
             "name": output.name,
@@ -157,24 +162,25 @@ def _measure(args: argparse.Namespace, flags: list[str], folder: Path) -> dict[s
     session = InferenceSession(library, threads=args.threads, seed=args.seed)
     load_seconds = time.perf_counter() - start
     threads, target, ports = session._idle[0].threads, report["target"]["backend"], session._inputs
-    if unknown := dims.keys() - {size for port in ports for size in port.shape} if args.dynamic else None:
+    if args.dynamic and (unknown := dims.keys() - {size for port in ports for size in port.shape}):
         raise InvalidArgument(f"no input has a dimension {min(unknown)!r}")
     if unknown := shapes.keys() - {port.name for port in ports}:
         raise InvalidArgument(f"the model has no input {min(unknown)!r}")
-
-    def open_peer(optimize: bool) -> _Peer:
-        return _Peer(args.model, threads, {} if args.dynamic else dims, target == "cuda", optimize)
-
-    peer = open_peer(optimize=True)
+    peer = _Peer(args.model, threads, {} if args.dynamic else dims, on_cuda=target == "cuda")
     if {(port.name, port.onnx_type) for port in ports} != {(arg.name, arg.type) for arg in peer.session.get_inputs()}:
         raise InvalidArgument("these options change the model's inputs, so that it cannot be compared")
     given = read_inputs(ports, args.inputs, args.input)
     feeds = seed_inputs(ports, given, dims, shapes, args.seed, lambda feeds: peer.run(None, feeds))
-    outputs = _judge(session, feeds, peer, lambda: open_peer(optimize=False), args.max_error)
+    notes = ["the model draws random numbers, which differ from ONNX Runtime's"] if session._is_random else []
+    limits = [args.max_error] * len(session._outputs)
+    if args.max_error is None:
+        limit, reason = _default_max_error(args.model)
+        limits = [max(limit, _MAX_ERRORS_OF_TYPES.get(port.code, limit)) for port in session._outputs]
+        notes += [f"the model {reason}, so an error of up to {limit:g} is taken for rounding"] if reason else []
+    outputs = _judge(session, feeds, peer, limits)
     # Both are called as most programs call them, unless --outputs has left some out.
     names = [output["name"] for output in outputs] if len(outputs) < len(peer.session.get_outputs()) else None
     ours, theirs = _take_turns([lambda: session.run(None, feeds), lambda: peer.session.run(names, feeds)], args.seconds)
-    notes = ["the model draws random numbers, which differ from ONNX Runtime's"] if session._is_random else []
     return {
         "format": "onnx-compile comparison",
         "version": 1,
