@@ -212,13 +212,28 @@ class IOBinding:
 
     def _run(self, runner: Runner) -> None:
         session = self._session
-        session._number_the_run(runner)
         if self._repeatable and self._repeatable_on is session._model:
+            session._number_the_run(runner)
             runner.call_with_values(runner.api.run, self._repeatable.inputs, self._repeatable.outputs)
-            return
-        session._check_names(self._inputs)
-        if not self._targets:
+        elif not self._targets:
             raise InvalidArgument("no output is bound")
+        elif self._is_an_ordinary_run():
+            wanted = tuple(map(session._output_index.__getitem__, self._targets))
+            self._results = dict(zip(self._targets, session._run(runner, self._inputs, wanted), strict=True))
+        else:
+            self._run_in_place(runner)
+
+    def _is_an_ordinary_run(self) -> bool:
+        """From arrays to new arrays, which the library's own code for Python does quickest."""
+        for target in self._targets.values():
+            if target is not HOST:
+                return False
+        return DeviceTensor not in map(type, self._inputs.values())
+
+    def _run_in_place(self, runner: Runner) -> None:
+        session = self._session
+        session._check_names(self._inputs)
+        session._number_the_run(runner)
         run = _BoundRun(
             session._device,
             [(port, self._inputs.get(port.name)) for port in session._inputs],
