@@ -298,7 +298,7 @@ def test_wrong_bindings_are_refused(ort, mistake):
 
 @pytest.mark.parametrize("ort", [onnxruntime, onnx_compile])
 def test_programs_catch_the_same_exceptions(ort):
-    errors = __import__(f"{ort.__name__}.capi.onnxruntime_pybind11_state", fromlist=["Fail"])
+    errors = ort.capi.onnxruntime_pybind11_state
     session, stopped = ort.InferenceSession("affine.onnx"), ort.RunOptions()
     stopped.terminate = True
     for kind, action in [

@@ -14,6 +14,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+import onnx_compile
 import synthetic
 from helpers import LOOKUP, affine_feeds, affine_outputs, build, identity
 from onnx_compile import Error, InferenceSession, InvalidArgument, NodeArg
@@ -161,6 +162,13 @@ def test_files_that_are_no_artifact(affine):
         Path("cut.so").write_bytes(affine.read_bytes()[:length])
         with pytest.raises(Error, match="cut short"):
             InferenceSession("cut.so")
+
+
+@pytest.mark.parametrize(("triple", "name"), [("wasm32", "affine.wasm"), ("x86_64-windows", "affine.dll")])
+def test_a_library_for_another_system_is_named_for_it_and_does_not_open(affine, triple, name):
+    assert onnx_compile.compile(affine.with_suffix(".onnx"), mtriple=triple).name == name
+    with pytest.raises(Error, match="which this machine is not"):
+        InferenceSession(Path(name).rename("nameless"))
 
 
 def test_wrong_use_of_a_session(affine, session):

@@ -23,6 +23,9 @@ from ._ort_value import OrtValue
 from ._providers import get_all_providers, get_available_providers, get_device
 from ._session import InferenceSession, NodeArg
 
+# isort: split
+from . import capi  # It imports the names above.
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -38,6 +41,7 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "capi",
     "compile",
     "disable_telemetry_events",
     "get_all_providers",

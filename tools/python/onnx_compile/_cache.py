@@ -10,7 +10,6 @@ the same library, one compiles and the others wait.
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import itertools
@@ -18,6 +17,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,9 @@ from pathlib import Path
 
 from ._compile import compile, find_program, run_program
 from ._errors import Error, InvalidArgument
+
+if sys.platform != "win32":  # There, sessions only open libraries.
+    import fcntl
 
 _RECORD_VERSION = 1
 _KEY_DIGITS = 32
@@ -152,6 +155,8 @@ def _trim(libraries: Path) -> None:
 @contextlib.contextmanager
 def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str]) -> Iterator[Compiled]:
     """Compiles an ONNX file, or the contents of one, unless the cache has it. Open the library before leaving."""
+    if sys.platform == "win32":
+        raise Error("compiling needs Linux; compile the model there, with --mtriple x86_64-windows")
     for flag in flags:
         if (name := flag.partition("=")[0]) in _FLAGS_THAT_WRITE:
             raise InvalidArgument(f"{name} is not for a session, whose library is in the cache; use compile()")

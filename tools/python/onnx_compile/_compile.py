@@ -68,6 +68,9 @@ def to_flags(flags: Sequence[str], options: Mapping[str, Any]) -> list[str]:
 def _extension(options: Mapping[str, Any]) -> str:
     if options.get("emit") == "source":
         return ".cu" if str(options.get("target")).startswith("cuda") else ".cl"
+    triple = str(options.get("mtriple"))
+    if options.get("emit", "shared") == "shared" and (triple.startswith("wasm32") or "windows" in triple):
+        return ".dll" if "windows" in triple else ".wasm"
     return _EXTENSIONS.get(options.get("emit", "shared"), ".so")
 
 

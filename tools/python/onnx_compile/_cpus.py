@@ -2,9 +2,10 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+from . import _library
 
 _GROUPS, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -26,4 +27,4 @@ def _quotas() -> Iterator[int]:
 
 
 def usable_cpus() -> int:
-    return min([len(os.sched_getaffinity(0)), *_quotas()])
+    return min([_library.usable_cpus(), *_quotas()])

@@ -17,7 +17,7 @@ from ._providers import CPU, CUDA, OURS, Provider
 from ._tensors import HOST, Device
 
 _LIBRARY_SUFFIXES = (".so", ".a", ".dll", ".wasm")
-_ELF_MAGIC = b"\x7fELF"
+_LIBRARY_MAGICS = (b"\x7fELF", b"MZ", b"\0asm")
 _LOG_ERRORS_ONLY = 3
 
 
@@ -51,7 +51,7 @@ def source_of(path_or_bytes: object) -> str | bytes:
 
 def _is_library(path: str) -> bool:
     with open(path, "rb") as file:
-        return path.endswith(_LIBRARY_SUFFIXES) or file.read(len(_ELF_MAGIC)) == _ELF_MAGIC
+        return path.endswith(_LIBRARY_SUFFIXES) or file.read(4).startswith(_LIBRARY_MAGICS)
 
 
 def _opened(model: Model, declarations: Declarations | None, asked: Provider, device_id: int | None) -> Opened:

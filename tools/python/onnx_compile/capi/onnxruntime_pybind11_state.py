@@ -1,7 +1,7 @@
 """ONNX Runtime's names for exceptions, in the module from which programs import them."""
 
-# Not relative, since this is also imported as a module of "onnxruntime".
-from onnx_compile import Error, InvalidArgument
+# Not from ._errors, which would be loaded a second time where the package stands in for "onnxruntime".
+from .. import Error, InvalidArgument
 
 EPFail = Fail = InvalidGraph = InvalidProtobuf = NotImplemented = RuntimeException = Error
 NoSuchFile = FileNotFoundError
