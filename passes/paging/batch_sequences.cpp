@@ -35,9 +35,8 @@ using ValueSet = std::unordered_set<Value, ValueHash>;
 constexpr double hiding_bias = -1e4;
 
 SequenceSizes sizes_of(const Module& module, const Paging& paging) {
-  const Values& inputs = module.entry->parameters();
-  const auto tokens = std::ranges::find(module.input_names, paging.tokens) - module.input_names.begin();
-  return {inputs.back().dim(paging.caches.back().axis), inputs[tokens].dim(1), paging.capacity};
+  return {module.entry->parameters().back().dim(paging.caches.back().axis), paging.new_positions(module),
+          paging.capacity};
 }
 
 [[noreturn]] void refuse(const Node& node, std::string_view reason) {

@@ -1,7 +1,8 @@
 #include "passes/paging/batching_rules.h"
 
+#include <algorithm>
+
 #include "compiler/ir/build.h"
-#include "compiler/ir/classify.h"
 
 namespace onnxc::passes {
 namespace {
@@ -83,7 +84,7 @@ class Rules {
     operands_[0] = in_each_row(0);
     for (size_t k = 1; k < operands_.size(); ++k) operands_[k] = aligned(k);
     Op moved = op;
-    if constexpr (!std::same_as<Op, Center>) ++moved.axis;
+    if constexpr (!std::same_as<Op, Center>) moved.axis = std::min(op.axis + 1, rank_);
     return make(moved);
   }
 

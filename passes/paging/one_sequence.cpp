@@ -5,6 +5,7 @@
 
 #include "compiler/ir/build.h"
 #include "compiler/ir/classify.h"
+#include "compiler/ir/operands.h"
 #include "compiler/support/text.h"
 #include "passes/paging/sequence_formulas.h"
 
@@ -35,8 +36,7 @@ Value without_room(Value value) {
 }
 
 SequenceSizes new_sizes(Module& module, const Paging& paging) {
-  const auto tokens = std::ranges::find(module.input_names, paging.tokens) - module.input_names.begin();
-  const Dim& added = module.entry->parameters()[tokens].dim(1);
+  const Dim& added = paging.new_positions(module);
   if (added.range().min > paging.capacity || added == 0) {
     refuse_paging(fmt::format("{} has {} positions, and a run takes from 1 to {}", quote(paging.tokens),
                               added.to_string(), paging.capacity));
@@ -77,6 +77,8 @@ class Specializer {
     Values results = copy_body(target_, source_, arguments, nullptr);
     auto next = results.end() - std::ssize(paging_.caches);
     for (const PagedCache& cache : paging_.caches) {
+      if (without_reshapes(*next).as<If>() != nullptr)
+        refuse_paging(fmt::format("an If chooses the next value of {}, as in a merged decoder", quote(cache.name)));
       if (cache.shape[cache.axis] != 0) *next = without_room(*next);
       if (!*next || next->dim(cache.axis) != sizes_.total()) {
         refuse_paging(fmt::format("a run does not add one entry to the state {} for each position of {}",
@@ -102,7 +104,7 @@ class Specializer {
     const auto input = [&](const std::string& name) {
       return source_.parameters()[std::ranges::find(module_.input_names, name) - module_.input_names.begin()];
     };
-    define(input(paging_.tokens).dim(1), sizes_.added);
+    define(paging_.new_positions(module_), sizes_.added);
     for (const PagedCache& cache : paging_.caches) {
       for (int64_t axis = 0; axis < std::ssize(cache.shape); ++axis)
         define(input(cache.name).dim(axis), axis == cache.axis ? sizes_.past : Dim(cache.shape[axis]));

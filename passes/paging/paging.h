@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/module.h"
 #include "compiler/support/error.h"
 
 // A paged KV cache serves sequences of their own lengths in one run. No exporter's way of batching is relied on: the
@@ -41,11 +41,17 @@ struct Paging {
   int64_t capacity = 0;
   /// The module's last inputs and outputs.
   std::vector<PagedCache> caches;
-  /// The input whose second axis counts the new positions.
+  /// An input, and its axis that counts the new positions.
   std::string tokens;
+  int64_t token_axis = 1;
   std::map<std::string, SuppliedInput> supplied;
   /// The batch axis of each input that the caller feeds, unless all sequences share it.
   std::map<std::string, int64_t> batch_axes;
+
+  [[nodiscard]] const Dim& new_positions(const ir::Module& module) const {
+    const auto place = std::ranges::find(module.input_names, tokens) - module.input_names.begin();
+    return module.entry->parameters()[place].dim(token_axis);
+  }
 };
 
 [[noreturn]] inline void refuse_paging(const std::string& reason) {

@@ -93,6 +93,18 @@ def test_a_float16_cache_and_the_last_position():
     assert onnx_compile.PagedSession("model.so").page_bytes == 2 * page_elements
 
 
+def test_dynamic_quantization_takes_the_range_of_each_sequence():
+    model = appending(APPEND).replace(
+        "y = Neg(x)", "q, scale, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, scale, zero)"
+    )
+    session = onnx_compile.PagedSession(build(model, "model.so", "--paged-state"))
+    x = np.random.default_rng(0).standard_normal((2, 3, 2), np.float32) * np.float32([[[1]], [[100]]])
+    (y,) = session.run([session.new_sequence(), session.new_sequence()], None, {"x": x})
+    peer, past = onnxruntime.InferenceSession("model.onnx"), np.zeros((1, 0, 2), np.float32)
+    expected = [peer.run(["y"], {"x": row[None], "past": past})[0][0] for row in x]
+    np.testing.assert_allclose(y, expected, rtol=1e-6)
+
+
 def test_a_float16_cache_without_pages():
     flags = ["--retain-state", "--state-precision", "fp16"]
     session = onnx_compile.InferenceSession(build(models.Llama().build(), "model.so", *flags))
@@ -139,7 +151,7 @@ REFUSED = {
         "f (float[batch, new, 2] x, float[batch, 8, 2] h) => (float[batch, 8, 2] hn) { hn = Tanh(h) }",
         'does not add one entry to the state "h"',
     ),
-    "merged": (None, "cannot be paged"),
+    "merged": (None, "as in a merged decoder"),
 }
 
 

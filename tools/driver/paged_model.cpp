@@ -19,6 +19,8 @@ constexpr int64_t most_positions = int64_t{1} << 29;
 
 std::vector<Dimension> shape_of(const ValueInfo& input) { return input.type.shape.value_or(std::vector<Dimension>()); }
 
+bool is_open(const Dimension& axis) { return axis.size.value_or(-1) < 0; }
+
 /// By the names that Transformers gives these arguments, which every exporter keeps.
 std::optional<SuppliedInput> role_of(const ValueInfo& input) {
   const size_t rank = shape_of(input).size();
@@ -46,8 +48,7 @@ std::optional<int64_t> batch_axis(const std::vector<Dimension>& shape, const Dim
     if (frontend::is_named(shape[axis]) && is_batch) return axis;
   }
   if (shape.empty() || frontend::is_named(shape[0])) return std::nullopt;
-  const bool is_open = shape[0].size.value_or(-1) < 0;
-  return is_open || (batch.size == 1 && shape[0].size == 1) ? std::optional<int64_t>(0) : std::nullopt;
+  return is_open(shape[0]) || (batch.size == 1 && shape[0].size == 1) ? std::optional<int64_t>(0) : std::nullopt;
 }
 
 }  // namespace
@@ -80,13 +81,15 @@ passes::Paging take_one_sequence(frontend::Graph& graph, const std::vector<front
   }
   passes::Paging paging{.page_size = options.state.page_size > 0 ? options.state.page_size : default_page_size,
                         .tokens = tokens.name};
+  const auto open = std::find_if(axes.begin() + 1, axes.end(), is_open);
+  if (open != axes.end()) paging.token_axis = open - axes.begin();
   for (ValueInfo& input : graph.inputs) {
     const bool is_fed = std::ranges::count(fed, &input) > 0;
     if (!is_fed && std::ranges::count(pairs, input.name, &frontend::StatePair::input) == 0) continue;
     const std::optional<SuppliedInput> role = is_fed ? role_of(input) : std::nullopt;
     if (role) paging.supplied[input.name] = *role;
     // Some exporters name the length of the mask like that of the new tokens.
-    if (role == SuppliedInput::mask && input.type.shape->back().name == axes[1].name)
+    if (role == SuppliedInput::mask && input.type.shape->back().name == axes[paging.token_axis].name)
       input.type.shape->back().name.clear();
     const std::optional<int64_t> axis = batch_axis(shape_of(input), axes[0]);
     if (!axis || (role == SuppliedInput::positions && shape_of(input).size() == 1)) continue;

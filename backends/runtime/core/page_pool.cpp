@@ -24,6 +24,9 @@ onnxc_status PagePool::make_available(int64_t count, onnxc_error* error) {
   if (size > INT32_MAX || !holders_.reserve(bytes) || !free_.reserve(bytes))
     return fail(error, ONNXC_OUT_OF_MEMORY, "cannot allocate %ld pages", size);
   for (size_t pool = 0; pool < pool_count(); ++pool) {
+    // Memory that grows where it is keeps its small pages, from which attention reads half as fast as from huge ones.
+    if (int64_t room = 0; !__builtin_mul_overflow(size, bytes_in(pool), &room) && room > states_.room(pool))
+      states_.relocate(pool, size_ * bytes_in(pool), max(room, 2 * states_.room(pool)));
     const int64_t* declared = library_.info.states[pool]->shape;
     const int64_t shape[] = {size, declared[1], declared[2], declared[3]};
     if (const onnxc_status status = states_.resize(pool, shape, error)) return status;
@@ -74,7 +77,8 @@ void PagePool::move_to_front() {
 void PagePool::cut() {
   size_ = in_use();
   free_count_ = 0;
-  for (size_t pool = 0; pool < pool_count(); ++pool) states_.shrink(pool, size_ * bytes_in(pool));
+  for (size_t pool = 0; pool < pool_count(); ++pool)
+    states_.relocate(pool, size_ * bytes_in(pool), size_ * bytes_in(pool));
 }
 
 }  // namespace onnxc::runtime

@@ -195,11 +195,10 @@ onnxc_status States::resize(size_t k, const int64_t* shape, onnxc_error* error) 
   return ONNXC_OK;
 }
 
-void States::shrink(size_t k, int64_t bytes) {
+void States::relocate(size_t k, int64_t kept, int64_t room) {
   Held& held = held_[k];
-  // Without memory for the copy, it stays as large as it is.
-  if (!held.spare().host().reserve(bytes)) return;
-  memcpy(held.spare().host().data(), data(k), bytes);
+  if (!held.spare().host().reserve(room)) return;
+  if (kept > 0) memcpy(held.spare().host().data(), data(k), kept);
   held.current = 1 - held.current;
   held.spare().~Mirror();
   new (&held.spare()) Mirror();

@@ -35,8 +35,9 @@ class States {
 
   /// Keeps the bytes that it has.
   onnxc_status resize(size_t k, const int64_t* shape, onnxc_error* error);
-  /// Keeps the first `bytes`, and gives the memory of the others back.
-  void shrink(size_t k, int64_t bytes);
+  /// Moves the first `kept` bytes into new memory of `room` bytes. Without that memory, it stays where it is.
+  void relocate(size_t k, int64_t kept, int64_t room);
+  [[nodiscard]] int64_t room(size_t k) { return held_[k].memory().host().capacity(); }
   [[nodiscard]] char* data(size_t k) { return held_[k].memory().host().data(); }
 
  private:

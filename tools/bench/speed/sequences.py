@@ -82,7 +82,7 @@ def main() -> int:
     parser = language_model.make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--batches", type=int, nargs="+", default=BATCHES, help="default: %(default)s")
-    parser.add_argument("--page", type=Path, help="write the table into this page: docs/state.md")
+    parser.add_argument("--page", type=Path, help="write the table into this page: docs/paged-state.md")
     args = parser.parse_args()
     args.batches = sorted({1, JUDGED_BATCH, *args.batches})
     text = language_model.text_tokens(args, CONTEXT * len(REQUESTS))
