@@ -195,9 +195,10 @@ class StreamedAttention {
   void multiply_keys(const Part& part, const Value& count) {
     const int64_t keys = 4 * (rows_ + 1) <= sum_registers_ ? 4 : 2;
     builder_.loop(0, count, keys, [&](const Value& first) {
-      builder_.loop(0, size(parts_.width), line_elements, [&](const Value& column) {
-        for (int64_t key = 0; key < keys; ++key) prefetch(op_.value, part, lesser(first + key, count - 1), column);
-      });
+      for (int64_t key = 0; key < keys; ++key) {
+        builder_.loop(0, size(parts_.width), line_elements,
+                      [&](const Value& column) { prefetch(op_.value, part, lesser(first + key, count - 1), column); });
+      }
       const std::vector<Variable> sums = zeroed(keys * rows_, parts_.vector());
       emitter_.for_each_vector(parts_.row_axis + 1, op_.depth, parts_.lanes, [&](const Value& at) {
         Values factors;
