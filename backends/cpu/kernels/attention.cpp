@@ -45,7 +45,8 @@ AttentionParts::AttentionParts(Frame& frame, const CpuTarget& target, const ir::
       width(op.shape.back()),
       group(group_size(*frame.node().as<ir::FusedAttention>())),
       lengths(ragged.lengths),
-      key_extent(lengths.keys.empty() ? op.keys : Dim::symbol("keys", {0, op.keys.range().max})) {}
+      key_extent(lengths.keys.empty() ? op.keys : Dim::symbol("keys", {0, op.keys.range().max})),
+      widens_halves_(target.has("f16c") || target.has("neon")) {}
 
 Value AttentionParts::count_of(const Expr& length, const Dim& all) {
   if (length.empty()) return size(all);
@@ -55,8 +56,17 @@ Value AttentionParts::count_of(const Expr& length, const Dim& all) {
   return lesser(greater(count, 0), size(all));
 }
 
+Value AttentionParts::emit(const Expr& element) {
+  const Expr& stored = element.is(ir::ScalarOp::cast) ? element.argument(0) : element;
+  if (!widens_halves_ || element.type() != ElementType::f32 || stored.kind() != Expr::Kind::load ||
+      stored.type() != ElementType::f16)
+    return emitter.emit(element);
+  const Value bits = emitter.emit(Expr::load(stored.operand(), ElementType::u16, stored.argument(0)));
+  return builder.emit(Op::widen_half, {Base::f32, bits.lanes()}, {bits});
+}
+
 Value AttentionParts::whole_register(const Expr& element, double fill) {
-  const Value value = builder.as(emitter.emit(element), vector());
+  const Value value = builder.as(emit(element), vector());
   const Value active = emitter.lanes() == 1 ? builder.iota({Base::i32, lanes}) < 1 : emitter.mask();
   return active ? select(active, value, fill) : value;
 }

@@ -27,6 +27,8 @@ class AttentionParts {
     return (element.index_mask() & index_bit(row_axis)) != 0;
   }
 
+  /// As the emitter does, but a float16 cache is widened by one instruction where the CPU has that.
+  Value emit(const ir::Expr& element);
   /// The current stretch of `element` as a whole register, whose lanes past the end hold `fill`.
   Value whole_register(const ir::Expr& element, double fill);
   /// Gives `use` the registers of a row, from column `first` on. `count` is whole registers, or reaches `length`.
@@ -66,6 +68,8 @@ class AttentionParts {
 
  private:
   Value count_of(const ir::Expr& length, const Dim& all);
+
+  bool widens_halves_;
 };
 
 // Each form adds its tasks and its scratch space to the launch times `used`, which is 0 or 1.

@@ -81,8 +81,7 @@ class StreamedAttention {
           task < size(tasks),
           [&] {
             const Part part = part_of(task);
-            builder_.when(is_ragged() ? (0 < part.count) | equal(part.number, 0) : Value(1),
-                          [&] { take_part(part, following(part, task)); });
+            builder_.when(is_ragged() ? (0 < part.count) | equal(part.number, 0) : Value(1), [&] { take_part(part); });
           },
           [&] { add_up_parts(task - size(tasks)); });
     });
@@ -156,13 +155,14 @@ class StreamedAttention {
   }
 
   /// The part that this thread is likely to take next. After the end of a sequence, that is the first of the next unit.
-  Part following(const Part& part, const Value& task) {
+  Part following(const Part& part) {
+    const Value task = part.unit * size(part_count_) + part.number;
     const Value is_last = keys_of(part.head) <= part.first_key + size(part_keys_);
     const Value next_unit = lesser(part.unit + 1, size(units_) - 1) * size(part_count_);
     return part_of(select(is_last, next_unit, task + 1));
   }
 
-  void take_part(const Part& part, const Part& next) {
+  void take_part(const Part& part) {
     const Value& count = part.count;
     builder_.loop(0, size(unit_rows_), rows_, [&](const Value& first_row) {
       // Past the end, the last row is repeated.
@@ -182,7 +182,7 @@ class StreamedAttention {
       });
       Values targets;
       for (int64_t k = 0; k < rows_; ++k) targets.push_back(sums_of(part.unit, row_at(k), part.number));
-      multiply_values(part, next, targets);
+      multiply_values(part, targets);
     });
   }
 
@@ -220,7 +220,9 @@ class StreamedAttention {
     });
   }
 
-  void multiply_values(const Part& part, const Part& next, const Values& targets) {
+  void multiply_values(const Part& part, const Values& targets) {
+    const Part next = following(part);
+    const Part after_next = following(next);
     // The keys are fetched by the same columns, which they must have.
     const bool fetches_keys = op_.depth == parts_.width;
     const auto registers = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(sum_registers_ / rows_)));
@@ -230,13 +232,20 @@ class StreamedAttention {
       const int64_t lanes = emitter_.lanes();
       const std::vector<Variable> sums = zeroed(rows_, {Base::f32, lanes});
       builder_.loop(part.count, [&](const Value& key) {
-        builder_.when(fetches_keys ? key < next.count : Value(0), [&] {
+        const auto fetch = [&](const Part& later) {
           emitter_.with_vector(parts_.row_axis + 1, at, 1, {}, [&] {
-            for (int64_t column = 0; column < lanes; column += line_elements) prefetch(op_.key, next, key, at + column);
+            for (int64_t column = 0; column < lanes; column += line_elements)
+              prefetch(op_.key, later, key, at + column);
           });
-        });
+        };
+        // A short part has no time to fetch all the keys of the one after it.
+        if (fetches_keys) {
+          builder_.when(
+              key < next.count, [&] { fetch(next); },
+              [&] { builder_.when(key < after_next.count, [&] { fetch(after_next); }); });
+        }
         with_key(part, key, [&] {
-          const Value value = emitter_.emit(op_.value);
+          const Value value = parts_.emit(op_.value);
           for (int64_t row = 0; row < rows_; ++row) {
             const Value weight = builder_.load({Base::f32}, offset(scores_, key + row * keys_per_part));
             sums[row].set(mul_add(weight, value, sums[row].get()));
