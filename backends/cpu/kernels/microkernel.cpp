@@ -52,12 +52,12 @@ void RegisterTile::add(const TileProduct& product) const {
   if (microkernel_.multiplies_squares) return add_by_squares(builder_, microkernel_, product, rows_, sums_);
   const Variable weights(builder_, pointer, product.weights);
   const Variable ahead(builder_, pointer, product.prefetch ? product.prefetch : product.weights);
-  const Value ahead_step =
-      lesser(quotient(product.prefetch_step + (Microkernels::unroll - 1), Microkernels::unroll), cache_line);
-  // A panel that is wider than a line needs more than that, if very few tiles share the fetching.
-  const bool may_fetch_more = product.prefetch && panel_ * bytes_of(vector_.base) > cache_line;
-  const Value more_bytes = product.prefetch_step - Microkernels::unroll * cache_line;
-  const Value unrolled = product.depth - remainder(product.depth, Microkernels::unroll);
+  const Value ahead_step = quotient(product.prefetch_step + (Microkernels::unroll - 1), Microkernels::unroll);
+  // Very few tiles must each fetch several lines for a step. They take the loop that is not unrolled, since one more
+  // branch in the other costs large products 4%.
+  const int64_t lines = product.prefetch ? (panel_ * bytes_of(vector_.base) + cache_line - 1) / cache_line : 0;
+  const Value whole = product.depth - remainder(product.depth, Microkernels::unroll);
+  const Value unrolled = lines > 1 ? select(cache_line < ahead_step, 0, whole) : whole;
   const auto next_weights = [&](const Value& k) {
     const Value start = weights.get();
     if (product.step_table)
@@ -78,13 +78,13 @@ void RegisterTile::add(const TileProduct& product) const {
         ahead.set(offset(ahead.get(), ahead_step, Base::i8));
         add_step(rows, k + step, next_weights(k + step));
       }
-      builder_.when(may_fetch_more ? 0 < more_bytes : Value(0), [&] {
-        builder_.loop(0, more_bytes, cache_line,
-                      [&](const Value& at) { builder_.prefetch(offset(ahead.get(), at, Base::i8)); });
-        ahead.set(offset(ahead.get(), more_bytes, Base::i8));
-      });
     });
-    builder_.loop(unrolled, product.depth, 1, [&](const Value& k) { add_step(rows, k, next_weights(k)); });
+    builder_.loop(unrolled, product.depth, 1, [&](const Value& k) {
+      for (int64_t line = 0; lines > 1 && line < lines; ++line)
+        builder_.prefetch(offset(ahead.get(), line * cache_line, Base::i8));
+      if (lines > 1) ahead.set(offset(ahead.get(), ahead_step, Base::i8));
+      add_step(rows, k, next_weights(k));
+    });
   });
 }
 
