@@ -8,6 +8,7 @@
 #include "compiler/ir/conv_weights.h"
 #include "compiler/ir/convolution.h"
 #include "compiler/ir/decision_trees.h"
+#include "compiler/ir/fit_scales.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/infer.h"
 #include "compiler/ir/packing.h"
@@ -208,11 +209,13 @@ class Decomposer {
     const Expr real = formula_.read(x(), index());
     const Expr steps = apply(ScalarOp::round, real / of_block(1, op));
     const Expr value = operands_.size() == 3 ? steps + of_block(2, op) : steps;
-    const Expr low = Expr::constant(Scalar::lowest(op.element).cast(ElementType::f32));
-    const Expr high = Expr::constant(Scalar::highest(op.element).cast(ElementType::f32));
+    const Expr low = Expr::constant(ElementType::f32, lowest_value(op));
+    const Expr high = Expr::constant(ElementType::f32, highest_value(op));
     const Expr raised = select(less(low, value), value, low);
     return finish(select(less(raised, high), raised, high));
   }
+
+  std::optional<Value> operator()(const FitScales& op) { return fit_scales(op, x()); }
 
   std::optional<Value> operator()(const Center& /*op*/) {
     const Expr value = cast(formula_.read(x(), index()), type_.element);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/decision_trees.h"
+#include "compiler/ir/fit_scales.h"
 #include "compiler/ir/function.h"
 #include "compiler/ir/infer_lowered.h"
 #include "compiler/ir/operand_checks.h"
@@ -299,6 +300,7 @@ class Inference : OperandChecks {
     expect(op.levels.empty() ||
                (op.levels.size() == level_count && at(0).element == ElementType::u4 && operands_.size() == 2),
            "a codebook has an entry for each value of uint4, and no zero points");
+    expect_bits(op.bits, at(0).element);
     return {ElementType::f32, at(0).shape};
   }
 
@@ -306,7 +308,18 @@ class Inference : OperandChecks {
     expect_blocks(op.axis, op.block, op.element);
     expect(at(0).element == ElementType::f32 && is_integer(op.element), "only float32 is quantized, to integers");
     expect(operands_.size() == 2 || at(2).element == op.element, "the zero points must have the type of the result");
+    expect_bits(op.bits, op.element);
     return {op.element, at(0).shape};
+  }
+
+  Type operator()(const FitScales& op) const {
+    expect_axis(op.axis);
+    expect(only().element == ElementType::f32 && (op.bits == 4 || op.bits == 8 || is_split(op.bits)),
+           "scales are fitted to float32, for 4, 5, 6 or 8 bits");
+    expect(op.block > 0 && op.block <= scale_search::longest_block, "the block is empty or too long");
+    Shape shape = only().shape;
+    shape[op.axis] = ceil_div(shape[op.axis], op.block);
+    return {ElementType::bf16, shape};
   }
 
   Type operator()(const Center& /*op*/) const {
@@ -315,6 +328,12 @@ class Inference : OperandChecks {
            "expected bytes, and perhaps zero points of their type");
     expect_parameters(at(0).shape);
     return {ElementType::i32, at(0).shape};
+  }
+
+ private:
+  void expect_bits(int64_t bits, ElementType values) const {
+    expect(bits == 0 || (is_split(bits) && values == ElementType::i8 && operands_.size() == 2),
+           "only int8 without zero points may have fewer bits, 5 or 6");
   }
 };
 

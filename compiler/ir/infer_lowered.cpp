@@ -30,7 +30,7 @@ class LoweredInference : OperandChecks {
     const auto zero_point = operands_.size() == 3 ? std::optional(at(2).element) : std::nullopt;
     expect(at(0).rank() == 2 && is_integer(at(0).element) && operands_.back()->shape == at(1).shape &&
                at(1).shape == Shape{ceil_div(at(0).shape[0], format.block), at(0).shape[1]} &&
-               bit_width(at(0).element) == format.bits && at(1).element == format.scale &&
+               bit_width(at(0).element) == (is_split(format.bits) ? 8 : format.bits) && at(1).element == format.scale &&
                zero_point == format.zero_point && (!zero_point || is_unsigned_integer(at(0).element)),
            "the operands do not fit the format");
     return blocks_type(format, at(0).shape[0], at(0).shape[1]);

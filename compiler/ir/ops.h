@@ -306,7 +306,9 @@ struct Dequantize {
   /// A codebook, as for NF4. If there is one, the values are u4, each stands for its entry, and there are no zero
   /// points.
   std::vector<double> levels;
-  ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left, levels);
+  /// If 5 or 6, the values are i8 that fit so many bits, in which they may be stored. There are no zero points then.
+  int64_t bits = 0;
+  ONNXC_OPERATION(Dequantize, "dequantize", axis, block, round_left, levels, bits);
 };
 
 /// The reverse, from f32: `round(x / scale) + zero point`, clipped to the range of the integer `element`, which is also
@@ -315,7 +317,17 @@ struct Quantize {
   int64_t axis = 0;
   int64_t block = 1;
   ElementType element = ElementType::u8;
-  ONNXC_OPERATION(Quantize, "quantize", axis, block, element);
+  int64_t bits = 0;  ///< If 5 or 6, `element` is i8, and the range is that of so many bits.
+  ONNXC_OPERATION(Quantize, "quantize", axis, block, element, bits);
+};
+
+/// f32 to a bf16 scale for each block, with which signed integers of so many `bits` come close to it. See
+/// fit_scales.h.
+struct FitScales {
+  int64_t axis = 0;
+  int64_t block = 1;
+  int64_t bits = 8;
+  ONNXC_OPERATION(FitScales, "fit_scales", axis, block, bits);
 };
 
 /// (data, and for each of the ascending `axes` i32 positions and float weights, both [taps, size]): a separable filter.
@@ -371,7 +383,7 @@ struct Pack {
 /// A quantized [K, N] matrix as u32 [ceil(N / panel), ceil(K / block), words]. The words of a record hold, lowest bits
 /// first: `panel` scales, `panel` zero points if there are any, and then for each 32 / bits rows a word for each
 /// column. Values are unsigned. Without zero points, the middle of their range stands for zero. Padding is all zero
-/// bits.
+/// bits. Values of 5 or 6 bits are split in two, as packing.h shows.
 struct BlockFormat {
   int64_t panel = 0;
   int64_t bits = 0;
@@ -499,7 +511,7 @@ using Operation =
     std::variant<Parameter, Constant, Dims, Map, Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather, Scatter,
                  Reduce, Scan, Sort, TopK, ArgReduce, TruePositions, SuppressBoxes, Fourier, Fft, MatMul, Conv, Compute,
                  Call, If, Loop, Bind, Check, RunKey, Softmax, Resample, SamplePoints, DecisionTrees, Normalize,
-                 Attention, Narrow, SplitBytes, Dequantize, Quantize, Center, Pack, PackBlocks, PackedMatMul,
+                 Attention, Narrow, SplitBytes, Dequantize, Quantize, FitScales, Center, Pack, PackBlocks, PackedMatMul,
                  PackedConv, DirectMatMul, PlanarConv, FusedAttention, Bands>;
 
 std::string_view name_of(const Operation& operation);

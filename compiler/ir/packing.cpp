@@ -9,6 +9,8 @@ namespace {
 using enum ElementType;
 
 constexpr int64_t word_bits = 32;
+constexpr int64_t byte_bits = 8;
+constexpr int64_t word_bytes = word_bits / byte_bits;
 
 ElementType bits_of(ElementType type) { return bit_width(type) == 32 ? u32 : bit_width(type) == 16 ? u16 : u8; }
 
@@ -36,9 +38,29 @@ Expr word_of(int64_t width, const std::function<Expr(int64_t place)>& field) {
   return word;
 }
 
+/// The row whose bits are field `place` of word `word` in a plane with so many bits for each.
+Dim row_in_plane(const Dim& word, int64_t place, int64_t width) {
+  const int64_t in_byte = byte_bits / width;
+  return word * (word_bits / width) + (place % in_byte * word_bytes + place / in_byte);
+}
+
+/// The reverse: the field of `row` in its word.
+Dim place_in_plane(const Dim& row, int64_t width) {
+  const int64_t in_byte = byte_bits / width;
+  return mod(row, word_bytes) * in_byte + mod(floor_div(row, word_bytes), in_byte);
+}
+
 }  // namespace
 
 double largest_finite(ElementType type) { return decode_narrow_float(type, narrow_float_format(type).largest()); }
+
+double lowest_value(const Quantize& op) {
+  return op.bits != 0 ? -(1 << (op.bits - 1)) : Scalar::lowest(op.element).as_double();
+}
+
+double highest_value(const Quantize& op) {
+  return op.bits != 0 ? (1 << (op.bits - 1)) - 1 : Scalar::highest(op.element).as_double();
+}
 
 bool can_contract(ElementType left, ElementType right) {
   if (left == f32) return right == f32 || is_half(right);
@@ -67,8 +89,9 @@ bool is_valid(const BlockFormat& format) {
   if (!format.levels.empty() && (format.levels.size() != level_count || format.bits != 4 || format.zero_point))
     return false;
   const auto is_real = [](ElementType type) { return type == f32 || is_half(type); };
-  return format.panel > 0 && format.panel % 4 == 0 && (format.bits == 2 || format.bits == 4 || format.bits == 8) &&
-         format.block > 0 && format.block % (word_bits / format.bits) == 0 && is_real(format.scale) &&
+  const bool has_layout = format.bits == 2 || format.bits == 4 || format.bits == 8 || is_split(format.bits);
+  return format.panel > 0 && format.panel % 4 == 0 && has_layout && format.block > 0 &&
+         format.block % rows_in_group(format.bits) == 0 && is_real(format.scale) &&
          (!format.zero_point || is_real(*format.zero_point) || format.zero_point == u8);
 }
 
@@ -76,7 +99,8 @@ RecordLayout layout_of(const BlockFormat& format) {
   const auto words = [&](int64_t bits_in_column) { return format.panel * bits_in_column / word_bits; };
   const int64_t zero_points = words(bit_width(format.scale));
   const int64_t values = zero_points + (format.zero_point ? words(bit_width(*format.zero_point)) : 0);
-  return {zero_points, values, values + words(format.block * format.bits)};
+  const int64_t high_plane = values + words(format.block * (is_split(format.bits) ? low_plane_bits : format.bits));
+  return {zero_points, values, high_plane, values + words(format.block * format.bits)};
 }
 
 Type blocks_type(const BlockFormat& format, const Dim& depth, const Dim& columns) {
@@ -100,13 +124,23 @@ Expr block_word(Formula& formula, const BlockFormat& format, const Values& opera
     });
   };
   const Value values = operands[0];
-  const Expr word = word_of(format.bits, [&](int64_t k) {
-    const Dim row =
-        block * format.block + floor_div(place - layout.values, format.panel) * (word_bits / format.bits) + k;
-    const Dim column = first_column + mod(place - layout.values, format.panel);
+  const bool split = is_split(format.bits);
+  const auto plane = [&](int64_t start, int64_t width, int64_t lowest_bit) {
+    const Dim number = floor_div(place - start, format.panel);
+    const Dim column = first_column + mod(place - start, format.panel);
     const Expr middle = Expr::constant(u32, is_signed_integer(values.element()) ? 1 << (format.bits - 1) : 0);
-    return padded(values, row, column, cast(formula.read(values, {row, column}), u32) + middle);
-  });
+    return word_of(width, [&](int64_t k) {
+      const Dim row =
+          block * format.block + (split ? row_in_plane(number, k, width) : number * (word_bits / width) + k);
+      const Expr code = padded(values, row, column, cast(formula.read(values, {row, column}), u32) + middle);
+      if (!split) return code;
+      return Expr::apply(ScalarOp::shift_right, {code, Expr::constant(u32, lowest_bit)}) &&
+             Expr::constant(u32, (1 << width) - 1);
+    });
+  };
+  const Expr word = split ? select(less(place, Dim(layout.high_plane)), plane(layout.values, low_plane_bits, 0),
+                                   plane(layout.high_plane, format.bits - low_plane_bits, low_plane_bits))
+                          : plane(layout.values, format.bits, 0);
   const Expr rest = format.zero_point
                         ? select(less(place, Dim(layout.values)), parameters(operands[2], layout.zero_points), word)
                         : word;
@@ -125,10 +159,18 @@ Expr block_element(const BlockFormat& format, const Dim& depth, const std::funct
         field_of(read(panel + divided(lane, count) + Expr(record + start)), modulo(lane, count), bit_width(type));
     return cast(Expr::apply(ScalarOp::bitcast, {cast(bits, bits_of(type))}, type), f32);
   };
-  const int64_t count = word_bits / format.bits;
-  const Expr word =
-      read(panel + lane + Expr(record + layout.values + floor_div(mod(row, format.block), count) * format.panel));
-  const Expr code = field_of(word, mod(row, count), format.bits);
+  const bool split = is_split(format.bits);
+  const auto field = [&](int64_t start, int64_t width) {
+    const int64_t count = word_bits / width;
+    const Expr word =
+        read(panel + lane + Expr(record + start + floor_div(mod(row, format.block), count) * format.panel));
+    return field_of(word, split ? place_in_plane(row, width) : mod(row, count), width);
+  };
+  Expr code = field(layout.values, split ? low_plane_bits : format.bits);
+  if (split) {
+    const Expr high = field(layout.high_plane, format.bits - low_plane_bits);
+    code = code || Expr::apply(ScalarOp::shift_left, {high, Expr::constant(u32, low_plane_bits)});
+  }
   if (!format.levels.empty()) return level_at(format.levels, code) * parameter(format.scale, 0);
   if (is_rounded(format))
     return cast(Expr::apply(ScalarOp::bitcast, {cast(code, u16)}, i16), f32) * parameter(format.scale, 0);
