@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,9 @@ struct KernelLaunch {
   Dim closing_rounds = 1;
   /// Memory that the tasks of all rounds have in common, aligned to 64 bytes. It follows the results in `buffers`.
   Dim common_bytes;
+  /// On a device, launches that follow this one, with the same buffers. Scratch memory lasts from one to the next if
+  /// they ask for as much. A run chooses among kernels by giving the others no blocks.
+  std::vector<KernelLaunch> further;
 };
 
 /// The symbol that holds the number of threads of the session. No model can give a dimension this name.
@@ -115,6 +119,11 @@ class Backend {
 
   /// Nodes that need the same code share a kernel.
   virtual KernelLaunch add_kernel(const ir::Node& node) = 0;
+  /// One kernel for two scatters in place that follow each other, if there is one. It takes the buffers of the first,
+  /// and then those of the second.
+  virtual std::optional<KernelLaunch> add_joint_kernel(const ir::Node& /*first*/, const ir::Node& /*second*/) {
+    return std::nullopt;
+  }
   [[nodiscard]] virtual std::vector<KernelInfo> kernels() const = 0;
 
   /// The code of all kernels, compiled on up to `jobs` threads: ELF objects, or one text.

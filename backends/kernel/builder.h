@@ -66,6 +66,10 @@ class Builder {
   Value parameter(int32_t k);
   Routine finish(std::string name);
 
+  /// Whether the target has the routines widen_f16, narrow_f16 and narrow_bf16, which convert one element.
+  [[nodiscard]] bool converts_halves() const { return converts_halves_; }
+  void set_converts_halves(bool converts) { converts_halves_ = converts; }
+
   /// A number as a value of `type`, or a scalar spread over its lanes.
   Value as(const Value& value, Type type);
   Value iota(Type type) { return emit(Op::iota, type, {}); }
@@ -102,6 +106,7 @@ class Builder {
   Routine routine_;
   Block entry_;
   Block* current_ = &routine_.body;
+  bool converts_halves_ = false;
 };
 
 Value operator+(const Value& a, const Value& b);

@@ -47,7 +47,7 @@ Form matmul_form(const Node& node, const PackedMatMul& op) {
   const auto batch_shape = std::span(shape).first(batch_axes);
   const auto row_shape = std::span(shape).subspan(batch_axes, shape.size() - batch_axes - 1);
   const Compute left = left_operand(node);
-  const int64_t runs = runs_in_group(left, 1);
+  const int64_t runs = op.prologue ? 1 : runs_in_group(left, 1);
   Form form{.batches = product(batch_shape),
             .rows = product(row_shape),
             .columns = op.columns,

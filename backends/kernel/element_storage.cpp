@@ -74,6 +74,17 @@ Value encode_narrow(ElementType type, const Value& value) {
   return format.specials == Specials::nan_negative_zero ? select(equal(magnitude, 0), 0, signed_bits) : signed_bits;
 }
 
+/// Calls a routine of the target on each lane.
+Value converted(const char* routine, const Value& value, Base to) {
+  Builder& builder = *value.builder();
+  Values lanes;
+  for (int64_t lane = 0; lane < value.lanes(); ++lane)
+    lanes.push_back(builder.call(Op::call, routine, {to}, {extract(value, lane, 1)}));
+  return lanes.size() == 1 ? lanes.front() : builder.emit(Op::join, {to, value.lanes()}, lanes);
+}
+
+bool converts_halves(const Value& value) { return value.builder() != nullptr && value.builder()->converts_halves(); }
+
 }  // namespace
 
 Base register_base(ElementType type) {
@@ -91,6 +102,7 @@ Base storage_base(ElementType type) {
 
 Value decode(ElementType type, const Value& stored) {
   if (type == ElementType::boolean) return not_equal(stored, 0);
+  if (type == ElementType::f16 && converts_halves(stored)) return converted("widen_f16", stored, Base::f32);
   const int unused = std::max(8 - bit_width(type), 0);
   const Op widen = is_signed_integer(type) ? Op::shift_right : Op::shift_right_unsigned;
   const Value bits = unused == 0 ? stored : binary(widen, stored << unused, unused);
@@ -98,6 +110,8 @@ Value decode(ElementType type, const Value& stored) {
 }
 
 Value encode(ElementType type, const Value& value) {
+  if (type == ElementType::f16 && converts_halves(value)) return converted("narrow_f16", value, Base::i16);
+  if (type == ElementType::bf16 && converts_halves(value)) return converted("narrow_bf16", value, Base::i16);
   return convert_unsigned(is_narrow_float(type) ? encode_narrow(type, value) : value, storage_base(type));
 }
 

@@ -121,6 +121,7 @@ KernelLaunch with_numbers(KernelLaunch launch, const std::vector<Dim>& numbers) 
                     &launch.closing_cycles, &launch.closing_rounds, &launch.common_bytes}) {
     *size = substitute(*size, number_for);
   }
+  for (KernelLaunch& next : launch.further) next = with_numbers(std::move(next), numbers);
   return launch;
 }
 

@@ -11,19 +11,25 @@
 namespace onnxc::backends {
 namespace {
 
-void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
-  const KernelLaunch kernel = backend.add_kernel(node);
+/// `nodes` are those that the kernel computes. Failures are put down to the first.
+void write_launch(StepWriter& writer, const std::vector<const ir::Node*>& nodes, const KernelLaunch& kernel) {
+  const ir::Node& node = *nodes.front();
   const runtime::Sides side = kernel.on_device ? runtime::on_device : runtime::on_host;
   SlotTable& slots = writer.slots();
-  ScheduledLaunch launch{.kernel = kernel.kernel, .buffers = writer.addresses(node.operands()), .node = &node};
-  for (const ir::Value operand : node.operands()) writer.need(operand, side);
-  for (const ir::Value result : node.results()) {
-    launch.buffers.push_back(writer.address(result));
-    writer.allocate(launch.buffers.back(), writer.bytes(result));
-    writer.made(result, side);
-  }
+  ScheduledLaunch launch{.kernel = kernel.kernel, .node = &node};
   Slot bytes = SlotTable::zero;
-  for (const Dim& touched : bytes_touched(node)) bytes = slots.add(bytes, slots.size(touched));
+  for (const ir::Node* member : nodes) {
+    for (const ir::Value operand : member->operands()) {
+      launch.buffers.push_back(writer.address(operand));
+      writer.need(operand, side);
+    }
+    for (const ir::Value result : member->results()) {
+      launch.buffers.push_back(writer.address(result));
+      writer.allocate(launch.buffers.back(), writer.bytes(result));
+      writer.made(result, side);
+    }
+    for (const Dim& touched : bytes_touched(*member)) bytes = slots.add(bytes, slots.size(touched));
+  }
   for (const Dim& scalar : kernel.scalars) launch.scalars.push_back(slots.of(scalar));
   for (size_t axis = 0; kernel.on_device && axis < kernel.blocks.size(); ++axis)
     launch.blocks.push_back(slots.of(kernel.blocks[axis]));
@@ -40,6 +46,25 @@ void write_launch(StepWriter& writer, const ir::Node& node, Backend& backend) {
   launch.failure_count = kernel.failures.size();
   for (const std::string& cause : kernel.failures) writer.function().failures.push_back({&node, cause});
   writer.launch(std::move(launch));
+  for (const KernelLaunch& next : kernel.further) write_launch(writer, nodes, next);
+}
+
+/// Returns how many nodes from `position` on it has launched.
+size_t write_launches(StepWriter& writer, const ir::Function& function, size_t position, Backend& backend) {
+  const auto is_in_place = [&](size_t k) {
+    const auto* scatter = k < function.nodes().size() ? function.nodes()[k]->as<ir::Scatter>() : nullptr;
+    return scatter != nullptr && scatter->in_place;
+  };
+  const ir::Node* node = function.nodes()[position].get();
+  if (is_in_place(position) && is_in_place(position + 1)) {
+    const ir::Node* next = function.nodes()[position + 1].get();
+    if (const std::optional<KernelLaunch> joint = backend.add_joint_kernel(*node, *next)) {
+      write_launch(writer, {node, next}, *joint);
+      return 2;
+    }
+  }
+  write_launch(writer, {node}, backend.add_kernel(*node));
+  return 1;
 }
 
 void write_results(StepWriter& writer, const ir::Function& function) {
@@ -78,7 +103,7 @@ ScheduledFunction schedule_function(Schedule& schedule, const ir::Function& func
     const auto describe = [&] {
       return failure_message(passes::origins_from_entry(*node), ir::name_of(node->operation()));
     };
-    with_context(describe, [&] { write_launch(writer, *node, backend); });
+    with_context(describe, [&] { count = write_launches(writer, function, position, backend); });
   }
   write_results(writer, function);
   return std::move(writer.function());

@@ -285,7 +285,7 @@ class Decomposer {
     Values inputs;
     for (const auto& [shape, element] : inputs_of(op))
       inputs.push_back(Formula(function_, shape, operands_).finish(element));
-    return transpose(function_.make(Attention{1, op.zero_nan_rows}, inputs), op.order);
+    return cast(transpose(function_.make(Attention{1, op.zero_nan_rows}, inputs), op.order), op.element);
   }
 
  private:

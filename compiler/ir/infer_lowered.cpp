@@ -45,7 +45,8 @@ class LoweredInference : OperandChecks {
   }
 
   Type operator()(const PackedMatMul& op) const {
-    const Shape& left = left_shape(op);
+    const Shape& left = left_shape(op, op.prologue);
+    expect(!op.prologue || (!op.left.empty() && at(1).rank() == 3), "a prologue is a formula, before one matrix");
     expect(!op.paired || at(2) == at(1), "the matrices of a pair differ in type");
     const int64_t matrices = op.paired ? 2 : 1;
     Type right = at(1);
@@ -57,7 +58,7 @@ class LoweredInference : OperandChecks {
     }
     if (op.format) {
       expect_format(*op.format);
-      expect(at(0).element == ElementType::f32 && !left.empty() && right.rank() >= 3,
+      expect((at(0).element == ElementType::f32 || is_half(at(0).element)) && !left.empty() && right.rank() >= 3,
              "the operands do not fit the format");
       const std::span<const Dim> batch = batch_of(right, is_rounded(*op.format) ? 3 : right.rank());
       Type expected = blocks_type(*op.format, left.back(), op.columns);
@@ -129,7 +130,8 @@ class LoweredInference : OperandChecks {
       expect_formula(op.mask, op.shape);
       expect(op.mask.type() == ElementType::boolean && !op.bias.empty(), "a mask is boolean, and comes with a bias");
     }
-    return {ElementType::f32, permuted(op.shape, op.order)};
+    expect(op.element == ElementType::f32 || is_half(op.element), "fused attention gives floats of at most 32 bits");
+    return {op.element, permuted(op.shape, op.order)};
   }
 
   Type operator()(const auto& /*op*/) const { bug("an operation has no rule for its type"); }
@@ -147,10 +149,11 @@ class LoweredInference : OperandChecks {
 
   static void expect_format(const BlockFormat& format) { expect(is_valid(format), "the format is not valid"); }
 
-  [[nodiscard]] const Shape& left_shape(const auto& op) const {
+  [[nodiscard]] const Shape& left_shape(const auto& op, bool any_formula = false) const {
     if (op.left.empty()) return at(0).shape;
     expect_formula(op.left, op.left_shape);
-    expect(op.left.type() == at(0).element && longest_run({op.left_shape, op.left}), "the left operand is not a view");
+    expect(op.left.type() == at(0).element && (any_formula || longest_run({op.left_shape, op.left})),
+           "the left operand is not a view");
     return op.left_shape;
   }
 

@@ -31,6 +31,10 @@ Function& Module::add_function(std::string_view name) {
   return *functions_.emplace_back(std::make_unique<Function>(*this, unique_name(identifier, function_names_)));
 }
 
+Function& Module::add_replacement(const Function& function) {
+  return *functions_.emplace_back(std::make_unique<Function>(*this, function.name()));
+}
+
 std::vector<Function*> Module::functions() const {
   std::unordered_set<Function*> seen;
   std::vector<Function*> order;

@@ -49,6 +49,8 @@ class Module {
 
   /// The name is made a unique identifier.
   Function& add_function(std::string_view name);
+  /// An empty function of the same name, which must take the place of `function` everywhere.
+  Function& add_replacement(const Function& function);
   /// The functions that the entry and the initializer need, callees before their callers.
   [[nodiscard]] std::vector<Function*> functions() const;
   /// Deletes the others.

@@ -367,7 +367,8 @@ struct Center {
 //
 // - f32, and f32, f16, bf16 or the result of PackBlocks. The accumulator is f32. With `round_left`, a kernel may round
 //   the left operand: to the type of a narrow right operand, or to 8 bits block by block for a quantized one.
-// - bf16 and bf16, in pairs as below. The accumulator is f32.
+// - bf16 and bf16, or f16 and f16, in pairs as below; or one of those and the result of PackBlocks.
+//   The accumulator is f32.
 // - i16 and i8 or i16, or else u8 or i8 and i8. The accumulator is the exact i32 sum. The n = 2 or 4 elements on the
 //   left that share 32 bits meet n neighbours on the right: the matrix that went through Pack is [K / n, N * n].
 //
@@ -406,6 +407,8 @@ struct PackBlocks {
 ///
 /// With a `choice`, it is a grouped GEMM, as for a mixture of experts. The left operand is [batch, M, K], the right one
 /// is a stack of packed matrices, and that i64 formula over the batch index says which of them each batch takes.
+///
+/// With a `prologue`, `left` need not be a view, and may be a norm. There is then one right matrix for all rows.
 struct PackedMatMul {
   Dim columns;
   Expr epilogue;
@@ -415,8 +418,9 @@ struct PackedMatMul {
   Shape left_shape;
   Expr left;
   Expr choice;
+  bool prologue = false;
   ONNXC_OPERATION(PackedMatMul, "packed_matmul", columns, epilogue, round_left, format, paired, left_shape, left,
-                  choice);
+                  choice, prologue);
 };
 
 /// A Conv from [N, spatial..., C] to [N, spatial..., channels], whose weights went through Pack in one of the
@@ -477,8 +481,10 @@ struct FusedAttention {
   Expr value;
   Expr bias;
   Expr mask;
+  /// Of the result. If it is f16 or bf16, a kernel may round the factors of its products to that too.
+  ElementType element = ElementType::f32;
   ONNXC_OPERATION(FusedAttention, "fused_attention", shape, order, keys, depth, zero_nan_rows, query, key, value, bias,
-                  mask);
+                  mask, element);
 };
 
 /// A Fourier of the formula `signal` over `shape`, which reads the operands.

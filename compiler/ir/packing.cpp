@@ -64,7 +64,7 @@ double highest_value(const Quantize& op) {
 
 bool can_contract(ElementType left, ElementType right) {
   if (left == f32) return right == f32 || is_half(right);
-  if (left == bf16) return right == bf16;
+  if (is_half(left)) return right == left;
   return left == i16 ? right == i8 || right == i16 : (left == u8 || left == i8) && right == i8;
 }
 

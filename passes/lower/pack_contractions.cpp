@@ -102,8 +102,15 @@ Value pack_blocks(const Blocks& matrix, int64_t panel, const PackingFacts& targe
   return operands[0].function().make(PackBlocks{format}, operands);
 }
 
+/// The scales and zero points of a panel must fill whole words.
+int64_t choose_block_panel(const Dim& columns, const PackingFacts& target) {
+  std::vector<Panel> panels = target.panels;
+  std::erase_if(panels, [](const Panel& panel) { return panel.columns % 4 != 0; });
+  return choose_panel(columns, panels.empty() ? target.panels : panels);
+}
+
 Value pack_blocks(const Blocks& matrix, const PackingFacts& target) {
-  return pack_blocks(matrix, choose_panel(matrix.operands[0].dim(1), target.panels), target);
+  return pack_blocks(matrix, choose_block_panel(matrix.operands[0].dim(1), target), target);
 }
 
 /// The same for a stack [count, K, N], as one quantized matrix [count * N, K]. Each matrix starts a
@@ -114,7 +121,7 @@ Value pack_stacked_blocks(Value stack, const PackingFacts& target, bool& round_l
   std::optional<Blocks> blocks =
       as_blocks(flipped(with_dequantize_last(reshape(rows, {count * columns, stack.dim(1)}))));
   if (!blocks || blocks->op.axis != 0) return {};
-  const int64_t panel = choose_panel(columns, target.panels);
+  const int64_t panel = choose_block_panel(columns, target);
   const Dim padded = ceil_div(columns, panel) * panel;
   for (Value& part : blocks->operands) {
     if (padded == columns) break;
