@@ -48,6 +48,7 @@ Command outline_command();
 Command run_command();
 Command bench_command();
 Command verify_command();
+Command compare_command();
 Command inspect_command();
 Command batch_command();
 Command cache_command();

@@ -126,8 +126,8 @@ void dispatch(std::vector<std::string> arguments) {
 }  // namespace
 
 std::vector<Command> all_commands() {
-  return {compile_command(), outline_command(), run_command(),   bench_command(),     verify_command(),
-          inspect_command(), batch_command(),   cache_command(), completion_command()};
+  return {compile_command(), outline_command(), run_command(),   bench_command(), verify_command(),
+          compare_command(), inspect_command(), batch_command(), cache_command(), completion_command()};
 }
 
 }  // namespace onnxc::cli
