@@ -178,17 +178,17 @@ onnxc_status Session::execute(Executor& executor, onnxc_error* error) {
     if (const onnxc_status status = refuse_overlaps(executor, k, error)) return status;
   }
   if (const onnxc_status status = states_.lend(executor, error)) return status;
-  if (const onnxc_status status = executor.run(error)) return status;
+  if (const onnxc_status status = executor.start_run(error)) return status;
   for (size_t k = 0; k < library_.outputs.count; ++k) {
     if (outputs_[k] == nullptr) continue;
     const Port& port = program.outputs[k];
     Sides held = port.sides;
-    if (const onnxc_status status = engine_.transfer(executor.cell(port.cell), executor.value(port.bytes), held,
-                                                     side_of(*outputs_[k]), error)) {
+    if (const onnxc_status status = engine_.start_transfer(executor.cell(port.cell), executor.value(port.bytes), held,
+                                                           side_of(*outputs_[k]), error)) {
       return status;
     }
   }
-  return ONNXC_OK;
+  return executor.wait_for_device(error);
 }
 
 onnxc_status Session::place(Executor& executor, const Port& port, const void* memory, Sides given, Mirror& mirror,
