@@ -31,6 +31,8 @@ constexpr Names<Emit, 6> emit_names{{{"shared", Emit::shared},
                                      {"source", Emit::source}}};
 constexpr Names<Weights, 3> weights_names{
     {{"auto", Weights::automatic}, {"embed", Weights::embedded}, {"external", Weights::external}}};
+constexpr Names<ElementType, 3> state_precision_names{
+    {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}}};
 constexpr Names<ElementType, 4> precision_names{
     {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}, {"int16", ElementType::i16}}};
 constexpr Names<int64_t, 3> quantization_names{{{"none", 0}, {"int8", 8}, {"int4", 4}}};
@@ -267,6 +269,18 @@ constexpr std::array table = std::to_array<CompileOption>({
      [](const Document& value, Job& job) { job.compile.state.capacity = value.as_integer(1); },
      [](const Options& options) {
        return only_if(options.state.capacity > 0, std::to_string(options.state.capacity));
+     }},
+    {"state-precision", single, "fp32|fp16|bf16", "Store state of wider floats, such as a KV cache, in this type",
+     everywhere,
+     [](const Document& value, Job& job) { job.compile.state.precision = choose(state_precision_names, value); },
+     [](const Options& options) { return chosen(state_precision_names, options.state.precision); }},
+    {"paged-state", flag, "", "Keep the KV cache in pages, for sequences of their own lengths", batch,
+     [](const Document& value, Job& job) { job.compile.state.paged = value.as_bool(); },
+     [](const Options& options) { return only_if(options.state.paged); }},
+    {"page-size", single, "N", "The positions in a page of --paged-state", batch,
+     [](const Document& value, Job& job) { job.compile.state.page_size = value.as_integer(1); },
+     [](const Options& options) {
+       return only_if(options.state.page_size > 0, std::to_string(options.state.page_size));
      }},
     {"init-ops", single, "FILE", "Run the nodes that this JSON file names once, at load", everywhere,
      [](const Document& value, Job& job) { job.compile.init_ops = parse_init_ops(contents_of(value, job)); },

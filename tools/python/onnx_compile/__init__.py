@@ -7,7 +7,7 @@ outputs = session.run(None, {"input_ids": ids})
 """
 
 from ._compile import compile
-from ._errors import Error, InvalidArgument
+from ._errors import Error, InvalidArgument, OutOfPages
 from ._io_binding import IOBinding
 from ._model_file import ModelMetadata
 from ._module import (
@@ -20,6 +20,7 @@ from ._module import (
 )
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._ort_value import OrtValue
+from ._paged import PagedSequence, PagedSession
 from ._providers import get_all_providers, get_available_providers, get_device
 from ._session import InferenceSession, NodeArg
 
@@ -39,6 +40,9 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
+    "OutOfPages",
+    "PagedSequence",
+    "PagedSession",
     "RunOptions",
     "SessionOptions",
     "capi",

@@ -176,6 +176,13 @@ class Runner:
             results[position] = from_value(port, value)
         return results
 
+    def run_with(self, function: Callable[..., int]) -> None:
+        """Later runs call `function` in the place of `api.run`."""
+        self._run, self._native_entry = function, None
+
+    def sequence_length(self, sequence: int) -> int:
+        return int(self.api.get_sequence_length(self._handle, sequence))
+
     def set_stream(self, stream: int) -> None:
         self.call(ctypes.cast(self.api.set_stream, _SetStream), stream)
 
