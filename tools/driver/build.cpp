@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <sstream>
 
+#include "backends/package/file_names.h"
 #include "compiler/frontend/read/read_model.h"
 #include "compiler/support/error.h"
 #include "compiler/support/output_file.h"
@@ -213,7 +215,7 @@ std::vector<std::string> possible_outputs(const Job& job) {
   const CompileOptions& options = job.compile;
   Texts paths{output_path(options)};
   if (options.emit == Emit::shared || options.emit == Emit::archive) {
-    paths.push_back(backends::header_path(paths.front()));
+    std::ranges::move(backends::companion_paths(paths.front(), options.triple), std::back_inserter(paths));
     if (options.weights != Weights::embedded) paths.push_back(backends::weights_path(paths.front()));
   }
   if (!options.report.empty()) paths.push_back(options.report);
