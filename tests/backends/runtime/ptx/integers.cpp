@@ -122,6 +122,15 @@ Action dot_product(Decoding& op, Type left) {
   });
 }
 
+/// Two halves of the first operand, and the lower or the upper two bytes of the second.
+Action dot_product_of_halves(Decoding& op, Type left) {
+  const int first = op.take("hi") ? 16 : 0;
+  if (first == 0 && !op.take("lo")) return {};
+  return op.lanewise([first, x = Type{left.kind, 16}, y = Type{op.take_type().kind, 8}](Word a, Word b, Word c) {
+    return c + x.extend(a) * y.extend(b >> first) + x.extend(a >> 16) * y.extend(b >> (first + 8));
+  });
+}
+
 Action decode_bits(Decoding& op, Type type) {
   const Word width = type.bits;
   if (op.is("and")) return op.lanewise([](Word a, Word b, Word) { return a & b; });
@@ -185,6 +194,7 @@ Action decode_integer(Decoding& op) {
   if (op.is("div") || op.is("rem")) return divide(op, type);
   if (op.is("setp")) return compare(op, type);
   if (op.is("cvt")) return convert(op, type);
+  if (op.is("dp2a")) return dot_product_of_halves(op, type);
   if (op.is("dp4a")) return dot_product(op, type);
   return decode_bits(op, type);
 }
