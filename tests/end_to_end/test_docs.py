@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,17 +11,35 @@ from helpers import ROOT, cli
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def check_prints(program):
+    """Each print must give what its comment says."""
+    printed = re.findall(r"print\(.*# (.*)", program)
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tools/python")}
+    assert printed
+    assert subprocess.check_output([sys.executable, "-c", program], env=env, text=True).splitlines() == printed
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_python_examples_run(page):
     os.makedirs("build/demo")
     cli(ROOT / "models/digits/model.onnx", "-o", "build/demo/digits.so")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    printed = [comment for example in examples for comment in re.findall(r"print\(.*# (.*)", example)]
-    command = [sys.executable, "-c", "\n".join(examples)]
-    assert printed
-    assert (
-        subprocess.check_output(command, env={"PYTHONPATH": ROOT / "tools/python"}, text=True).splitlines() == printed
-    )
+    check_prints("\n".join(examples_in(page, "python")))
+
+
+def test_the_ways_in_from_onnx_runtime():
+    shutil.copy(ROOT / "models/digits/model.onnx", "model.onnx")
+    programs, commands = (examples_in("docs/onnx-runtime.md", language) for language in ("python", "sh"))
+    assert programs and commands
+    for program in programs:
+        check_prints(program)
+    for command in commands:
+        words = command.replace("onnx-compile ", "").split()
+        # The speed of the machine must not decide a test.
+        assert "agrees" in cli(*words, "--seconds=0", "--min-speed-up=0").stdout
 
 
 def test_every_option_is_in_the_reference():

@@ -26,6 +26,14 @@ step (float[n, 3] x, float[3] shift) => (float[n, 3] y, float[3] shift_out) {
     shift_out = Neg(shift)
 }
 """
+QUANTIZING = """
+quantizing (bool fine, float[8] x) => (float[8] y) <float step = {0.125}, int8 zero = {0}> {
+    y = If(fine) <
+        then_branch = rounds () => (float[8] a) { q = QuantizeLinear(x, step, zero) a = Cast<to = 1>(q) },
+        else_branch = keeps () => (float[8] b) { b = Neg(x) }
+    >
+}
+"""
 HALVING = """
 halving (float[batch, 3, h, w] image) => (float[batch, 3, k] y) <int64[3] shape = {0, 3, 65536}> {
     y = Reshape(image, shape)
@@ -87,6 +95,14 @@ def test_thresholds(compared):
     assert compared("--quantize-weights=int4", "--max-error=0.2", "--min-speed-up=1e9", status=4)["outputs"][0][
         "agrees"
     ]
+
+
+def test_the_default_limit_follows_what_the_model_rounds(compared):
+    save(QUANTIZING)
+    result = compared()
+    assert (result["outputs"][0]["max_error"], "quantizes its activations" in result["warnings"][0]) == (0.25, True)
+    save("half (float[2] x) => (float16[2] y, float[2] z) { y = Cast<to = 10>(x) z = Neg(x) }")
+    assert [output["max_error"] for output in compared()["outputs"]] == [1e-2, 1e-3]
 
 
 def test_seeded_indices_stay_within_their_tables(compared, monkeypatch):
