@@ -64,13 +64,15 @@ class GpuBackend final : public Backend {
   }
 
   KernelLaunch add_kernel(const ir::Node& node) override {
-    const auto placed = on_device_.find(&node);
-    const bool on_device = placed == on_device_.end() ? !obstacle(node) : placed->second;
+    const bool on_device = is_on_device(node);
     const auto add_to_device = [this](const ir::Node& member) { return device_.add(member); };
-    KernelLaunch launch = on_device ? families_.launch_for(node, add_to_device) : host_->add_kernel(node);
-    launch.kernel = numbers_.try_emplace({on_device, launch.kernel}, std::ssize(numbers_)).first->second;
-    launch.on_device = on_device;
-    return launch;
+    return numbered(on_device ? families_.launch_for(node, add_to_device) : host_->add_kernel(node), on_device);
+  }
+
+  std::optional<KernelLaunch> add_joint_kernel(const ir::Node& first, const ir::Node& second) override {
+    if (!is_on_device(first) || !is_on_device(second)) return std::nullopt;
+    const std::optional<KernelLaunch> launch = device_.add_joint(first, second);
+    return launch ? std::optional(numbered(*launch, true)) : std::nullopt;
   }
 
   [[nodiscard]] std::vector<KernelInfo> kernels() const override {
@@ -106,6 +108,18 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] bool is_on_device(const ir::Node& node) const {
+    const auto placed = on_device_.find(&node);
+    return placed == on_device_.end() ? !obstacle(node) : placed->second;
+  }
+
+  KernelLaunch numbered(KernelLaunch launch, bool on_device) {
+    launch.kernel = numbers_.try_emplace({on_device, launch.kernel}, std::ssize(numbers_)).first->second;
+    launch.on_device = on_device;
+    for (KernelLaunch& next : launch.further) next = numbered(std::move(next), on_device);
+    return launch;
+  }
+
   [[nodiscard]] std::optional<std::string> obstacle(const ir::Node& node) const {
     if (needs_device(node)) return std::nullopt;
     for (const std::string& pattern : settings_.on_cpu) {

@@ -103,6 +103,7 @@ Base storage_base(ElementType type) {
 Value decode(ElementType type, const Value& stored) {
   if (type == ElementType::boolean) return not_equal(stored, 0);
   if (type == ElementType::f16 && converts_halves(stored)) return converted("widen_f16", stored, Base::f32);
+  if (type == ElementType::bf16 && converts_halves(stored)) return converted("widen_bf16", stored, Base::f32);
   const int unused = std::max(8 - bit_width(type), 0);
   const Op widen = is_signed_integer(type) ? Op::shift_right : Op::shift_right_unsigned;
   const Value bits = unused == 0 ? stored : binary(widen, stored << unused, unused);

@@ -142,6 +142,14 @@ void Nvrtc::check_architecture(int architecture) const {
 }
 
 Nvrtc::Output Nvrtc::compile(const std::string& source, int architecture) const {
+  return compile_for(source, fmt::format("sm_{}", architecture));
+}
+
+std::string Nvrtc::ptx_of(const std::string& source, int architecture) const {
+  return compile_for(source, fmt::format("compute_{}", architecture)).ptx;
+}
+
+Nvrtc::Output Nvrtc::compile_for(const std::string& source, const std::string& architecture) const {
   Api::Program program = nullptr;
   if (api_.nvrtcCreateProgram(&program, source.c_str(), "kernels.cu", 0, nullptr, nullptr) != 0) {
     fail("NVRTC cannot start");
@@ -154,7 +162,7 @@ Nvrtc::Output Nvrtc::compile(const std::string& source, int architecture) const 
     if (size > 0 && get(program, bytes.data()) != 0) fail("NVRTC gave no result");
     return bytes;
   };
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = "--gpu-architecture=" + architecture;
   // The kernels say where they want a fused multiply-add.
   std::vector<const char*> options{target.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=--warn-on-spills"};
   if (version() >= first_version_with_cache) options.push_back("--no-cache");
@@ -162,7 +170,7 @@ Nvrtc::Output Nvrtc::compile(const std::string& source, int architecture) const 
   // Texts come with their terminators.
   const std::string log = fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog).c_str();
   constexpr int compilation_error = 6;
-  if (status == compilation_error) bug("NVRTC refused the kernels for sm_{}:\n{}", architecture, log);
+  if (status == compilation_error) bug("NVRTC refused the kernels for {}:\n{}", architecture, log);
   if (status != 0) fail("NVRTC failed with error {}: {}", status, log);
   return {fetch(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN), fetch(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX).c_str(),
           spilling_kernels(log)};

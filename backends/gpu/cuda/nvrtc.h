@@ -57,9 +57,13 @@ class Nvrtc {
   /// 90 for sm_90. Throws UsageError if this release does not know it.
   void check_architecture(int architecture) const;
   [[nodiscard]] Output compile(const std::string& source, int architecture) const;
+  /// Stops before the assembler, which takes most of the time.
+  [[nodiscard]] std::string ptx_of(const std::string& source, int architecture) const;
 
  private:
   explicit Nvrtc(const Api& api) : api_(api) {}
+
+  [[nodiscard]] Output compile_for(const std::string& source, const std::string& architecture) const;
 
   Api api_;
 };

@@ -71,6 +71,9 @@ CValue conversion(const CValue& value, Base to, bool is_signed) {
   }
   const bool keeps_value = is_signed || value.facts.range.min >= 0;
   const std::string text = keeps_value ? value.text : as_unsigned(value, value.base);
+  // Two fast instructions take the place of a slow one, in the inner loop over quantized weights.
+  if (to == Base::f32 && value.base == Base::i32 && value.facts.range.min >= 0 && value.facts.range.max <= UINT8_MAX)
+    return unknown(fmt::format("as_float({} | 0x4B000000) - 8388608.0f", value.text), to);
   if (is_real(to)) return unknown(text, to);
   if (to == Base::i1) return unknown(value.text + " & 1", to);
   return {text, to, keeps_value && value.facts.fits(to) ? value.facts : Facts::of(to)};
@@ -89,11 +92,10 @@ CValue moved_pointer(CValue pointer, const CValue& count, int64_t bytes) {
   return pointer;
 }
 
-CValue selection(const CValue& condition, const CValue& a, CValue b) {
+CValue selection(const CValue& condition, const CValue& a, const CValue& b) {
   if (condition.facts.is_constant()) return condition.facts.range.min != 0 ? a : b;
-  b.text = fmt::format("{} ? {} : {}", condition.text, a.text, b.text);
-  b.facts = either(a.facts, b.facts);
-  return b;
+  return {fmt::format("{} ? {} : {}", condition.text, a.text, b.text), b.base, either(a.facts, b.facts),
+          b.in_shared_memory};
 }
 
 }  // namespace

@@ -17,6 +17,9 @@ struct CValue {
   Facts facts;
   /// Of a pointer.
   bool in_shared_memory = false;
+  /// If it is a float or its 16 bits, converted from the other: "f16" or "bf16", and the text of that other.
+  std::string half;
+  std::string converted_from;
 
   /// The type of a variable that holds it. An i64 that fits in 32 bits is an `int`.
   [[nodiscard]] std::string c_type() const;

@@ -3,8 +3,7 @@
 
 #include "backends/gpu/kernels/generators.h"
 #include "backends/gpu/kernels/reductions.h"
-#include "backends/kernel/elements.h"
-#include "backends/kernel/long_sum.h"
+#include "backends/gpu/kernels/team_reduction.h"
 #include "compiler/ir/positions.h"
 #include "passes/analysis/loop_nest.h"
 #include "passes/analysis/open_sizes.h"
@@ -19,8 +18,6 @@ using passes::high_estimate;
 constexpr int64_t usual_threads = 128;
 /// With fewer elements than this, threads are scarcer than instructions, and each takes one element.
 constexpr double elements_that_fill = 16384;
-/// A larger formula is bound by arithmetic, and would only compile slower with vectors.
-constexpr int64_t largest_vector_formula = 80;
 /// A reduction that only one element needs is shared from this length on.
 constexpr double shortest_shared = 32;
 /// Enough steps of a thread to pay for combining the team's results.
@@ -36,11 +33,6 @@ struct Schedule {
   int64_t piece = 0;
 };
 
-bool suits_vectors(const Expr& element, int64_t index, const Dim& extent) {
-  return mod(extent, vector_lanes) == 0 && scattered_loads(element, index) == 0 &&
-         passes::formula_size(element) <= largest_vector_formula;
-}
-
 /// For reductions that all the elements of a row need, as in a softmax or a norm.
 Schedule schedule_rows(const ir::Compute& loops, const std::vector<Expr>& reductions) {
   Schedule schedule;
@@ -52,8 +44,9 @@ Schedule schedule_rows(const ir::Compute& loops, const std::vector<Expr>& reduct
     is_static = is_static && static_sizes(extents_of(nest_of(reduction)));
   }
   const double row_length = high_estimate(product(std::span(loops.shape).subspan(schedule.row_axes)));
-  schedule.team.size = power_of_two_for(std::max(steps, row_length) / vector_lanes, 1, most_threads);
-  if (suits_vectors(loops.element, std::ssize(loops.shape) - 1, loops.shape.back())) schedule.lanes = vector_lanes;
+  schedule.lanes = lanes_for(loops.element, std::ssize(loops.shape) - 1, loops.shape.back());
+  const auto per_member = static_cast<double>(std::max(schedule.lanes, vector_lanes));
+  schedule.team.size = power_of_two_for(std::max(steps, row_length) / per_member, 1, most_threads);
   // A long row repeats a short reduction in several blocks.
   if (is_static) schedule.piece = schedule.team.size * power_of_two_for(steps / most_threads, 4, int64_t{1} << 40);
   return schedule;
@@ -89,8 +82,12 @@ std::optional<Schedule> schedule_teams(const ir::Compute& loops, double wanted_b
 
 class ComputeGenerator {
  public:
-  ComputeGenerator(ThreadBlock& block, ir::Compute loops)
-      : block_(block), builder_(block.builder()), emitter_(block.emitter()), loops_(std::move(loops)) {}
+  ComputeGenerator(ThreadBlock& block, ir::Compute loops, const Value& target)
+      : block_(block),
+        builder_(block.builder()),
+        emitter_(block.emitter()),
+        loops_(std::move(loops)),
+        target_(target) {}
 
   void generate() {
     const std::optional<Schedule> schedule = schedule_teams(loops_, block_.options().wanted_blocks);
@@ -101,9 +98,8 @@ class ComputeGenerator {
   void generate_threads() {
     const Dim count = product(loops_.shape);
     const double enough = elements_that_fill * (loops_.element.reduction_depth() > 0 ? 8 : 1);
-    const bool wide = high_estimate(count) >= enough &&
-                      suits_vectors(loops_.element, std::ssize(loops_.shape) - 1, loops_.shape.back());
-    const int64_t lanes = wide ? vector_lanes : 1;
+    const int64_t last = std::ssize(loops_.shape) - 1;
+    const int64_t lanes = high_estimate(count) >= enough ? lanes_for(loops_.element, last, loops_.shape.back()) : 1;
     const Dim vectors = floor_div(count, lanes);
     block_.set_grid(ceil_div(vectors, usual_threads), usual_threads);
     const Value vector = block_.team_index({});
@@ -127,7 +123,7 @@ class ComputeGenerator {
     emitter_.with_indices(0, block_.frame().unflatten(row, row_shape), [&] {
       for (const SharedReduction& reduction : shareable_reductions(loops_.element)) {
         if (reduction.expr.index_mask() >> schedule.row_axes == 0)
-          emitter_.define(reduction.expr, reduce_in_team(reduction, team));
+          emitter_.define(reduction.expr, reduce_in_team(block_, reduction, team));
       }
       if (schedule.row_axes < std::ssize(loops_.shape)) emitter_.hoist(loops_.element);
       const Value start = remainder(index, block_.size(pieces)) * schedule.piece;
@@ -143,7 +139,7 @@ class ComputeGenerator {
   /// Stores one of the vectors that the axes from `first_axis` on hold. The axes before are bound, and begin at
   /// `start`.
   void store(int64_t first_axis, const Value& start, const Value& vector, int64_t lanes) {
-    const auto write = [&] { emitter_.store(block_.frame().result(), start + vector * lanes, loops_.element); };
+    const auto write = [&] { emitter_.store(target_, start + vector * lanes, loops_.element); };
     Shape shape(loops_.shape.begin() + first_axis, loops_.shape.end());
     if (shape.empty()) return emitter_.with_indices(0, {}, write);
     shape.back() = floor_div(shape.back(), lanes);
@@ -154,73 +150,20 @@ class ComputeGenerator {
                           [&] { emitter_.with_vector(std::ssize(loops_.shape) - 1, first_lane, lanes, {}, write); });
   }
 
-  /// Binds the indices of the first reductions of `nest`.
-  void with_steps(std::span<const Expr> nest, std::span<const Value> steps, const ThreadBlock::Body& body) {
-    if (nest.empty()) return body();
-    emitter_.with_indices(nest.front().bound_index(), {steps.front()},
-                          [&] { with_steps(nest.subspan(1), steps.subspan(1), body); });
-  }
-
-  Value reduce_in_team(const SharedReduction& shared, Team team) {
-    const Expr& reduction = shared.expr;
-    const std::vector<Expr> nest = nest_of(reduction);
-    const Expr& element = nest.back().argument(0);
-    const int64_t index = nest.back().bound_index();
-    Shape extents = extents_of(nest);
-    const bool wide = team.stride == 1 && likely_steps(reduction) > static_cast<double>(team.size) &&
-                      suits_vectors(element, index, extents.back());
-    const int64_t lanes = wide ? vector_lanes : 1;
-    extents.back() = floor_div(extents.back(), lanes);
-
-    const ElementType type = summed_as(reduction.type());
-    const auto combine = [&](const Value& a, const Value& b) {
-      return kernel::apply(combiner_of(reduction.reduce_kind()), type, {a, b}, type);
-    };
-    const kernel::Type partial_type{kernel::register_base(type), lanes};
-    const Value neutral = element_constant(builder_, identity_of(reduction.reduce_kind(), reduction.type()));
-    const Variable partial(builder_, partial_type, neutral);
-    const auto take_step = [&](const Value& step) {
-      const Values at = block_.frame().unflatten(step, extents);
-      with_steps(std::span(nest).first(nest.size() - 1), at, [&] {
-        emitter_.with_vector(index, at.back() * lanes, lanes, {}, [&] {
-          const Value next = emitter_.emit(element);
-          partial.set(combine(partial.get(), next));
-        });
-      });
-    };
-    const auto take_steps = [&](const Value& first, const Value& count) {
-      partial.set(neutral);
-      builder_.loop(first + block_.member(team), first + count, team.size, take_step);
-      return partial.get();
-    };
-    const int64_t block = kernel::most_running_terms * team.size;
-    const bool is_long_sum =
-        reduction.reduce_kind() == ir::ReduceKind::sum && is_float(type) && product(extents).range().max > block;
-    builder_.when(0 < block_.size(min(shared.is_reached, product(extents))), [&] {
-      emitter_.with_indices(0, {}, [&] {
-        emitter_.hoist(element);
-        const Value steps = block_.size(product(extents));
-        partial.set(is_long_sum ? sum_in_blocks(builder_, partial_type, steps, block, take_steps)
-                                : take_steps(0, steps));
-      });
-    });
-    const Value total = block_.combine({fold_lanes(partial.get(), combine)}, team, combine).front();
-    return type == reduction.type() ? total : kernel::apply(ir::ScalarOp::cast, type, {total}, reduction.type());
-  }
-
   ThreadBlock& block_;
   kernel::Builder& builder_;
   kernel::FormulaEmitter& emitter_;
   ir::Compute loops_;
+  Value target_;
 };
 
 }  // namespace
 
-void generate_compute(ThreadBlock& block) {
+void generate_formula(ThreadBlock& block, const ir::Compute& compute, const Value& target) {
   // A thread stores whole bytes, so that no two write to one.
-  ir::Compute loops = passes::simplest_loops(passes::in_bytes(*block.node().as<ir::Compute>()));
+  ir::Compute loops = passes::simplest_loops(passes::in_bytes(compute));
   loops.element = block.bounded(loops.element);
-  ComputeGenerator(block, std::move(loops)).generate();
+  ComputeGenerator(block, std::move(loops), target).generate();
 }
 
 }  // namespace onnxc::backends::gpu

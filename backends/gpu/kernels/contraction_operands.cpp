@@ -1,8 +1,8 @@
 #include "backends/gpu/kernels/contraction_operands.h"
 
-#include "backends/gpu/kernels/warp_tile.h"
-#include "backends/kernel/elements.h"
+#include "backends/gpu/kernels/tile_copy.h"
 #include "compiler/ir/packing.h"
+#include "compiler/support/error.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -10,86 +10,95 @@ namespace {
 using ir::Expr;
 using Form = kernel::ContractionForm;
 
-/// Runs along the depth of one tap. It follows the indices of the form.
-constexpr int64_t depth_index = Form::tap + 1;
+ElementType multiplied_type_of(const ir::Node& node, const KernelOptions& options) {
+  const ElementType left = node.operand(0).element();
+  if (is_integer(left) || !options.tensor_cores) return is_integer(left) ? left : ElementType::f32;
+  if (left != ElementType::f32) return left;
+  const auto* matmul = node.as<ir::PackedMatMul>();
+  if (matmul != nullptr && matmul->format) return options.precision_of(node);
+  const bool may_round = matmul != nullptr ? matmul->round_left : node.as<ir::PackedConv>()->round_left;
+  return may_round ? node.operand(1).element() : ElementType::f32;
+}
 
 }  // namespace
 
-ContractionOperands::ContractionOperands(ThreadBlock& block, const Form& form) : block_(block), form_(form) {
-  if (const auto* matmul = block.node().as<ir::PackedMatMul>()) format_ = matmul->format;
+ContractionOperands::ContractionOperands(const ir::Node& node, const KernelOptions& options)
+    : node_(&node), form_(kernel::contraction_form(node)), multiplied_type_(multiplied_type_of(node, options)) {
+  const auto* matmul = node.as<ir::PackedMatMul>();
+  if (matmul != nullptr) format_ = matmul->format;
+  depth_ = form_.depth * (format_ ? 1 : ir::elements_in_word(node.operand(0).element()));
+  ONNXC_ASSERT(format_ || form_.panel == 1);
+  if (matmul == nullptr || !matmul->prologue) return;
+  const auto row_shape = std::span(matmul->left_shape).first(matmul->left_shape.size() - 1);
+  std::vector<Dim> index = unflatten_index(Dim::index(0, form_.rows), row_shape);
+  index.push_back(Dim::index(1, depth_));
+  prologue_ = {{form_.rows, depth_}, at_index(matmul->left, index)};
 }
 
-ElementType ContractionOperands::loaded_type() const {
-  return format_ ? ElementType::f32 : block_.node().operand(1).element();
+ElementType ContractionOperands::sum_type() const { return ir::sum_type(node_->operand(0).element()); }
+
+void ContractionOperands::read_prologue_from(int64_t operand) {
+  ir::Compute& matrix = prologue_.value();
+  matrix.element = Expr::load(operand, matrix.element.type(), flatten_index(indices_over(matrix.shape), matrix.shape));
 }
 
-ElementType ContractionOperands::multiplied_type() const {
-  if (format_) return block_.requested_precision();
-  const auto* matmul = block_.node().as<ir::PackedMatMul>();
-  const bool may_round = matmul != nullptr ? matmul->round_left : block_.node().as<ir::PackedConv>()->round_left;
-  return may_round && block_.options().tensor_cores ? loaded_type() : ElementType::f32;
+void ContractionOperands::bound(ThreadBlock& block) {
+  for (Expr* formula : {&form_.weights_start, &form_.epilogue, prologue_ ? &prologue_->element : &form_.run})
+    *formula = block.bounded(*formula);
+  block.index_bound().cover(form_.result_start);
 }
 
-ContractionOperands::Step ContractionOperands::step_at(const Value& k, const Dim& tap_length) {
-  const Value exists = k < block_.size(form_.taps * tap_length);
-  if (form_.taps == 1) return {0, k, exists};
-  return {quotient(k, block_.size(tap_length)), remainder(k, block_.size(tap_length)), exists};
+Expr ContractionOperands::at_place(const Place& place,
+                                   const std::function<Expr(const Dim&, const Dim&)>& element) const {
+  const Dim in_tap = ceil_div(depth_, place.lanes);
+  Dim tap;
+  Dim piece = place.step * place.together + place.within;
+  if (form_.taps > 1 && mod(in_tap, place.together) == 0) {
+    const Dim steps = floor_div(in_tap, place.together);
+    tap = floor_div(place.step, steps);
+    piece = mod(place.step, steps) * place.together + place.within;
+  } else if (form_.taps > 1) {
+    tap = floor_div(piece, in_tap);
+    piece = mod(piece, in_tap);
+  }
+  const Expr value = element(tap, piece * place.lanes + place.lane);
+  if (mod(depth_, place.lanes) == 0) return value;
+  return select(lies_below(piece, place.lanes, place.lane, depth_), value, Expr::constant(value.type(), 0));
 }
 
-Value ContractionOperands::left(const Value& row, const Step& step, int64_t lanes) {
-  const Expr element = transform(form_.run, [&](const Expr& part) -> std::optional<Expr> {
-    if (part.kind() != Expr::Kind::load) return std::nullopt;
-    return Expr::load(0, ElementType::f32, part.argument(0) + Dim::index(depth_index, form_.depth));
-  });
-  Value result;
-  block_.emitter().with_indices(Form::row, {row}, [&] {
-    block_.emitter().with_indices(Form::tap, {step.tap}, [&] {
-      result = block_.evaluate(element, depth_index, step.within, lanes, form_.depth,
-                               step.exists & (row < block_.size(form_.rows)));
+Expr ContractionOperands::left(const Dim& row, const Place& place) const {
+  return at_place(place, [&](const Dim& tap, const Dim& k) {
+    if (prologue_) return at_index(prologue_->element, std::vector{row, k});
+    const Expr run = at_index(form_.run, std::vector<Dim>{Dim::index(Form::batch, form_.batches), row, 0, tap});
+    return transform(run, [&](const Expr& part) -> std::optional<Expr> {
+      if (part.kind() != Expr::Kind::load) return std::nullopt;
+      return Expr::load(part.operand(), part.type(), part.argument(0) + k);
     });
   });
-  return result;
 }
 
-Value ContractionOperands::weights(const Step& step, const Value& column) {
-  const Variable result(
-      block_.builder(),
-      {loaded_type() == ElementType::f32 ? Base::f32 : Base::i32, format_ ? depth_lanes() : vector_lanes}, 0);
-  const Value in_depth = step.exists & (step.within < block_.size(form_.depth));
-  block_.builder().when(in_depth & (column < block_.size(form_.columns)), [&] {
-    block_.emitter().with_indices(Form::column, {column},
-                                  [&] { result.set(format_ ? dequantize_word(step) : load_panel(step, column)); });
-  });
-  return result.get();
-}
-
-Value ContractionOperands::widened(const Value& weights) {
-  return loaded_type() == ElementType::f32 ? weights : widen_pairs(block_, loaded_type(), weights);
-}
-
-Value ContractionOperands::load_panel(const Step& step, const Value& column) {
-  const Value run = (quotient(column, form_.panel) * form_.taps + step.tap) * block_.size(form_.depth);
-  const Value row = (run + step.within) * form_.panel;
-  const Value start = block_.emitter().emit(form_.weights_start) + row;
-  const Value address =
-      offset(block_.frame().operand(1), start + remainder(column, form_.panel), kernel::storage_base(loaded_type()));
-  return block_.builder().load({loaded_type() == ElementType::f32 ? Base::f32 : Base::i32, vector_lanes}, address);
-}
-
-// The formulas of a word's elements have their loads in common.
-Value ContractionOperands::dequantize_word(const Step& step) {
-  const Dim word = Dim::index(depth_index, ceil_div(form_.depth, depth_lanes()));
+Expr ContractionOperands::right(int64_t matrix, const Dim& column, const Place& place) const {
   const auto read = [&](const Expr& position) {
-    return Expr::load(1, ElementType::u32, form_.weights_start + position);
+    return Expr::load(1 + matrix, node_->operand(1).element(), form_.weights_start + position);
   };
-  Values elements;
-  block_.emitter().with_indices(depth_index, {quotient(step.within, depth_lanes())}, [&] {
-    for (int64_t k = 0; k < depth_lanes(); ++k) {
-      elements.push_back(block_.emitter().emit(ir::block_element(*format_, form_.depth, read, word * depth_lanes() + k,
-                                                                 Dim::index(Form::column, form_.columns))));
-    }
+  const Dim first = column * form_.taps * depth_;
+  if (!format_ && mod(depth_, place.lanes) == 0)
+    return read(first + (place.step * place.together + place.within) * place.lanes + place.lane);
+  return at_place(place, [&](const Dim& tap, const Dim& k) {
+    return format_ ? ir::block_element(*format_, depth_, read, k, column) : read(first + tap * depth_ + k);
   });
-  return joined(elements);
+}
+
+// To the emitter, a sum must look like something that differs from row to row and from column to column.
+Expr ContractionOperands::sum(int64_t matrix) const {
+  const Dim position = Dim::index(Form::row, largest_dimension) + Dim::index(Form::column, largest_dimension);
+  return Expr::load(std::ssize(node_->operands()) + 1 + matrix, sum_type(), position);
+}
+
+Expr ContractionOperands::epilogue() const {
+  return transform(form_.epilogue, [&](const Expr& part) {
+    return part.kind() == Expr::Kind::accumulator ? std::optional(sum(part.operand())) : std::nullopt;
+  });
 }
 
 }  // namespace onnxc::backends::gpu

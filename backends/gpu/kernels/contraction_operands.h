@@ -5,41 +5,56 @@
 
 namespace onnxc::backends::gpu {
 
-/// Reads the operands of a PackedMatMul or a PackedConv as two matrices, with zeros beyond their edges. The batch must
-/// be bound.
+/// The operands of a PackedMatMul or a PackedConv as formulas, over the batch index of its form. Both are read along
+/// the depth, in pieces of `lanes` elements. Each tap is padded with zeros to a whole number of pieces.
 class ContractionOperands {
  public:
-  /// A place along the depth.
-  struct Step {
-    Value tap;
-    Value within;
-    Value exists;
+  /// Lane `lane` of piece `piece`, which must exist. A kernel that takes `together` neighbouring pieces in a step, and
+  /// gives the piece as `step * together + within`, finds the tap from the step alone where it can.
+  struct Place {
+    int64_t lanes = 1;
+    Dim step;
+    int64_t together = 1;
+    Dim within;
+    Dim lane;
   };
 
-  ContractionOperands(ThreadBlock& block, const kernel::ContractionForm& form);
+  ContractionOperands(const ir::Node& node, const KernelOptions& options);
 
-  /// What weights() gives: neighbours in a row, or for quantized weights, in a column. One of the two is 1.
-  [[nodiscard]] int64_t column_lanes() const { return format_ ? 1 : 128 / bit_width(loaded_type()); }
-  [[nodiscard]] int64_t depth_lanes() const { return format_ ? 32 / format_->bits : 1; }
-  /// Narrow floats come in pairs, as i32.
-  [[nodiscard]] ElementType loaded_type() const;
-  /// The type to which both operands are rounded for a product of tiles.
-  [[nodiscard]] ElementType multiplied_type() const;
+  [[nodiscard]] const kernel::ContractionForm& form() const { return form_; }
+  [[nodiscard]] const std::optional<ir::BlockFormat>& format() const { return format_; }
+  /// The elements in a tap, and the pieces in all.
+  [[nodiscard]] const Dim& depth() const { return depth_; }
+  [[nodiscard]] Dim pieces(int64_t lanes) const { return form_.taps * ceil_div(depth_, lanes); }
+  /// The type of both operands in a product of tiles.
+  [[nodiscard]] ElementType multiplied_type() const { return multiplied_type_; }
+  /// f32 or i32.
+  [[nodiscard]] ElementType sum_type() const;
 
-  /// Position `k`, when each tap takes `tap_length` positions.
-  Step step_at(const Value& k, const Dim& tap_length);
-  Value left(const Value& row, const Step& step, int64_t lanes);
-  Value weights(const Step& step, const Value& column);
-  /// The result of weights() as f32.
-  Value widened(const Value& weights);
+  /// The left operand as a matrix, if the product has a prologue.
+  [[nodiscard]] const std::optional<ir::Compute>& prologue() const { return prologue_; }
+  /// From now on, left() reads the result of the prologue from this operand.
+  void read_prologue_from(int64_t operand);
+  /// Makes the formulas safe, as ThreadBlock::bounded() does.
+  void bound(ThreadBlock& block);
+
+  [[nodiscard]] ir::Expr left(const Dim& row, const Place& place) const;
+  [[nodiscard]] ir::Expr right(int64_t matrix, const Dim& column, const Place& place) const;
+
+  /// The epilogue, in which each accumulator is sum(), for the generator to define.
+  [[nodiscard]] ir::Expr epilogue() const;
+  [[nodiscard]] ir::Expr sum(int64_t matrix) const;
 
  private:
-  Value load_panel(const Step& step, const Value& column);
-  Value dequantize_word(const Step& step);
+  /// `element` is given a tap and a position in it.
+  ir::Expr at_place(const Place& place, const std::function<ir::Expr(const Dim&, const Dim&)>& element) const;
 
-  ThreadBlock& block_;
-  const kernel::ContractionForm& form_;
+  const ir::Node* node_;
+  kernel::ContractionForm form_;
   std::optional<ir::BlockFormat> format_;
+  std::optional<ir::Compute> prologue_;
+  Dim depth_;
+  ElementType multiplied_type_;
 };
 
 }  // namespace onnxc::backends::gpu

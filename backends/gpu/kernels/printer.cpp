@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/gpu/kernels/c_expressions.h"
+#include "backends/gpu/kernels/index_bound.h"
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -23,16 +25,40 @@ CValue aligned_pointer(std::string name, bool in_shared_memory = false) {
   return {std::move(name), Base::pointer, {{}, alignment}, in_shared_memory};
 }
 
+bool has_barrier(const kernel::Block& block) {
+  return std::ranges::any_of(block, [](const Instruction& instruction) {
+    return instruction.name == barrier_call || std::ranges::any_of(instruction.blocks, has_barrier);
+  });
+}
+
+/// The text of a 32-bit word that holds `lanes`, lowest first.
+std::string word_of(std::span<const CValue> lanes) {
+  if (lanes.size() == 2 && !lanes[0].half.empty() && lanes[0].half == lanes[1].half)
+    return fmt::format("pack_{}({}, {})", lanes[0].half, lanes[0].converted_from, lanes[1].converted_from);
+  std::string text;
+  for (size_t k = 0; k < lanes.size(); ++k) {
+    text += fmt::format("{}(uint)(u{}){} << {}", k == 0 ? "" : " | ", c_name(lanes[k].base), lanes[k].text,
+                        k * 32 / lanes.size());
+  }
+  return text;
+}
+
 class Printer {
  public:
-  Printer(const KernelLaunch& launch, const KernelShape& shape) : launch_(launch), shape_(shape) {}
+  Printer(const KernelLaunch& launch, const KernelShape& shape, Dialect dialect, Indices indices)
+      : launch_(launch), shape_(shape), dialect_(dialect), indices_(indices) {}
 
-  std::string print(const kernel::Routine& routine, Dialect dialect) {
+  std::string print(const kernel::Routine& routine) {
     values_.resize(routine.value_count);
     values_[scratch_space] = {aligned_pointer("scratch")};
     table_entries_ = {{buffer_table, {buffer_table, 0}}, {scalar_table, {scalar_table, 0}}};
-    print_parameters(dialect);
-    if (shape_.shared_bytes > 0) line("SHARED_ARRAY int4 memory[{}];", (shape_.shared_bytes + 15) / 16);
+    print_parameters();
+    if (shape_.dynamic_shared_bytes(dialect_) > 0) {
+      line("extern SHARED_ARRAY int4 dynamic_memory[];");
+      line("int4* memory = dynamic_memory;");
+    } else if (shape_.shared_bytes > 0) {
+      line("SHARED_ARRAY int4 memory[{}];", (shape_.shared_bytes + 15) / 16);
+    }
     print(routine.body);
     return text_ + "}\n";
   }
@@ -44,7 +70,7 @@ class Printer {
     text_ += fmt::format(format, std::forward<Args>(args)...) + '\n';
   }
 
-  void print_parameters(Dialect dialect) {
+  void print_parameters() {
     std::vector<std::string> addresses;
     for (int64_t k = 0; k < shape_.buffers; ++k) addresses.push_back(fmt::format("b{}", k));
     addresses.insert(addresses.end(), {"scratch", "failure"});
@@ -52,20 +78,45 @@ class Printer {
     for (int64_t k = 0; k < std::ssize(addresses); ++k) {
       // With `restrict` on what a kernel writes, accesses could move across barriers.
       const std::string_view promise = k + 1 < shape_.buffers ? " __restrict__" : "";
-      text_ += dialect == Dialect::cuda ? fmt::format("char*{} {}, ", promise, addresses[k])
-                                        : fmt::format("GLOBAL char* {0}, long {0}_offset, ", addresses[k]);
+      text_ += dialect_ == Dialect::cuda ? fmt::format("char*{} {}, ", promise, addresses[k])
+                                         : fmt::format("GLOBAL char* {0}, long {0}_offset, ", addresses[k]);
     }
-    for (size_t k = 0; k < launch_.scalars.size(); ++k) text_ += fmt::format("long s{}, ", k);
-    text_ += "int first_failure) {\n";
-    if (dialect == Dialect::cuda) return;
-    for (const std::string& address : addresses) line("{0} += {0}_offset;", address);
+    std::vector<std::string> changing = addresses;
+    for (size_t k = 0; k < launch_.scalars.size(); ++k)
+      text_ += fmt::format("long {}, ", changing.emplace_back(fmt::format("s{}", k)));
+    if (dialect_ == Dialect::opencl) {
+      text_ += "int first_failure) {\n";
+      for (const std::string& address : addresses) line("{0} += {0}_offset;", address);
+      return;
+    }
+    // A replayed graph keeps its arguments, so what changes from run to run comes through memory.
+    text_ += "int first_failure, const long* __restrict__ changes) {\n";
+    line("if (changes) {{");
+    line("  if (BLOCK_INDEX >= changes[0]) return;");
+    for (size_t k = 0; k < changing.size(); ++k) line("  {} += changes[{}];", changing[k], k + 1);
+    line("}}");
+  }
+
+  /// Of a size or an index.
+  [[nodiscard]] Facts of_size(const Facts& facts) const {
+    return indices_ == Indices::small && counts_as_size(facts.range) ? assumed_small(facts) : facts;
+  }
+
+  [[nodiscard]] CValue constant(Base base, int64_t bits) const {
+    CValue value = c_constant(base, bits);
+    if (!is_real(base)) value.facts = of_size(value.facts);
+    return value;
   }
 
   std::string new_name() { return fmt::format("v{}", names_++); }
 
   /// Gives an expression a name, unless it is a known number.
   CValue named(CValue value) {
-    if (value.facts.is_constant()) return c_constant(value.base, value.facts.range.min);
+    if (value.facts.is_constant()) {
+      CValue number = c_constant(value.base, value.facts.range.min);
+      number.facts.is_small = value.facts.is_small;
+      return number;
+    }
     const std::string name = new_name();
     line("{} {} = {};", value.c_type(), name, value.text);
     value.text = name;
@@ -122,6 +173,8 @@ class Printer {
     const CValue& step = operand(instruction, 2)[0];
     const Facts beyond = exact_result(Op::add, Base::i64, end.facts, step.facts).value_or(Facts{});
     CValue counter{new_name(), Base::i64, either(begin.facts, beyond)};
+    // A step of a pipeline is long enough, and its copies would only slow the compiler down.
+    if (dialect_ == Dialect::cuda && has_barrier(instruction.blocks[0])) line("#pragma unroll 1");
     line("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", counter.c_type(), counter.text, begin.text, end.text,
          step.text);
     const int64_t multiple = std::min(begin.facts.multiple, step.facts.multiple);
@@ -130,7 +183,7 @@ class Printer {
       last -= (last - begin.facts.range.min) % step.facts.range.min;
     }
     const bool is_wide = !counter.facts.fits(Base::i32);
-    counter.facts = {{begin.facts.range.min, last}, multiple};
+    counter.facts = {{begin.facts.range.min, last}, multiple, counter.facts.is_small};
     if (is_wide && counter.facts.fits(Base::i32)) counter.text = "(int)" + counter.text;
     values_[instruction.result] = {counter};
     print_nested(instruction.blocks[0]);
@@ -144,7 +197,8 @@ class Printer {
     } else if (table == buffer_table) {
       values_[instruction.result] = {aligned_pointer(fmt::format("b{}", entry))};
     } else {
-      values_[instruction.result] = {named({fmt::format("s{}", entry), Base::i64, Facts::of(launch_.scalars[entry])})};
+      const Facts facts = of_size(Facts::of(launch_.scalars[entry]));
+      values_[instruction.result] = {named({fmt::format("s{}", entry), Base::i64, facts})};
     }
   }
 
@@ -178,9 +232,9 @@ class Printer {
     const Base base = instruction.type.base;
     switch (instruction.op) {
       case Op::constant:
-        return c_constant(base, instruction.immediate);
+        return constant(base, instruction.immediate);
       case Op::iota:
-        return c_constant(base, lane);
+        return constant(base, lane);
       case Op::splat:
         return operand(instruction, 0)[0];
       case Op::extract:
@@ -217,19 +271,40 @@ class Printer {
     return lanes;
   }
 
+  /// Remembers where the result came from: converting it back is free, and two are narrowed by one instruction.
+  CValue print_half_conversion(const Instruction& instruction, const CValue& from) {
+    const std::string half = instruction.name.substr(instruction.name.find('_') + 1);
+    if (is_real(from.base) && from.half == half) {
+      const auto known = halves_.find(from.converted_from);
+      return known != halves_.end() ? known->second : CValue{from.converted_from, Base::i16, Facts::of(Base::i16)};
+    }
+    CValue result = named(c_expression(instruction, {&from, 1}));
+    result.half = half;
+    result.converted_from = from.text;
+    if (is_real(from.base)) halves_[result.text] = result;
+    return result;
+  }
+
   /// The lanes of vector arguments are passed one by one.
   Lanes print_call(const Instruction& instruction) {
-    if (instruction.name == thread_index_call) return {named({"THREAD_INDEX", Base::i64, {{0, shape_.threads - 1}}})};
-    if (instruction.name == block_index_call) {
+    const std::string& name = instruction.name;
+    if (name == thread_index_call) return {named({"THREAD_INDEX", Base::i64, of_size({{0, shape_.threads - 1}})})};
+    if (name == block_index_call) {
       const int64_t blocks = std::clamp<int64_t>(launch_.blocks[0].range().max, 1, Facts::of(Base::i32).range.max);
-      return {named({"BLOCK_INDEX", Base::i64, {{0, blocks - 1}}})};
+      return {named({"BLOCK_INDEX", Base::i64, {{0, blocks - 1}, 1, indices_ == Indices::small}})};
     }
-    if (instruction.name == shared_memory_call) return {named(aligned_pointer("(SHARED char*)memory", true))};
+    if (name == shared_memory_call) return {named(aligned_pointer("(SHARED char*)memory", true))};
     Lanes arguments;
     for (const int32_t id : instruction.operands)
       arguments.insert(arguments.end(), values_[id].begin(), values_[id].end());
+    if (name == at_most_call) {
+      const Facts& limit = arguments[1].facts;
+      return {named({arguments[0].text, Base::i64, {{0, std::max<int64_t>(limit.range.max, 0)}, 1, limit.is_small}})};
+    }
+    if (dialect_ == Dialect::cuda && (name.starts_with("widen_") || name.starts_with("narrow_")))
+      return {print_half_conversion(instruction, arguments[0])};
     if (instruction.type.base == Base::none) {
-      line("{}();", instruction.name);
+      line("{}({});", name, join(arguments, ", ", [](const CValue& argument) { return argument.text; }));
       return {};
     }
     return split(c_expression(instruction, arguments).text, instruction.type.base, instruction.type.lanes);
@@ -250,6 +325,9 @@ class Printer {
         instruction.operands.size() > mask_place && !std::ranges::all_of(operand(instruction, mask_place), always);
     const Base base = stores ? operand(instruction, 1)[0].base : instruction.type.base;
     const int64_t lanes = stores ? std::ssize(operand(instruction, 1)) : instruction.type.lanes;
+    const int64_t in_word = 4 / bytes_of(base);
+    if (!masked && instruction.op != Op::gather && in_word > 1 && lanes % in_word == 0 && pointer.facts.multiple >= 4)
+      return access_words(pointer, base, lanes, stores ? operand(instruction, 1) : Lanes());
     int64_t width = masked || instruction.op == Op::gather ? 1 : std::ssize(components);
     while (width > 1 && (lanes % width != 0 || width * bytes_of(base) > pointer.facts.multiple)) width /= 2;
     Lanes loaded;
@@ -269,6 +347,30 @@ class Printer {
     return loaded;
   }
 
+  /// Small elements go to and from memory in words, so that an access can have 16 bytes. Loads if `stored` is empty.
+  Lanes access_words(const CValue& pointer, Base base, int64_t lanes, const Lanes& stored) {
+    const int64_t in_word = 4 / bytes_of(base);
+    const int64_t words = lanes / in_word;
+    int64_t width = std::ssize(components);
+    while (words % width != 0 || 4 * width > pointer.facts.multiple) width /= 2;
+    Lanes loaded;
+    for (int64_t first = 0; first < words; first += width) {
+      const std::string place = memory_at(pointer, Base::i32, width, std::to_string(first / width));
+      if (stored.empty()) {
+        for (const CValue& word : split(place, Base::i32, width)) {
+          for (int64_t k = 0; k < in_word; ++k)
+            loaded.push_back(named(fmt::format("(uint){} >> {}", word.text, k * 32 / in_word), base));
+        }
+        continue;
+      }
+      Lanes packed;
+      for (int64_t word = first; word < first + width; ++word)
+        packed.push_back(named(word_of(std::span(stored).subspan(word * in_word, in_word)), Base::i32));
+      line("{} = {};", place, joined(packed));
+    }
+    return loaded;
+  }
+
   std::string joined(std::span<const CValue> lanes) {
     if (lanes.size() == 1) return lanes[0].text;
     std::string name = new_name();
@@ -280,7 +382,11 @@ class Printer {
 
   const KernelLaunch& launch_;
   const KernelShape& shape_;
+  Dialect dialect_;
+  Indices indices_;
   std::vector<Lanes> values_;
+  /// The results of narrowing, by their names.
+  std::unordered_map<std::string, CValue> halves_;
   /// The values that point into a table of the frame.
   std::unordered_map<int32_t, std::pair<Parameter, int64_t>> table_entries_;
   std::string text_;
@@ -291,8 +397,8 @@ class Printer {
 }  // namespace
 
 std::string print_kernel(const kernel::Routine& routine, const KernelLaunch& launch, const KernelShape& shape,
-                         Dialect dialect) {
-  return Printer(launch, shape).print(routine, dialect);
+                         Dialect dialect, Indices indices) {
+  return Printer(launch, shape, dialect, indices).print(routine);
 }
 
 }  // namespace onnxc::backends::gpu

@@ -1,4 +1,4 @@
-// The kernels whose result depends on an order: scatter, scan and sort.
+// The kernels whose result depends on an order: scan and sort.
 
 #include "backends/gpu/kernels/generators.h"
 #include "backends/kernel/buffer_elements.h"
@@ -10,61 +10,10 @@ namespace {
 
 using kernel::Elements;
 
-/// A block that owns a part of a scatter's result looks at every update, so there are few, with much to copy.
-constexpr int64_t most_owners = 128;
-constexpr int64_t smallest_owned_part = 4096;
 /// With this many lines, a scan has enough threads if each takes a line.
 constexpr double many_lines = 4096;
 
 Elements result_elements(ThreadBlock& block) { return {block.frame().result(), block.node().result().element()}; }
-
-/// The positions that a block may write. One that an earlier failure left out of range is nobody's.
-struct Part {
-  Value begin;
-  Value end;
-
-  [[nodiscard]] Value holds(const Value& position) const {
-    const Value is_past_begin = begin <= position;
-    return is_past_begin & (position < end);
-  }
-};
-
-void apply_update(ThreadBlock& block, const Value& k, const Value& position) {
-  const ElementType type = block.node().result().element();
-  Value value = operand_elements(block.frame(), 2).get(k);
-  if (const auto kind = block.node().as<ir::Scatter>()->combine)
-    value = kernel::apply(combiner_of(*kind), type, {result_elements(block).get(position), value}, type);
-  result_elements(block).set(position, value);
-}
-
-void apply_if_own(ThreadBlock& block, const Value& k, const Part& part) {
-  const Value position = operand_elements(block.frame(), 1).get(k);
-  block.builder().when(part.holds(position), [&] { apply_update(block, k, position); });
-}
-
-/// Each element belongs to one thread. The block fetches the positions a batch at a time, and if any is in its part,
-/// every thread goes through the batch in order.
-void apply_in_order(ThreadBlock& block, const Value& updates, const Part& part) {
-  kernel::Builder& builder = block.builder();
-  const int64_t threads = block.shape().threads;
-  const Elements batch(block.allocate_shared(8 * threads), ElementType::i64);
-  builder.loop(0, updates, threads, [&](const Value& first) {
-    const Value own = first + block.thread();
-    const Variable fetched(builder, {Base::i64}, -1);
-    builder.when(own < updates, [&] { fetched.set(operand_elements(block.frame(), 1).get(own)); });
-    batch.set(block.thread(), fetched.get());
-    const Value matters = block.combine({part.holds(fetched.get())}, {threads}, std::bit_or()).front();
-    block.sync();
-    builder.when(matters, [&] {
-      builder.loop(threads, [&](const Value& k) {
-        const Value position = batch.get(k);
-        const Value is_own = equal(position & (threads - 1), block.thread());
-        builder.when(is_own & part.holds(position), [&] { apply_update(block, first + k, position); });
-      });
-    });
-    block.sync();
-  });
-}
 
 /// How many of the sorted items in [begin, end) satisfy `goes_first`, which holds for a prefix of them.
 Value count_before(kernel::Builder& builder, const Value& begin, const Value& end,
@@ -86,32 +35,6 @@ Value count_before(kernel::Builder& builder, const Value& begin, const Value& en
 }
 
 }  // namespace
-
-// Blocks cannot wait for each other, so each copies and then updates a part of the result.
-void generate_scatter(ThreadBlock& block) {
-  const ir::Scatter& op = *block.node().as<ir::Scatter>();
-  kernel::Builder& builder = block.builder();
-  const Dim count = block.node().result().type().element_count();
-  const Dim updates = block.node().operand(2).type().element_count();
-  if (op.in_place && op.distinct) {
-    block.set_grid(ceil_div(updates, most_threads), most_threads);
-    const Value k = block.team_index({});
-    return builder.when(k < block.size(updates), [&] { apply_if_own(block, k, {0, block.size(count)}); });
-  }
-  const int64_t threads =
-      power_of_two_for(static_cast<double>(max(count, updates).range().max), warp_size, most_threads);
-  const Dim length = max(ceil_div(count, most_owners), smallest_owned_part);
-  block.set_grid(ceil_div(count, length), threads);
-  const Value begin = block.block_index() * block.size(length);
-  const Part part{begin, lesser(begin + block.size(length), block.size(count))};
-  if (!op.in_place) {
-    builder.loop(begin + block.thread(), part.end, threads,
-                 [&](const Value& at) { result_elements(block).set(at, operand_elements(block.frame(), 0).get(at)); });
-    block.sync_buffers();
-  }
-  if (!op.distinct) return apply_in_order(block, block.size(updates), part);
-  builder.loop(block.thread(), block.size(updates), threads, [&](const Value& k) { apply_if_own(block, k, part); });
-}
 
 // Each member of a line's team sums a stretch, learns the total of the stretches before, and goes over its own again.
 void generate_scan(ThreadBlock& block) {

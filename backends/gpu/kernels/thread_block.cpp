@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/kernel/elements.h"
 #include "compiler/support/error.h"
 
 namespace onnxc::backends::gpu {
@@ -16,12 +17,13 @@ ThreadBlock::ThreadBlock(const ir::Node& node, const KernelOptions& options)
       thread_(call(thread_index_call, {Base::i64})),
       block_index_(call(block_index_call, {Base::i64})) {
   set_grid(0, warp_size);
+  builder().set_converts_halves(options.dialect == Dialect::cuda);
 }
 
-ElementType ThreadBlock::requested_precision() const {
-  const bool exempt =
-      options_.keeps_precision && std::ranges::any_of(node().origins(), options_.keeps_precision, &ir::Origin::name);
-  return options_.tensor_cores && !exempt ? options_.precision : ElementType::f32;
+int64_t ThreadBlock::add_operand(const Value& pointer) { return emitter_.set_extra_operand(added_operand_ = pointer); }
+
+Value ThreadBlock::memory_of(int64_t operand) {
+  return operand == std::ssize(node().operands()) ? added_operand_ : frame_.operand(operand);
 }
 
 void ThreadBlock::set_grid(const Dim& blocks, int64_t threads) {
@@ -34,11 +36,6 @@ Value ThreadBlock::member(Team team) const { return remainder(quotient(thread_, 
 Value ThreadBlock::team_index(Team team) const {
   const Value within = quotient(thread_, team.size * team.stride) * team.stride + remainder(thread_, team.stride);
   return block_index_ * (shape_.threads / team.size) + within;
-}
-
-// CUDA allows static arrays of 48 KB, and OpenCL promises 32 KB. Emulated tensor cores get the tiles of real ones.
-int64_t ThreadBlock::shared_budget() const {
-  return options_.dialect == Dialect::cuda || options_.tensor_cores ? 48 << 10 : 32 << 10;
 }
 
 Value ThreadBlock::allocate_shared(int64_t bytes) {
@@ -61,6 +58,24 @@ Value ThreadBlock::exchange_space(int64_t bytes) {
 
 Value ThreadBlock::call(std::string_view name, kernel::Type result, const Values& arguments) {
   return builder().call(kernel::Op::call, std::string(name), result, arguments);
+}
+
+void ThreadBlock::commit_copies() {
+  if (options_.copies_asynchronously()) call("commit_copies", {});
+}
+
+void ThreadBlock::wait_for_copies(int64_t pending) {
+  if (options_.copies_asynchronously()) call("wait_for_copies", {}, {pending});
+}
+
+Value ThreadBlock::any_thread(const Value& holds) {
+  if (options_.dialect == Dialect::cuda) return call("any_thread", {Base::i1}, {holds});
+  return combine({holds}, {shape_.threads}, std::bit_or()).front();
+}
+
+Value ThreadBlock::arrives_last(const Value& counter, const Value& blocks) {
+  ONNXC_ASSERT(options_.blocks_can_meet());
+  return call("arrives_last", {Base::i1}, {counter, blocks});
 }
 
 Values ThreadBlock::combine(Values values, Team team, const Combiner& combiner) {
@@ -114,15 +129,17 @@ void ThreadBlock::with_lanes(int64_t index, const Value& first, int64_t lanes, c
 
 Value ThreadBlock::evaluate(const Expr& expr, int64_t index, const Value& first, int64_t lanes, const Dim& extent,
                             const Value& active, double fill) {
-  const Variable result(builder(), {Base::f32, lanes}, fill);
+  const Value other = is_float(expr.type()) ? Value(fill) : Value(0);
+  const Variable result(builder(), {kernel::register_base(expr.type()), lanes}, other);
   with_lanes(index, first, lanes, extent, active, [&] {
     const Value value = emitter_.emit(expr);
-    result.set(emitter_.mask() ? select(emitter_.mask(), value, fill) : value);
+    result.set(emitter_.mask() ? select(emitter_.mask(), value, other) : value);
   });
   return result.get();
 }
 
-Expr ThreadBlock::bounded(const Expr& expr) const {
+Expr ThreadBlock::bounded(const Expr& expr) {
+  index_bound_.cover(expr);
   return transform(expr, [&](const Expr& part) -> std::optional<Expr> {
     const auto only_if = [](const Expr& condition, const Expr& value) {
       return select(condition, value, Expr::constant(value.type(), 0));
@@ -138,6 +155,21 @@ Expr ThreadBlock::bounded(const Expr& expr) const {
 Value joined(const Values& scalars) {
   if (scalars.size() == 1) return scalars.front();
   return scalars.front().builder()->emit(kernel::Op::join, {scalars.front().base(), std::ssize(scalars)}, scalars);
+}
+
+Value split_words(const Value& words, Base base) {
+  const int64_t in_word = 4 / bytes_of(base);
+  Values lanes;
+  for (int64_t lane = 0; lane < in_word * words.lanes(); ++lane) {
+    const Value word = extract(words, lane / in_word, 1);
+    lanes.push_back(convert(lane % in_word == 0 ? word : word >> lane % in_word * 32 / in_word, base));
+  }
+  return joined(lanes);
+}
+
+int64_t power_of_two_in(const Dim& size, int64_t most) {
+  while (mod(size, most) != 0) most /= 2;
+  return most;
 }
 
 int64_t power_of_two_for(double count, int64_t least, int64_t most) {

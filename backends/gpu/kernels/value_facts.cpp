@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -40,9 +41,24 @@ std::optional<Facts> of_natural_numbers(Op op, const Facts& a, const Facts& b) {
     case Op::bit_and:
       return Facts{
           {a.range.max == 1 && b.range.max == 1 ? a.range.min & b.range.min : 0, std::min(a.range.max, b.range.max)}};
+    case Op::bit_xor: {
+      const uint64_t bits = std::bit_ceil(static_cast<uint64_t>(std::max(a.range.max, b.range.max)) + 1) - 1;
+      return Facts{{0, static_cast<int64_t>(bits)}, std::min(a.multiple, b.multiple)};
+    }
     default:
       return std::nullopt;
   }
+}
+
+std::optional<Facts> of_arithmetic(Op op, Base base, const Facts& a, const Facts& b) {
+  if (op == Op::add || op == Op::sub || op == Op::mul) {
+    const std::optional<Range> range = range_over_corners(op, a.range, b.range);
+    if (!range || !Facts{*range}.fits(base)) return std::nullopt;
+    return Facts{
+        *range, op == Op::mul ? std::min(a.multiple * b.multiple, largest_multiple) : std::min(a.multiple, b.multiple)};
+  }
+  if (a.range.min >= 0 && b.range.min >= 0) return of_natural_numbers(op, a, b);
+  return op == Op::bit_and && b.range.min >= 0 ? std::optional(Facts{{0, b.range.max}}) : std::nullopt;
 }
 
 }  // namespace
@@ -71,19 +87,22 @@ bool Facts::fits(Base base) const {
 }
 
 Facts either(const Facts& a, const Facts& b) {
-  return {{std::min(a.range.min, b.range.min), std::max(a.range.max, b.range.max)}, std::min(a.multiple, b.multiple)};
+  return {{std::min(a.range.min, b.range.min), std::max(a.range.max, b.range.max)},
+          std::min(a.multiple, b.multiple),
+          a.is_small && b.is_small};
+}
+
+Facts assumed_small(const Facts& facts) {
+  const Range limits = Facts::of(Base::i32).range;
+  const auto clamped = [&](int64_t value) { return std::clamp(value, limits.min, limits.max); };
+  return {{clamped(facts.range.min), clamped(facts.range.max)}, facts.multiple, true};
 }
 
 std::optional<Facts> exact_result(Op op, Base base, const Facts& a, const Facts& b) {
   if (op == Op::less) return truth(a.range.max < b.range.min, a.range.min >= b.range.max);
   if (op == Op::less_equal) return truth(a.range.max <= b.range.min, a.range.min > b.range.max);
-  if (op == Op::add || op == Op::sub || op == Op::mul) {
-    const std::optional<Range> range = range_over_corners(op, a.range, b.range);
-    if (!range || !Facts{*range}.fits(base)) return std::nullopt;
-    return Facts{
-        *range, op == Op::mul ? std::min(a.multiple * b.multiple, largest_multiple) : std::min(a.multiple, b.multiple)};
-  }
-  return a.range.min >= 0 && b.range.min >= 0 ? of_natural_numbers(op, a, b) : std::nullopt;
+  const std::optional<Facts> result = of_arithmetic(op, base, a, b);
+  return result && a.is_small && b.is_small ? std::optional(assumed_small(*result)) : result;
 }
 
 }  // namespace onnxc::backends::gpu

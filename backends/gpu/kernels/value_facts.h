@@ -14,6 +14,8 @@ struct Facts {
   Range range;
   /// A power of two that divides the value.
   int64_t multiple = 1;
+  /// It is made of sizes and indices alone, in a kernel that only runs while all such values fit in 32 bits.
+  bool is_small = false;
 
   static Facts of(int64_t constant);
   static Facts of(const Dim& size);
@@ -25,6 +27,8 @@ struct Facts {
 
 /// What holds for both.
 Facts either(const Facts& a, const Facts& b);
+/// With `is_small` set, and the range cut to 32 bits.
+Facts assumed_small(const Facts& facts);
 
 /// The result of an operation on two integers of type `base`, if it never wraps and anything is known of it.
 std::optional<Facts> exact_result(kernel::Op op, kernel::Base base, const Facts& a, const Facts& b);

@@ -9,6 +9,8 @@
 //   left, 16 by 16:  top left, bottom left, top right, bottom right
 //   right, 16 by 8:  the transposes of its top and its bottom
 //   sums, 16 by 8:   top and bottom, as two f32 each
+//
+// For mma.m16n8k32 on i8, each i32 holds four elements instead, and all else is the same.
 
 namespace onnxc::backends::gpu {
 namespace {
@@ -24,60 +26,11 @@ Value pair_of(const Value& low, const Value& high) {
 
 }  // namespace
 
-Value SharedMatrix::at(const Value& row, const Value& column) const {
-  return offset(start, row * stride + column, kernel::storage_base(element));
-}
-
-void SharedMatrix::store(ThreadBlock& block, const Value& row, const Value& column, const Value& values) const {
-  if (element == ElementType::f32) return block.builder().store(at(row, column), values);
-  if (block.options().dialect == Dialect::opencl) {
-    const Value bits = encode(element, values);
-    return block.builder().store(at(row, column), bits);
-  }
-  Values pairs;
-  for (int64_t lane = 0; lane < values.lanes(); lane += 2)
-    pairs.push_back(block.call(fmt::format("pack_{}", short_name(element)), {Base::i32}, {extract(values, lane, 2)}));
-  const Value words = joined(pairs);
-  block.builder().store(at(row, column), words);
-}
-
-FetchedTile::FetchedTile(ThreadBlock& block, int64_t rows, int64_t columns, int64_t lanes,
-                         const std::function<Value(const Value&, const Value&)>& load)
-    : block_(block), rows_(rows) {
-  const int64_t threads = block.shape().threads;
-  const int64_t across = columns / lanes;
-  const Values own = block.frame().unflatten(block.thread(), Shape{threads, across});
-  const Value own_column = own[1] * lanes;
-  for (int64_t first = 0; first < rows * across; first += threads) {
-    // If the threads cover whole rows, each stays in its column, and what depends only on that is computed once.
-    if (threads % across == 0) {
-      parts_.push_back({own[0] + first / across, own_column});
-    } else {
-      const Values at = block.frame().unflatten(block.thread() + first, Shape{rows, across});
-      parts_.push_back({at[0], at[1] * lanes});
-    }
-    parts_.back().vector = load(parts_.back().row, parts_.back().column);
-  }
-}
-
-void FetchedTile::for_each(const Visitor& visitor) const {
-  for (const Part& part : parts_)
-    block_.builder().when(part.row < rows_, [&] { visitor(part.row, part.column, part.vector); });
-}
-
-void FetchedTile::store(const SharedMatrix& target) const {
-  for_each(
-      [&](const Value& row, const Value& column, const Value& vector) { target.store(block_, row, column, vector); });
-}
-
-Value widen_pairs(ThreadBlock& block, ElementType element, const Value& pairs) {
-  Values values;
-  for (int64_t lane = 0; lane < 2 * pairs.lanes(); ++lane) {
-    const Value bits = convert(extract(pairs, lane / 2, 1) >> lane % 2 * 16, Base::i16);
-    values.push_back(element == ElementType::f16 ? block.call("widen_f16", {Base::f32}, {bits})
-                                                 : decode(element, bits));
-  }
-  return joined(values);
+Value packed_pair(ThreadBlock& block, ElementType element, const Value& pair) {
+  if (block.options().dialect == Dialect::cuda)
+    return block.call(fmt::format("pack_{}", short_name(element)), {Base::i32}, {pair});
+  const Value bits = encode(element, pair);
+  return pair_of(extract(bits, 0, 1), extract(bits, 1, 1));
 }
 
 WarpTile::WarpTile(ThreadBlock& block, int64_t rows, int64_t columns, ElementType element, bool transposed)
@@ -85,6 +38,7 @@ WarpTile::WarpTile(ThreadBlock& block, int64_t rows, int64_t columns, ElementTyp
       rows_(rows),
       columns_(columns),
       element_(element),
+      sum_base_(is_float(element) ? Base::f32 : Base::i32),
       transposed_(transposed),
       lane_(remainder(block.thread(), warp_size)) {
   // Runs of one keep the lanes that read a transposed operand in neighbouring rows, and so in different banks.
@@ -96,69 +50,78 @@ WarpTile::WarpTile(ThreadBlock& block, int64_t rows, int64_t columns, ElementTyp
   const Value first_column = remainder(lane_, across) * length;
   for (int64_t row = 0; row < rows; row += warp_size / across) {
     for (int64_t column = 0; column < columns; column += across * length)
-      runs_.push_back({first_row + row, first_column + column, {block.builder(), {Base::f32, length}, 0}});
+      runs_.push_back({first_row + row, first_column + column, {block.builder(), {sum_base_, length}, 0}});
   }
 }
 
 void WarpTile::add_product(const SharedMatrix& left, const SharedMatrix& right, int64_t depth) {
-  block_.builder().loop(0, depth, depth_step(element_), [&](const Value& k) {
-    element_ == ElementType::f32 ? step_with_multipliers(left, right, k) : step_with_tensor_cores(left, right, k);
+  block_.builder().loop(depth / depth_step(element_), [&](const Value& step) {
+    if (element_ == ElementType::f32) return step_with_multipliers(left, right, step);
+    const Values lefts = left_fragments(left, step);
+    add_product(lefts, right_fragments(right, step));
   });
 }
 
 void WarpTile::store(const SharedMatrix& target) const {
-  for (const Run& run : runs_) target.store(block_, run.row, run.column, run.sums.get());
+  for (const Run& run : runs_) block_.builder().store(target.at(run.row, run.column), run.sums.get());
 }
 
-void WarpTile::step_with_multipliers(const SharedMatrix& left, const SharedMatrix& right, const Value& k) {
+void WarpTile::clear() const {
+  for (const Run& run : runs_) run.sums.set(0);
+}
+
+void WarpTile::step_with_multipliers(const SharedMatrix& left, const SharedMatrix& right, const Value& step) {
   kernel::Builder& builder = block_.builder();
   const kernel::Type vector{Base::f32, vector_lanes};
   std::vector<Values> factors(runs_in_row_);
   for (int64_t j = 0; j < runs_in_row_; ++j) {
     const Value& column = runs_[j].column;
-    const Value along_depth = transposed_ ? builder.load(vector, right.at(column, k)) : Value();
-    for (int64_t step = 0; step < vector_lanes; ++step) {
-      factors[j].push_back(transposed_
-                               ? extract(along_depth, step, 1)
-                               : builder.load({Base::f32, columns_ / lane_columns}, right.at(k + step, column)));
+    const Value along_depth = transposed_ ? builder.load(vector, right.chunk_at(column, step)) : Value();
+    for (int64_t k = 0; k < vector_lanes; ++k) {
+      factors[j].push_back(
+          transposed_ ? extract(along_depth, k, 1)
+                      : builder.load({Base::f32, columns_ / lane_columns}, right.at(step * vector_lanes + k, column)));
     }
   }
   for (int64_t i = 0; i < rows_ / lane_rows; ++i) {
-    const Value row = builder.load(vector, left.at(runs_[i * runs_in_row_].row, k));
+    const Value row = builder.load(vector, left.chunk_at(runs_[i * runs_in_row_].row, step));
     for (int64_t j = 0; j < runs_in_row_; ++j) {
       const Variable& sums = runs_[i * runs_in_row_ + j].sums;
       Value sum = sums.get();
-      for (int64_t step = 0; step < vector_lanes; ++step) sum = mul_add(extract(row, step, 1), factors[j][step], sum);
+      for (int64_t k = 0; k < vector_lanes; ++k) sum = mul_add(extract(row, k, 1), factors[j][k], sum);
       sums.set(sum);
     }
   }
 }
 
-void WarpTile::step_with_tensor_cores(const SharedMatrix& left, const SharedMatrix& right, const Value& k) {
-  const auto down_then_across = [](const SharedMatrix& square) {
-    return [square](const Value& lane) {
+// The fragment's own place comes last in each address, where it becomes an immediate offset.
+Values WarpTile::left_fragments(const SharedMatrix& left, const Value& step) {
+  Values fragments;
+  for (int64_t first = 0; first < rows_; first += 16) {
+    const auto down_then_across = [&](const Value& lane) {
       const Value row = remainder(lane, 16);
-      return square.at(row, quotient(lane, 16) * 8);
+      return left.placed_at(left.chunk_at(row, step * 2 + quotient(lane, 16))).at(first, 0);
     };
-  };
-  const auto across_then_down = [](const SharedMatrix& square) {
-    return [square](const Value& lane) {
+    fragments.push_back(load_matrices(down_then_across, false));
+  }
+  return fragments;
+}
+
+Values WarpTile::right_fragments(const SharedMatrix& right, const Value& step) {
+  Values fragments;
+  for (int64_t first = 0; first < columns_; first += 16) {
+    const auto across_then_down = [&](const Value& lane) {
       const Value lower = quotient(lane, 16) * 8;
       const Value row = lower + remainder(lane, 8);
-      return square.at(row, remainder(quotient(lane, 8), 2) * 8);
+      return right.placed_at(right.chunk_at(row, step * 2 + remainder(quotient(lane, 8), 2))).at(first, 0);
     };
-  };
-  Values left_fragments;
-  for (int64_t row = 0; row < rows_; row += 16)
-    left_fragments.push_back(load_matrices(down_then_across(left.from(row, k)), false));
-  Values right_fragments;
-  for (int64_t column = 0; column < columns_; column += 16) {
-    const Value both = transposed_ ? load_matrices(across_then_down(right.from(column, k)), false)
-                                   : load_matrices(down_then_across(right.from(k, column)), true);
-    right_fragments.insert(right_fragments.end(), {extract(both, 0, 2), extract(both, 2, 2)});
+    const auto down_then_across = [&](const Value& lane) {
+      const Value row = remainder(lane, 16);
+      return right.from(row, quotient(lane, 16) * 8).at(step * 16, first);
+    };
+    fragments.push_back(transposed_ ? load_matrices(across_then_down, false) : load_matrices(down_then_across, true));
   }
-  if (block_.options().dialect == Dialect::cuda) return multiply_fragments(left_fragments, right_fragments);
-  emulate_fragments(left_fragments, right_fragments);
+  return fragments;
 }
 
 // Four matrices. Lane 8 * m + r gives the address of row r of matrix m.
@@ -180,21 +143,24 @@ Value WarpTile::load_matrices(const std::function<Value(const Value&)>& row_addr
   return joined(pairs);
 }
 
-void WarpTile::multiply_fragments(const Values& left, const Values& right) {
+void WarpTile::add_product(const Values& left, const Values& right) {
+  Values halves;
+  for (const Value& both : right) halves.insert(halves.end(), {extract(both, 0, 2), extract(both, 2, 2)});
+  if (block_.options().dialect != Dialect::cuda) return emulate_product(left, halves);
   for (int64_t i = 0; i < std::ssize(left); ++i) {
     for (int64_t j = 0; j < runs_in_row_; ++j) {
       const Variable& top = runs_[2 * i * runs_in_row_ + j].sums;
       const Variable& bottom = runs_[(2 * i + 1) * runs_in_row_ + j].sums;
-      const Value sums = block_.call(fmt::format("mma_{}", short_name(element_)), {Base::f32, 4},
-                                     {left[i], right[j], top.get(), bottom.get()});
+      const Value sums = block_.call(fmt::format("mma_{}", short_name(element_)), {sum_base_, 4},
+                                     {left[i], halves[j], top.get(), bottom.get()});
       top.set(extract(sums, 0, 2));
       bottom.set(extract(sums, 2, 2));
     }
   }
 }
 
-// The same as multiply_fragments(). Each thread reads the other lanes' registers out of shared memory.
-void WarpTile::emulate_fragments(const Values& left, const Values& right) {
+// Each thread reads the other lanes' registers out of shared memory.
+void WarpTile::emulate_product(const Values& left, const Values& right) {
   kernel::Builder& builder = block_.builder();
   const int64_t right_start = 4 * std::ssize(left);
   const int64_t registers = right_start + 2 * std::ssize(right);
@@ -208,7 +174,8 @@ void WarpTile::emulate_fragments(const Values& left, const Values& right) {
     const Value half = quotient(pair, 4);
     const auto read = [&](const Value& row, const Value& k) {
       const Value first_lane = row * 4;
-      return widen_pairs(block_, element_, builder.load({Base::i32}, place(first_lane + remainder(pair, 4), k)));
+      const Value word = builder.load({Base::i32}, place(first_lane + remainder(pair, 4), k));
+      return convert(decode(element_, split_words(word, kernel::storage_base(element_))), sum_base_);
     };
     Values columns;
     for (int64_t k = 0; k < 2 * runs_in_row_; ++k) {

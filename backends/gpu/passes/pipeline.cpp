@@ -3,8 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/passes/integer_products.h"
+#include "backends/cpu/passes/pair_products.h"
+#include "backends/cpu/passes/sink_dequantize.h"
 #include "backends/gpu/kernels/generators.h"
 #include "backends/gpu/kernels/reductions.h"
+#include "backends/gpu/passes/narrow_activations.h"
+#include "backends/gpu/passes/product_operands.h"
+#include "backends/gpu/passes/scatters.h"
 #include "passes/fuse/fuse.h"
 #include "passes/lower/exact_float_sums.h"
 #include "passes/lower/expand_algorithms.h"
@@ -45,7 +51,17 @@ bool split_wide_concats(ir::Function& function) {
 
 passes::Pipeline gpu_lowering(const KernelOptions& options) {
   using namespace passes;
-  const PackingFacts facts{.panels = {{.columns = panel_width}}, .reads_blocks = true};
+  TargetFacts facts{{.panels = {{.columns = 1}, {.columns = block_panel_width, .cost = 2}}, .reads_blocks = true}};
+  if (options.tensor_cores) facts.integer_left = ElementType::i8;
+  const auto with_options = [&](auto* pass) {
+    return [pass, options](auto& subject) { return pass(subject, options); };
+  };
+  const auto narrow = [options](ir::Module& module) {
+    // It leaves casts that have become plain copies.
+    const bool changed = narrow_activations(module, options);
+    if (changed) on_run_time_functions(fuse)(module);
+    return changed;
+  };
   const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
     return split_long_reductions(function, blocks);
   };
@@ -53,9 +69,14 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
       {lower_stage,
        {
            {"expand-algorithms", on_each_function(expand_algorithms), true},
+           {"join-biases", on_each_function(join_biases)},
+           {"narrow-attention", on_each_function(with_options(narrow_attention))},
            {"lower-attention", on_each_function(lower_attention)},
+           {"sink-dequantize", [facts](ir::Module& module) { return facts.integer_left && sink_dequantize(module); }},
+           {"integer-products", on_each_function([facts](auto& f) { return use_integer_products(f, facts); })},
            {"exact-float-sums", on_each_function(use_exact_float_sums)},
            {"pack-contractions", on_each_function([facts](auto& f) { return pack_contractions(f, facts); })},
+           {"pad-channels", on_each_function(with_options(pad_channels))},
            {"propagate-layouts", propagate_layouts},
            {"simplify", on_each_function(simplify)},
            {"split-weights", split_weights, true},
@@ -67,7 +88,12 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
       {fuse_stage,
        {
            {"fuse", on_run_time_functions(fuse)},
+           {"pair-products", on_run_time_functions(pair_products)},
+           {"absorb-into-scatters", on_run_time_functions(absorb_into_scatters)},
+           {"narrow-activations", narrow},
            {"split-reductions", on_run_time_functions(split_reductions)},
+           {"absorb-prologues", on_run_time_functions(absorb_prologues)},
+           {"adjoin-scatters", on_run_time_functions(adjoin_scatters)},
        }},
   });
 }

@@ -2,12 +2,10 @@ find_package(OpenCL REQUIRED)
 find_program(ONNXC_OCLGRIND oclgrind REQUIRED)
 
 onnxc_tests(gpu_kernels onnxc_gpu onnxc_gpu_kernels onnxc_backend_test_common onnxc_test_common onnxc_interpreter
-            OpenCL::OpenCL ${CMAKE_DL_LIBS})
-target_compile_definitions(gpu_kernels_tests PRIVATE ONNXC_CXX_COMPILER="${CMAKE_CXX_COMPILER}"
-                                                      ONNXC_CUDA_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/cuda_on_host.inc")
+            onnxc_ptx OpenCL::OpenCL)
 
-# The tests run the CUDA text on the host. In OpenCL, the small ones also run under Oclgrind, which reports what it finds
-# but does not fail. PoCL takes seconds to compile a kernel, and gets only those with the most barriers.
+# The tests run NVRTC's PTX in the interpreter. In OpenCL, the small ones also run under Oclgrind, which reports what it
+# finds but does not fail. PoCL takes seconds to compile a kernel, and gets only those with the most barriers.
 add_test(NAME gpu_kernels.RacesAndBounds
          COMMAND "${ONNXC_OCLGRIND}" --data-races --uniform-writes --check-api --local-mem-size 65536
                  $<TARGET_FILE:gpu_kernels_tests> --gtest_filter=*.Small*)

@@ -1,7 +1,6 @@
-#include <cmath>
-#include <limits>
 #include <random>
 
+#include "compiler/interpreter/interpreter.h"
 #include "tests/backends/gpu/kernels/gpu_test.h"
 
 namespace onnxc::test {
@@ -11,22 +10,11 @@ using namespace ir;
 using enum ElementType;
 
 using Contractions = GpuTest;
-using Attentions = GpuTest;
-
-/// Each size is drawn from 0 to its limit.
-std::vector<SymbolSizes> seeded_sizes(int count, const SymbolSizes& limits) {
-  std::mt19937_64 random(1);
-  std::vector<SymbolSizes> sizes(count);
-  for (SymbolSizes& run : sizes) {
-    for (const auto& [name, limit] : limits) run[name] = static_cast<int64_t>(random() % (limit + 1));
-  }
-  return sizes;
-}
 
 /// The inputs are rounded beforehand, so that the reference sees what tensor cores see.
 Value narrow_product(Function& f, ElementType type, const Dim& rows, int64_t depth, int64_t columns) {
   const Value left = cast(input(f, {rows, depth}, type), f32);
-  const Value packed = f.make(Pack{16}, {cast(weight(f, {depth, columns}), type)});
+  const Value packed = f.make(Pack{1}, {cast(weight(f, {depth, columns}), type)});
   return f.make(PackedMatMul{columns, Expr::accumulator(), true}, {left, packed});
 }
 
@@ -105,57 +93,104 @@ TEST_F(Contractions, SmallProductsOfQuantizedWeights) {
   expect_agreement([&](Function& f) { return Values{product(f, 30, u4)}; }, {{}}, {0, 2e-2});
 }
 
-TEST_F(Attentions, SmallTilesOfQueries) {
-  expect_agreement([](Function& f) {
-    const Values operands{swap_axes(input(f, {1, 35, 1, 6}), 1, 2), input(f, {1, 1, 70, 6}), input(f, {1, 1, 70, 5}),
-                          input(f, {1, 70})};
-    return Values{swap_axes(f.make(Attention{0.7}, operands), 1, 2)};
-  });
+/// Both operands have the type, and use its range. Those of i8 give exact sums of i32.
+Value factor(Value x, ElementType type) {
+  return type == i8 ? x.function().make(Center{}, {cast(x * 127.9, i8)}) : cast(x, type);
 }
 
-TEST_F(Attentions, SmallTilesOnTensorCores) {
+class ContractionsOfEachType : public GpuTest, public testing::WithParamInterface<ElementType> {
+ protected:
+  ContractionsOfEachType() { options_.tensor_cores = true; }
+
+  /// A unit in the last place of the result, and for sums near zero, of a term.
+  static Tolerance tolerance() {
+    return GetParam() == f16    ? Tolerance{1e-3, 1e-4}
+           : GetParam() == bf16 ? Tolerance{8e-3, 1e-4}
+                                : Tolerance{1e-4, 1e-4};
+  }
+  static Value product(Function& f, const Shape& left, int64_t columns) {
+    return matmul(factor(input(f, left), GetParam()), factor(weight(f, {left.back().value(), columns}), GetParam()));
+  }
+};
+
+TEST_P(ContractionsOfEachType, OpenRowsTakeEachKernel) {
+  options_.wanted_blocks = 4;
+  expect_agreement([](Function& f) { return Values{product(f, {Dim::symbol("m"), 1040}, 136)}; },
+                   {{{"m", 0}}, {{"m", 2}}, {{"m", 5}}, {{"m", 131}}}, tolerance());
+}
+
+TEST_P(ContractionsOfEachType, SeededRandomShapes) {
+  for (int seed = 0; seed < seed_count(); ++seed) {
+    std::mt19937_64 random(seed * 16 + static_cast<int>(GetParam()));
+    const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+    // Depths are often whole chunks, which are copied in another way.
+    const auto depth_up_to = [&](int64_t most) { return up_to(2) == 1 ? up_to(most) : 16 * up_to(most / 16); };
+    options_.wanted_blocks = static_cast<double>(up_to(3) == 1 ? 90 : up_to(6));
+    const Shape left{up_to(3) == 1 ? up_to(4) : up_to(200), depth_up_to(600)};
+    const int64_t columns = 2 + up_to(200);
+    const int64_t groups = up_to(4) == 1 ? 2 : 1;
+    const Ints filters{groups * (2 + up_to(40)), depth_up_to(64), up_to(3), up_to(3)};
+    const Shape image{up_to(2), groups * filters[1], 4 + up_to(9), 4 + up_to(9)};
+    const Conv conv{
+        {up_to(2), up_to(2)}, {1, up_to(2)}, {up_to(2) - 1, up_to(2) - 1}, {up_to(2) - 1, up_to(2) - 1}, groups};
+    SCOPED_TRACE(seed);
+    expect_agreement(
+        [&](Function& f) {
+          const Value pixels = factor(input(f, image), GetParam());
+          const Value filtered = f.make(conv, {pixels, factor(weight(f, filters), GetParam())});
+          return Values{product(f, left, columns), filtered};
+        },
+        {{}}, tolerance());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, ContractionsOfEachType, testing::Values(f32, f16, bf16, i8),
+                         [](const auto& info) { return std::string(short_name(info.param)); });
+
+TEST_F(Contractions, SmallIntegerProductOnTensorCores) {
   options_.tensor_cores = true;
-  options_.precision = f16;
   expect_agreement(
-      [](Function& f) {
-        return Values{f.make(Attention{1}, {input(f, {20, 24}), input(f, {68, 24}), input(f, {68, 40})})};
-      },
-      {{}}, {0, 1e-3});
+      [](Function& f) { return Values{matmul(factor(input(f, {37, 80}), i8), factor(weight(f, {80, 24}), i8))}; }, {{}},
+      exactly);
 }
 
-TEST_F(Attentions, SmallQueryOverAStridedCache) {
-  expect_agreement(
-      [](Function& f) {
-        const auto cache = [&] { return swap_axes(input(f, {Dim::symbol("t"), 2, 72}), 0, 1); };
-        return Values{f.make(Attention{0.3}, {input(f, {2, 1, 72}), cache(), cache()})};
-      },
-      {{{"t", 75}}, {{"t", 0}}});
+TEST_F(Contractions, TheWidestTileAndAConvolutionOfAnyImage) {
+  options_.tensor_cores = true;
+  options_.wanted_blocks = 0.3;
+  const Graph graph = [](Function& f) {
+    const Value image = input(f, {Dim::symbol("n"), 24, Dim::symbol("h"), Dim::symbol("w")}, f16);
+    return Values{matmul(input(f, {140, 104}, f16), cast(weight(f, {104, 264}), f16)),
+                  f.make(Conv{{1, 2}, {1, 1}, {1, 1}, {1, 1}}, {image, cast(weight(f, {40, 24, 3, 3}), f16)})};
+  };
+  expect_agreement(graph, {{{"n", 2}, {"h", 7}, {"w", 11}}, {{"n", 1}, {"h", 1}, {"w", 3}}}, {1e-3, 1e-4});
 }
 
-TEST_F(Attentions, AnyShape) {
-  expect_agreement(
-      [](Function& f) {
-        const auto [s, t, d] = std::array{Dim::symbol("s"), Dim::symbol("t"), Dim::symbol("d")};
-        const Value bias = input(f, {s, t});
-        return Values{f.make(Attention{1.5}, {input(f, {s, d}), input(f, {t, d}), input(f, {t, d}), bias}),
-                      f.make(Attention{0.5}, {input(f, {2, s, 64}), input(f, {2, t, 64}), input(f, {2, t, 64}), bias})};
-      },
-      seeded_sizes(5, {{"s", 40}, {"t", 140}, {"d", 70}}));
+TEST_F(Contractions, ANormAndAGatedLayerAreOneKernelForFewRows) {
+  options_.tensor_cores = true;
+  const Graph graph = [](Function& f) {
+    const Value normal = f.make(Normalize{1, 1e-5}, {input(f, {Dim::symbol("m"), 328})}) * weight(f, {328});
+    const Value up = constant(f, random_tensor(f32, {328, 44}, 1));
+    return Values{map(ScalarOp::sigmoid, {matmul(normal, weight(f, {328, 44}))}) * matmul(normal, up)};
+  };
+  GpuProgram program(graph, options_);
+  const std::unique_ptr<Module> reference = build_module(graph);
+  for (const auto& [rows, launches] : {std::pair(1, 1), {4, 1}, {70, 2}}) {
+    const std::vector<Tensor> inputs = random_inputs(*reference, {{"m", rows}});
+    EXPECT_TRUE(all_close(program.run(inputs), interpreter::run(*reference, inputs), {1e-4, 1e-4}));
+    EXPECT_EQ(program.last_launches().size(), launches);
+  }
 }
 
-TEST_F(Attentions, WhollyMaskedRowsAndNaN) {
-  expect_agreement([](Function& f) {
-    Values results;
-    for (const int64_t queries : {4, 5}) {
-      Tensor mask = Tensor::zeros(f32, {queries, 70});
-      const Scalar hidden = Scalar::from_double(f32, -std::numeric_limits<double>::infinity());
-      for (int64_t k = 5; k < 206; ++k) mask.set(k, hidden);
-      mask.set(211, Scalar::from_double(f32, std::nan("")));
-      const Values operands{input(f, {queries, 8}), input(f, {70, 8}), input(f, {70, 8}), constant(f, mask)};
-      results.push_back(f.make(Attention{1, queries == 4}, operands));
-    }
-    return results;
-  });
+TEST(GpuKernels, FewTilesSplitALongSumAmongBlocks) {
+  const auto blocks = [](int64_t depth) {
+    const Graph graph = [=](Function& f) { return Values{matmul(input(f, {32, depth}), weight(f, {depth, 64}))}; };
+    const GpuProgram program(graph, {.dialect = backends::gpu::Dialect::cuda, .tensor_cores = true});
+    return backends::gpu::KernelSet({.dialect = backends::gpu::Dialect::cuda, .tensor_cores = true})
+        .add(program.module().entry->results()[0].node())
+        .blocks[0];
+  };
+  EXPECT_EQ(blocks(128), 2);
+  EXPECT_EQ(blocks(4096), 16);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/ir/formula.h"
 #include "compiler/support/error.h"
 #include "tests/backends/gpu/kernels/gpu_test.h"
 
@@ -158,6 +159,50 @@ TEST(GpuKernels, IndicesHave32BitsAndAccessesAreWideWhereThatIsProved) {
   EXPECT_THAT(kernel_text(scaled({512, 512})), AllOf(HasSubstr("float4*"), Not(HasSubstr(" long v"))));
   EXPECT_THAT(kernel_text(scaled({511, 511})), Not(HasSubstr("float4*")));
   EXPECT_THAT(kernel_text(scaled({1 << 16, 1 << 16})), HasSubstr(" long v"));
+}
+
+TEST(GpuKernels, OpenSizesHave32BitIndicesInTheRunsThatAllowIt) {
+  const backends::gpu::KernelOptions options{.dialect = backends::gpu::Dialect::cuda};
+  const GpuProgram program(
+      [](Function& f) { return Values{swap_axes(input(f, {Dim::symbol("a"), Dim::symbol("b")}), 0, 1)}; }, options);
+  backends::gpu::KernelSet kernels(options);
+  const backends::KernelLaunch small = kernels.add(program.module().entry->results()[0].node());
+  ASSERT_EQ(small.further.size(), 1);
+  const backends::KernelLaunch& exact = small.further[0];
+  EXPECT_THAT(kernels.source({&small.kernel, 1}), Not(HasSubstr(" long v")));
+  EXPECT_THAT(kernels.source({&exact.kernel, 1}), HasSubstr(" long v"));
+  for (const int64_t side : {1, 20'000, 40'000, 400'000}) {
+    const auto blocks = [&](const auto& launch) {
+      return evaluate(launch.blocks[0], [&](const Atom&) { return side; });
+    };
+    EXPECT_EQ(blocks(small) > 0, side <= 20'000) << side;
+    EXPECT_EQ(blocks(exact) > 0, side > 20'000) << side;
+  }
+}
+
+// The sizes are small, but what the formula makes of them is not.
+TEST_F(Formulas, LargeProductsOfIndicesKeep64Bits) {
+  expect_agreement(
+      [](Function& f) {
+        Formula formula(f, input(f, {Dim::symbol("n")}).shape());
+        const Dim& k = formula.index(0);
+        const Expr either = select(less(k, Dim(7)), Expr(k + 1), Expr(k * k));
+        return Values{formula.finish(mod(k * k * k * 11, 1'000'003)), formula.finish(either * either * either)};
+      },
+      {{{"n", 20}}, {{"n", 1200}}}, exactly);
+}
+
+TEST_F(Formulas, SmallVectorsOfHalves) {
+  expect_agreement(
+      [](Function& f) {
+        Values results;
+        for (const ElementType type : {f16, bf16}) {
+          const Value x = input(f, {33, 512}, type);
+          results.push_back(x + cast(input(f, {512}) * 70'000, type));
+        }
+        return results;
+      },
+      {{}}, exactly);
 }
 
 TEST(GpuKernels, NodesOfOneStructureShareAKernel) {

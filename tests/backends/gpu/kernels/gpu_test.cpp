@@ -1,6 +1,7 @@
 #include "tests/backends/gpu/kernels/gpu_test.h"
 
 #include <cstdlib>
+#include <random>
 
 #include "backends/gpu/passes/pipeline.h"
 #include "compiler/interpreter/interpreter.h"
@@ -35,6 +36,20 @@ backends::gpu::Dialect dialect_under_test() {
   return std::getenv("ONNXC_TEST_OPENCL") != nullptr ? backends::gpu::Dialect::opencl : backends::gpu::Dialect::cuda;
 }
 
+std::vector<SymbolSizes> seeded_sizes(int count, const SymbolSizes& limits) {
+  std::mt19937_64 random(1);
+  std::vector<SymbolSizes> sizes(count);
+  for (SymbolSizes& run : sizes) {
+    for (const auto& [name, limit] : limits) run[name] = static_cast<int64_t>(random() % (limit + 1));
+  }
+  return sizes;
+}
+
+int seed_count() {
+  const char* count = std::getenv("ONNXC_TEST_SEEDS");
+  return count != nullptr ? std::stoi(count) : 1;
+}
+
 GpuProgram::GpuProgram(const Graph& graph, const backends::gpu::KernelOptions& options,
                        const passes::Pipeline& more_passes)
     : module_(build_module(graph)), kernels_(options), dialect_(options.dialect) {
@@ -59,7 +74,9 @@ std::vector<Tensor> GpuProgram::run(std::vector<Tensor> inputs) {
       if (!parameter.dim(axis).is_constant()) symbols.bind(parameter.dim(axis), inputs[k].shape()[axis]);
     }
   }
-  const Tensor word = Tensor::zeros(ElementType::i32, {});
+  // The failure word, and the counters after it.
+  const Tensor word = Tensor::zeros(ElementType::i32, {1 << 10});
+  last_launches_.clear();
   std::string failure;
   for (const auto& node : module_->entry->nodes()) {
     if (node->types().empty()) continue;
@@ -71,15 +88,23 @@ std::vector<Tensor> GpuProgram::run(std::vector<Tensor> inputs) {
                                                          ? aligned_copy(node->as<ir::Constant>()->tensor)
                                                          : unwritten(node->result().element(), shape);
     if (!launches_.contains(node.get())) continue;
-    const backends::KernelLaunch& launch = launches_.at(node.get());
-    const Tensor scratch = unwritten(ElementType::u8, {symbols.value_of(launch.scratch_bytes)});
-    TestDevice::Call call{
-        kernels_.kernels()[launch.kernel], symbols.value_of(launch.blocks[0]), {}, symbols.values_of(launch.scalars)};
-    for (const ir::Value operand : node->operands()) call.buffers.push_back(memory_of(tensors.at(operand)));
-    call.buffers.insert(call.buffers.end(), {memory_of(result), memory_of(scratch), memory_of(word)});
-    if (call.blocks > 0) device_->run(call);
-    if (failure.empty() && word.at(0).as_int() != 0) failure = launch.failures.at(word.at(0).as_int() - 1);
+    std::vector<backends::KernelLaunch> launches = launches_.at(node.get()).further;
+    launches.insert(launches.begin(), launches_.at(node.get()));
+    Tensor scratch = unwritten(ElementType::u8, {0});
+    for (const backends::KernelLaunch& launch : launches) {
+      TestDevice::Call call{
+          kernels_.kernels()[launch.kernel], symbols.value_of(launch.blocks[0]), {}, symbols.values_of(launch.scalars)};
+      if (call.blocks == 0) continue;
+      const int64_t scratch_bytes = symbols.value_of(launch.scratch_bytes);
+      if (scratch_bytes != scratch.size()) scratch = unwritten(ElementType::u8, {scratch_bytes});
+      for (const ir::Value operand : node->operands()) call.buffers.push_back(memory_of(tensors.at(operand)));
+      call.buffers.insert(call.buffers.end(), {memory_of(result), memory_of(scratch), memory_of(word)});
+      device_->run(call);
+      last_launches_.emplace_back(launch.kernel, call.blocks);
+      if (failure.empty() && word.at(0).as_int() != 0) failure = launch.failures.at(word.at(0).as_int() - 1);
+    }
   }
+  EXPECT_EQ(std::ranges::count(word.bytes().subspan(4), std::byte{0}), word.bytes().size() - 4) << "a counter is left";
   if (!failure.empty()) throw UserError(failure);
   std::vector<Tensor> outputs;
   for (const ir::Value result : module_->entry->results()) outputs.push_back(tensors.at(result));

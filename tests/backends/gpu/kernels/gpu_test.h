@@ -20,6 +20,8 @@ class GpuProgram {
   [[nodiscard]] const ir::Module& module() const { return *module_; }
   [[nodiscard]] const backends::gpu::KernelSet& kernels() const { return kernels_; }
   [[nodiscard]] int64_t launch_count() const { return std::ssize(launches_); }
+  /// The kernels to which the last run gave blocks, and how many.
+  [[nodiscard]] const std::vector<std::pair<int64_t, int64_t>>& last_launches() const { return last_launches_; }
   /// Throws UserError with the first failure, after all kernels have run.
   std::vector<Tensor> run(std::vector<Tensor> inputs);
 
@@ -29,10 +31,16 @@ class GpuProgram {
   backends::gpu::Dialect dialect_;
   std::unordered_map<const ir::Node*, backends::KernelLaunch> launches_;
   std::unique_ptr<TestDevice> device_;
+  std::vector<std::pair<int64_t, int64_t>> last_launches_;
 };
 
 /// CUDA, unless ONNXC_TEST_OPENCL is set. CMakeLists.txt says which tests run on which OpenCL device.
 backends::gpu::Dialect dialect_under_test();
+
+/// Each size is drawn from 0 to its limit.
+std::vector<SymbolSizes> seeded_sizes(int count, const SymbolSizes& limits);
+/// Seeds for tests of random shapes: one, or as many as ONNXC_TEST_SEEDS says.
+int seed_count();
 
 class GpuTest : public testing::Test {
  protected:

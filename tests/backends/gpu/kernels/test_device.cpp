@@ -2,14 +2,12 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
-#include <dlfcn.h>
 
-#include <cstdlib>
-#include <fstream>
 #include <map>
 
+#include "backends/gpu/cuda/nvrtc.h"
 #include "compiler/support/error.h"
-#include "compiler/support/temporary_folder.h"
+#include "tests/backends/runtime/ptx/executor.h"
 
 namespace onnxc::test {
 namespace {
@@ -75,42 +73,41 @@ class OpenClDevice final : public TestDevice {
   Owned<cl_program> program_{nullptr, clReleaseProgram};
 };
 
-class CudaOnHost final : public TestDevice {
+/// Compiles a kernel when it is first launched, since a run uses few of those that open sizes get.
+class PtxDevice final : public TestDevice {
  public:
-  explicit CudaOnHost(const KernelSet& kernels) {
-    std::string source = kernels.source();
-    for (const backends::KernelInfo& kernel : kernels.kernels()) source += fmt::format("EXPORT({})\n", kernel.name);
-    std::ofstream(folder_ / "kernels.cpp") << source;
-    const std::string command = fmt::format(
-        "cd '{}' && '{}' -std=c++17 -w -shared -fPIC -ffp-contract=off -U_FORTIFY_SOURCE -include '{}' kernels.cpp "
-        "-fsanitize=alignment,shift,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow "
-        "-fsanitize-undefined-trap-on-error -o kernels.so",
-        folder_.path(), ONNXC_CXX_COMPILER, ONNXC_CUDA_ON_HOST);
-    if (std::system(command.c_str()) != 0) bug("this failed: {}", command);
-    library_.reset(dlopen((folder_ / "kernels.so").c_str(), RTLD_NOW));
-    if (!library_) bug("{}", dlerror());
-  }
+  explicit PtxDevice(const KernelSet& kernels) : kernels_(kernels) {}
 
   void run(const Call& call) override {
+    const int64_t number = &call.kernel - kernels_.kernels().data();
+    auto module = modules_.find(number);
+    if (module == modules_.end())
+      module = modules_.try_emplace(number, nvrtc_.ptx_of(kernels_.source({&number, 1}), 80)).first;
+    ptx::Memory memory;
     std::vector<int64_t> arguments;
-    for (const std::span<std::byte> buffer : call.buffers)
+    for (const std::span<std::byte> buffer : call.buffers) {
+      memory.add(buffer);
       arguments.push_back(reinterpret_cast<int64_t>(buffer.data()));
+    }
     arguments.insert(arguments.end(), call.scalars.begin(), call.scalars.end());
-    arguments.push_back(1);
-    void* launch = dlsym(library_.get(), ("launch_" + call.kernel.name).c_str());
-    reinterpret_cast<void (*)(const int64_t*, unsigned, unsigned)>(launch)(arguments.data(), call.blocks,
-                                                                           call.kernel.threads_per_block);
+    // The first failure, and no table of changes.
+    arguments.insert(arguments.end(), {1, 0});
+    const ptx::Grid grid{{static_cast<uint32_t>(call.blocks), 1, 1},
+                         {static_cast<uint32_t>(call.kernel.threads_per_block), 1, 1},
+                         call.kernel.shared_bytes};
+    module->second.launch(call.kernel.name, grid, arguments, memory);
   }
 
  private:
-  TemporaryFolder folder_;
-  std::unique_ptr<void, int (*)(void*)> library_{nullptr, dlclose};
+  const KernelSet& kernels_;
+  backends::gpu::Nvrtc nvrtc_ = backends::gpu::Nvrtc::require();
+  std::map<int64_t, ptx::Module> modules_;
 };
 
 }  // namespace
 
 std::unique_ptr<TestDevice> load_kernels(const KernelSet& kernels, backends::gpu::Dialect dialect) {
-  if (dialect == backends::gpu::Dialect::cuda) return std::make_unique<CudaOnHost>(kernels);
+  if (dialect == backends::gpu::Dialect::cuda) return std::make_unique<PtxDevice>(kernels);
   return std::make_unique<OpenClDevice>(kernels.source());
 }
 

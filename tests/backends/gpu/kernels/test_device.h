@@ -12,6 +12,7 @@ namespace onnxc::test {
 class TestDevice {
  public:
   struct Call {
+    /// One of the set's.
     const backends::KernelInfo& kernel;
     int64_t blocks = 0;
     /// With the scratch memory and the failure word. Those that start at one address are one buffer.
@@ -24,7 +25,8 @@ class TestDevice {
   virtual void run(const Call& call) = 0;
 };
 
-/// OpenCL C goes to the first OpenCL device. CUDA C is compiled for the host, and traps on undefined behaviour.
+/// OpenCL C goes to the first OpenCL device. CUDA C goes through NVRTC to the interpreter of PTX, which throws
+/// on a race or a bad access. `kernels` must outlast the device.
 std::unique_ptr<TestDevice> load_kernels(const backends::gpu::KernelSet& kernels, backends::gpu::Dialect dialect);
 
 }  // namespace onnxc::test

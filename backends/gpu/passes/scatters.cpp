@@ -1,0 +1,91 @@
+#include "backends/gpu/passes/scatters.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "compiler/ir/formula.h"
+#include "compiler/ir/operands.h"
+#include "passes/pipeline/matcher.h"
+
+namespace onnxc::backends::gpu {
+namespace {
+
+using ir::Expr;
+using ir::Node;
+using ir::Value;
+
+/// The formula that makes `value`, if the scatter into `data` had better evaluate it.
+const ir::Compute* formula_of(Value value, Value data) {
+  const Value source = without_reshapes(value);
+  const auto* compute = source.as<ir::Compute>();
+  if (compute == nullptr || compute->element.reduction_depth() > 0) return nullptr;
+  const ir::Values& read = source.node().operands();
+  // The scatter may come to overwrite its data.
+  const bool reads_data = std::ranges::count(read, without_reshapes(data), ir::without_reshapes) > 0;
+  return !reads_data && (is_sole_use(value) || read.empty()) ? compute : nullptr;
+}
+
+Value absorb(ir::Scatter op, Value value) {
+  const Value data = value.operand(0);
+  const Value positions = value.operand(1);
+  const Value updates = value.operand(2);
+  const auto is_data = [&](Value other) { return without_reshapes(other) == without_reshapes(data); };
+  // Every block that owns a part of the result looks at all positions, unless they are known to differ.
+  const ir::Compute* of_positions = op.distinct ? formula_of(positions, data) : nullptr;
+  const ir::Compute* of_updates = formula_of(updates, data);
+  if ((of_positions == nullptr && of_updates == nullptr) || is_data(positions) || is_data(updates) ||
+      bit_width(data.element()) < 8) {
+    return {};
+  }
+  op.shape = (of_updates != nullptr ? of_updates : of_positions)->shape;
+  ir::Formula formula(value.function(), op.shape, {data});
+  const Dim place = flatten_index(formula.index(), op.shape);
+  const auto element_of = [&](Value tensor, const ir::Compute* compute) {
+    if (compute == nullptr) return formula.read_flat(tensor, place);
+    const Expr element = formula.adopt(compute->element, without_reshapes(tensor).node().operands());
+    return compute->shape == op.shape ? element : at_index(element, unflatten_index(place, compute->shape));
+  };
+  op.position = element_of(positions, of_positions);
+  op.update = element_of(updates, of_updates);
+  return value.function().make(op, formula.operands());
+}
+
+bool is_distinct(const Node& node) { return node.as<ir::Scatter>() != nullptr && node.as<ir::Scatter>()->distinct; }
+
+}  // namespace
+
+bool absorb_into_scatters(ir::Function& function) {
+  function.sweep();
+  return passes::rewrite_values(function, [](Value value) {
+    const auto* op = value.as<ir::Scatter>();
+    return op != nullptr && op->position.empty() ? absorb(*op, value) : Value();
+  });
+}
+
+bool adjoin_scatters(ir::Function& function) {
+  function.sweep();
+  const auto& nodes = function.nodes();
+  std::vector<size_t> order(nodes.size());
+  std::iota(order.begin(), order.end(), 0);
+  bool changed = false;
+  for (auto first = order.begin(); first != order.end(); ++first) {
+    if (!is_distinct(*nodes[*first])) continue;
+    std::unordered_set<const Node*> passed{nodes[*first].get()};
+    const auto comes_late = [&](Value operand) { return passed.contains(&operand.node()); };
+    // A check may guard the second scatter, so that never passes one.
+    for (auto second = first + 1; second != order.end() && !nodes[*second]->has_effect(); ++second) {
+      const Node& node = *nodes[*second];
+      if (is_distinct(node) && std::ranges::none_of(node.operands(), comes_late)) {
+        changed = changed || second != first + 1;
+        std::rotate(++first, second, second + 1);
+        break;
+      }
+      passed.insert(&node);
+    }
+  }
+  if (changed) function.reorder(order);
+  return changed;
+}
+
+}  // namespace onnxc::backends::gpu
