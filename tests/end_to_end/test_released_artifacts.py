@@ -2,6 +2,7 @@
 
 All have a product with WEIGHT. `dense` has version 1 of the C interface. `summing` has version 2, a file of weights,
 and as its state all the rows that it was given, which it adds up. `noisy` has version 3, and also draws numbers.
+`paged` has version 4, and adds up the rows of each of its sequences, in pages of two.
 """
 
 import platform
@@ -21,6 +22,7 @@ FORMATS = ROOT / "tests/tools/formats"
 DENSE = FORMATS / "artifact-1/dense.so"
 SUMMING = FORMATS / "artifact-1-weights-1/summing.so"
 NOISY = FORMATS / "artifact-1-interface-3/noisy.so"
+PAGED = FORMATS / "artifact-1-interface-4/paged.so"
 WEIGHT = np.float32([[1, 2, 3], [4, 5, 6]])
 ROW = np.float32([[10, -1]])
 
@@ -39,6 +41,20 @@ def test_python_seeds_version_3():
     noise = first.run(["noise"], {"x": ROW})[0]
     np.testing.assert_array_equal(second.run(["noise"], {"x": ROW})[0], noise)
     assert (first.run(["noise"], {"x": ROW})[0] != noise).all()
+
+
+def test_python_runs_the_sequences_of_version_4():
+    session = onnx_compile.PagedSession(PAGED, max_pages=3)
+    first = session.new_sequence()
+    session.run([first], None, {"x": np.stack([ROW] * 3, 1)})
+    second = first.fork()
+    second.rewind(2)
+    feeds = {"x": np.stack([ROW, ROW])}
+    np.testing.assert_array_equal(session.run([first, second], None, feeds)[0], [[4], [3]] * ROW @ WEIGHT)
+    with pytest.raises(onnx_compile.OutOfPages):
+        session.run([first, second], None, feeds)
+    assert (first.length, second.length, session.page_size, session.pages_in_use) == (4, 3, 2, 3)
+    assert "x86-64" in cli("inspect", PAGED).stdout
 
 
 @pytest.mark.parametrize("artifact", [DENSE, SUMMING, NOISY], ids=lambda path: path.stem)
