@@ -1,7 +1,7 @@
 """Export a causal language model from Hugging Face, with its cache as inputs and outputs: python export.py FOLDER
 
-Writes FOLDER/model.onnx and the tokenizer. Batch, length and past length all stay dynamic, so the one file both reads
-a prompt and decodes. The names are those that Optimum and Transformers.js use.
+Writes FOLDER/model.onnx, the tokenizer and the configurations. Batch, length and past length all stay dynamic, so the
+one file both reads a prompt and decodes. The names are those that Optimum and Transformers.js use.
 """
 
 import argparse
@@ -70,6 +70,8 @@ def export_decoder(model: torch.nn.Module, path: Path) -> None:
 def export(repository: str, folder: Path) -> None:
     transformers.AutoTokenizer.from_pretrained(repository).save_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+    model.config.save_pretrained(folder)
+    model.generation_config.save_pretrained(folder)
     # Under another name first, so that an interrupted export is not taken for a finished one.
     export_decoder(model, folder / "partial.onnx")
     (folder / "partial.onnx").rename(folder / "model.onnx")

@@ -34,7 +34,7 @@ def setting(args: argparse.Namespace, peers: list[str]) -> str:
     name = re.search(r"model name\s*: (.*)", cpu)
     vectors = [title for flag, title in {"avx2": "AVX2", "avx512f": "AVX-512", "asimd": "NEON"}.items() if flag in cpu]
     versions = [subprocess.check_output([args.compiler, "--version"], text=True).strip()]
-    versions += [f"{ENGINES[peer]} {importlib.metadata.version(PACKAGES.get(peer, peer))}" for peer in peers]
+    versions += [f"{ENGINES.get(peer, peer)} {importlib.metadata.version(PACKAGES.get(peer, peer))}" for peer in peers]
     return (
         f"Hardware: {name[1] if name else 'unnamed CPU'} ({', '.join(vectors)}), {args.threads} threads.\n"
         f"Software: {', '.join(versions)}.{f' Compiled with `{args.flags}`.' if args.flags else ''}"
