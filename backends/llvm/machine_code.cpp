@@ -7,6 +7,7 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/InstCombine/InstCombine.h>
@@ -14,6 +15,7 @@
 #include <llvm/Transforms/Utils.h>
 
 #include "backends/llvm/constant_data.h"
+#include "backends/llvm/constant_offsets.h"
 #include "backends/llvm/emitter.h"
 #include "backends/llvm/llvm_state.h"
 #include "backends/llvm/machine.h"
@@ -32,6 +34,16 @@ void set_attributes(llvm::Function& function, const Machine& machine) {
   function.addFnAttr("min-legal-vector-width", "512");
   function.setUWTableKind(llvm::UWTableKind::Default);
 }
+
+struct ConstantOffsetsPass final : llvm::FunctionPass {
+  ConstantOffsetsPass() : FunctionPass(id) {}
+  bool runOnFunction(llvm::Function& function) override {
+    use_constant_offsets(function);
+    return true;
+  }
+  /// LLVM tells passes apart by its address.
+  static inline char id = 0;
+};
 
 /// The generators unroll and vectorize, so only the cleaning up is left.
 void add_optimizations(llvm::legacy::PassManager& passes) {
@@ -61,6 +73,7 @@ std::string compile_module(const Machine& machine, CodeForm form, const Fill& fi
   passes.add(new llvm::TargetLibraryInfoWrapperPass(target->getTargetTriple()));
   passes.add(llvm::createTargetTransformInfoWrapperPass(target->getTargetIRAnalysis()));
   add_optimizations(passes);
+  if (object_format_of(machine.triple) == ObjectFormat::wasm) passes.add(new ConstantOffsetsPass);
   const auto file_type =
       form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
   if (form != CodeForm::llvm_ir && target->addPassesToEmitFile(passes, stream, nullptr, file_type)) {

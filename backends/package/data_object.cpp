@@ -25,8 +25,12 @@ void DataObject::set_table(size_t place, size_t start, size_t count) {
 }
 
 void DataObject::set_texts(size_t place, const std::vector<std::string>& texts) {
-  const size_t start = set_table(place, std::vector<const char*>(texts.size()));
-  for (size_t k = 0; k < texts.size(); ++k) set_text(start + k * sizeof(char*), texts[k]);
+  std::vector<size_t> targets;
+  for (const std::string& text : texts) targets.push_back(add_text(text));
+  const auto [list, is_new] = text_lists_.try_emplace(targets);
+  if (is_new) list->second = add_pointers(texts.size());
+  for (size_t k = 0; is_new && k < texts.size(); ++k) set_pointer(list->second + k * sizeof(char*), targets[k]);
+  set_table(place, list->second, texts.size());
 }
 
 void DataObject::set_integer(size_t place, uint64_t value) { std::memcpy(&data_[place], &value, sizeof value); }
@@ -34,8 +38,15 @@ void DataObject::set_integer(size_t place, uint64_t value) { std::memcpy(&data_[
 void DataObject::narrow() {
   std::string narrowed;
   std::vector<size_t> starts;
+  // A module is downloaded, and the programs of its flavors are much alike, so equal arrays are stored once.
+  std::map<std::pair<const NarrowLayout*, std::string_view>, size_t> without_pointers;
   for (const auto& [start, bytes, item] : arrays_) {
-    size_t to = starts.emplace_back(append_aligned(narrowed, {}, item->alignment()));
+    const auto pointer = std::ranges::lower_bound(pointers_, start, {}, &DataPointer::place);
+    size_t to = append_aligned(narrowed, {}, item->alignment());
+    const bool has_pointers = pointer != pointers_.end() && pointer->place < start + bytes;
+    const std::pair contents(item, std::string_view(data_).substr(start, bytes));
+    if (starts.emplace_back(has_pointers ? to : without_pointers.try_emplace(contents, to).first->second) != to)
+      continue;
     narrowed.resize(to + bytes / item->host_bytes() * item->bytes());
     for (size_t from = start; from < start + bytes; from += item->host_bytes(), to += item->bytes()) {
       // The low bytes come first.
@@ -60,8 +71,8 @@ void DataObject::narrow() {
 std::string DataObject::finish(const Machine& machine, const std::string& symbol) && {
   const TargetFiles target = target_files(machine.triple);
   if (target.format == ObjectFormat::elf) return elf_data_object(data_, pointers_, target, symbol);
-  if (target.format == ObjectFormat::wasm) narrow();
   std::ranges::sort(pointers_, {}, &DataPointer::place);
+  if (target.format == ObjectFormat::wasm) narrow();
   return compile_data(data_, pointers_, machine, symbol);
 }
 

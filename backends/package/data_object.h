@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -35,6 +36,7 @@ class DataObject {
     return start;
   }
   void set_table(size_t place, size_t start, size_t count);
+  /// Equal lists share a place.
   void set_texts(size_t place, const std::vector<std::string>& texts);
   template <class T>
   void set_struct(size_t place, const T& item) {
@@ -64,6 +66,7 @@ class DataObject {
   std::vector<Array> arrays_;
   std::vector<DataPointer> pointers_;
   std::unordered_map<std::string, size_t> texts_;
+  std::map<std::vector<size_t>, size_t> text_lists_;
 };
 
 }  // namespace onnxc::backends

@@ -121,9 +121,10 @@ class LibraryWriter {
   PortTables write_programs(size_t table, std::deque<Schedule>& schedules, const ScheduledFlavor& flavor) {
     const std::vector<KernelInfo> kernels = flavor.backend->kernels();
     size_t place = data_.set_table(table, std::vector<Program>(schedules.size()));
+    const bool can_profile = object_format_of(machine_.triple) != ObjectFormat::wasm;
     PortTables ports;
     for (Schedule& schedule : schedules) {
-      ports = write_program(data_, place, schedule, kernels, flavor.kernel_prefix, launch_count_);
+      ports = write_program(data_, place, schedule, kernels, flavor.kernel_prefix, launch_count_, can_profile);
       launch_count_ += schedule.launches.size();
       place += sizeof(Program);
     }

@@ -69,7 +69,7 @@ class ProgramWriter {
     write_tables(offsetof(Program, first_shapes), shapes);
   }
 
-  void write_launches(const std::vector<KernelInfo>& kernels, const std::string& kernel_prefix) {
+  void write_launches(const std::vector<KernelInfo>& kernels, const std::string& kernel_prefix, bool with_names) {
     std::vector<Launch> launches;
     for (const ScheduledLaunch& launch : schedule_.launches) {
       Launch& written = launches.emplace_back(
@@ -83,16 +83,20 @@ class ProgramWriter {
       if (!kernel.on_device) data_.set_pointer_to_symbol(place + offsetof(Launch, kernel), kernel_prefix + kernel.name);
       data_.set_table(place + offsetof(Launch, buffers), launch.buffers);
       data_.set_table(place + offsetof(Launch, scalars), launch.scalars);
-      data_.set_text(place + offsetof(Launch, name), kernel.name);
-      data_.set_text(place + offsetof(Launch, kind), kernel.kind);
-      data_.set_text(place + offsetof(Launch, function), launch.node->function().name());
-      data_.set_texts(place + offsetof(Launch, nodes), names_of(launch.node->origins()));
+      if (with_names) {
+        data_.set_text(place + offsetof(Launch, name), kernel.name);
+        data_.set_text(place + offsetof(Launch, kind), kernel.kind);
+        data_.set_text(place + offsetof(Launch, function), launch.node->function().name());
+        data_.set_texts(place + offsetof(Launch, nodes), names_of(launch.node->origins()));
+      }
       place += sizeof(Launch);
     }
   }
 
   void write_checks_and_messages() {
-    const FailureMessages failures(schedule_);
+    FailureMessages failures(schedule_);
+    // The runtime shows no more, and the shapes in a message can be far longer.
+    for (std::string& message : failures.messages) message.resize(std::min(message.size(), sizeof(onnxc_error)));
     data_.set_texts(root_ + offsetof(Program, messages), failures.messages);
     size_t place = data_.set_table(root_ + offsetof(Program, call_paths), std::vector<CallPath>(failures.paths.size()));
     for (const FailureMessages::CallPath& path : failures.paths) {
@@ -152,12 +156,12 @@ class ProgramWriter {
 }  // namespace
 
 PortTables write_program(DataObject& data, size_t place, Schedule& schedule, const std::vector<KernelInfo>& kernels,
-                         const std::string& kernel_prefix, uint32_t first_launch) {
+                         const std::string& kernel_prefix, uint32_t first_launch, bool with_names) {
   ProgramWriter writer(data, place, schedule);
   writer.write_sizes(first_launch);
   const PortTables tables{writer.write_ports(/*of_inputs=*/true), writer.write_ports(/*of_inputs=*/false)};
   writer.write_first_shapes();
-  writer.write_launches(kernels, kernel_prefix);
+  writer.write_launches(kernels, kernel_prefix, with_names);
   writer.write_checks_and_messages();
   writer.write_slots_and_steps();
   return tables;

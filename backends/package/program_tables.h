@@ -12,9 +12,9 @@ struct PortTables {
   size_t outputs = 0;
 };
 
-/// Fills in the runtime::Program at `place`.
+/// Fills in the runtime::Program at `place`. Only a profile needs the names of its launches.
 PortTables write_program(DataObject& data, size_t place, Schedule& schedule, const std::vector<KernelInfo>& kernels,
-                         const std::string& kernel_prefix, uint32_t first_launch);
+                         const std::string& kernel_prefix, uint32_t first_launch, bool with_names);
 
 /// Sets the texts of the runtime::Ports that start at `place`.
 void write_port_texts(DataObject& data, size_t place, const Ports& ports);

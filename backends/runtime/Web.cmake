@@ -7,7 +7,7 @@ execute_process(COMMAND "${ONNXC_RUNTIME_CLANG}" --target=wasm32-wasi -print-lib
 
 set(folder "${CMAKE_CURRENT_BINARY_DIR}/wasm32")
 # Every engine with SIMD has these. A table's count has 64 bits, though it always fits a size_t.
-set(web_flags --target=wasm32 -Os -mcpu=mvp -matomics -mbulk-memory -mmutable-globals -mnontrapping-fptoint -msign-ext
+set(web_flags --target=wasm32 -Oz -mcpu=mvp -matomics -mbulk-memory -mmutable-globals -mnontrapping-fptoint -msign-ext
               -Wno-c++11-narrowing -Wno-tautological-constant-out-of-range-compare)
 file(GLOB web_sources CONFIGURE_DEPENDS platform/web/*.cpp)
 set(sources ${portable_sources} ${web_sources} device/none.cpp)

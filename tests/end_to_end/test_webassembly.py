@@ -82,8 +82,7 @@ def test_products_of_bytes_are_exact(engines):
         )
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-def test_block_quantized_weights(engines, bits):
+def block_quantized(bits):
     random = np.random.default_rng(0)
     codes, scales = random.integers(0, 256, (40, 8, 4 * bits), np.uint8), random.random(40 * 8, np.float32)
     sizes = {"K": 256, "N": 40, "bits": bits, "block_size": 32, "accuracy_level": 4}
@@ -93,10 +92,14 @@ def test_block_quantized_weights(engines, bits):
     ]
     weights = [numpy_helper.from_array(codes, "codes"), numpy_helper.from_array(scales, "scales")]
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(helper.make_graph([node], "m", *ports, weights), opset_imports=opsets, ir_version=10)
-    feeds = [{"x": random.standard_normal((rows, 256), np.float32)} for rows in (1, 7)]
+    return helper.make_model(helper.make_graph([node], "m", *ports, weights), opset_imports=opsets, ir_version=10)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_block_quantized_weights(engines, bits):
+    feeds = [{"x": np.random.default_rng(0).standard_normal((rows, 256), np.float32)} for rows in (1, 7)]
     # Both round the activations to 8 bits, or more.
-    assert_agrees(engines, model, feeds, error=2e-2)
+    assert_agrees(engines, block_quantized(bits), feeds, error=2e-2)
 
 
 def test_functions_of_doubles_are_accurate():
@@ -295,6 +298,6 @@ def test_a_model_that_cannot_fit_is_refused():
     assert [path.name for path in Path().iterdir()] == ["large.onnx"]
 
 
-@pytest.mark.parametrize("flags", ["--target cuda", "--target opencl", "--emit static"])
+@pytest.mark.parametrize("flags", ["--target cuda", "--target opencl", "--emit static", "--paged-state"])
 def test_what_is_not_supported_is_a_usage_error(flags):
     assert f"{flags} is not supported for WebAssembly" in cli(save(AFFINE), *WASM, *flags.split(), status=2).stderr

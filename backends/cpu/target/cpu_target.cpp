@@ -85,6 +85,9 @@ CpuTarget describe_cpu(const std::string& triple, const std::string& cpu) {
     target.lanes = 8;
   } else if (target.has("neon")) {
     target.registers = 32;
+  } else if (target.has(wasm_simd)) {
+    // Of the 16 of x86-64, an engine keeps one for itself.
+    target.registers = 15;
   }
   for (const Microkernel& microkernel : microkernel_table()) {
     if (fits(microkernel, target)) target.microkernels.push_back(microkernel);

@@ -79,12 +79,15 @@ Value add_widened(const Microkernel& row, const Value& sums, const Value& left, 
 // ahead of the rest.
 constexpr auto narrow = std::to_array<Microkernel::Width>({{2, 1}, {3, 1.04}, {1, 1.5}});
 constexpr auto wide = std::to_array<Microkernel::Width>({{3, 1}, {4, 1.04}, {2, 1.04}, {1, 1.5}});
+// V8 takes all the steps of a trip for one sum before the next sum, so the operands of all of them need registers at
+// once. Two steps of a tile of 4 rows and 2 vectors just fit the 15 that it has on x86-64.
+constexpr auto for_engines = std::to_array<Microkernel::Width>({{2, 1}, {1, 1.5}});
 
 // The products in a cycle are measured on Zen 3 for floats, pmaddwd and pmaddubsw. Other dot products count as two
 // instructions in a cycle, and the rows without an instruction as the one that they stand in for.
 // clang-format off
 constexpr auto table = std::to_array<Microkernel>({
-    // needs, lanes, left, right, sum, widths, spare registers, block bits, products, generator, intrinsic
+    // needs, lanes, left, right, sum, widths, spare registers, block bits, products, generator, intrinsic, squares, steps
 
     // vfmadd231ps
     {"avx512f",   16, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
@@ -92,7 +95,7 @@ constexpr auto table = std::to_array<Microkernel>({
     // fmla
     {"neon",       4, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
     // f32x4.relaxed_madd, or mul and add. Both have one tile, so that a module's two kinds of code share their weights.
-    {"simd128",    4, f32, f32, f32, narrow, 2, 0, 2,   multiply_floats},
+    {"simd128",    4, f32, f32, f32, for_engines, 4, 0, 2, multiply_floats, "", false, 2},
     // mulps and addps
     {"",           0, f32, f32, f32, narrow, 1, 0, 2,   multiply_floats},
 
@@ -127,7 +130,7 @@ constexpr auto table = std::to_array<Microkernel>({
     {"avx2",       8, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.x86.avx2.pmadd.wd"},
     {"x86_64",     4, i16, i16, i32, narrow, 2, 0, 2.6, add_pairs, "llvm.x86.sse2.pmadd.wd"},
     // i32x4.dot_i16x8_s and add
-    {"simd128",    4, i16, i16, i32, narrow, 2, 8, 2.6, add_pairs, "llvm.wasm.dot"},
+    {"simd128",    4, i16, i16, i32, for_engines, 4, 8, 4, add_pairs, "llvm.wasm.dot", false, 2},
     // smlal, twice
     {"neon",       4, i16, i16, i32, wide,   5, 0, 2,   add_widened, "llvm.aarch64.neon.smull.v4i32"},
     // Shifts and pmulld

@@ -45,6 +45,8 @@ struct Microkernel {
   std::string_view intrinsic;
   /// Whether the instruction multiplies matrices instead, and so serves only tiles: see kernels/square_tile.h.
   bool multiplies_squares = false;
+  /// The steps in one trip of a tile's loop. It divides Microkernels::unroll.
+  int64_t steps_at_once = 4;
 
   [[nodiscard]] kernel::Base sum_base() const;
   /// The columns of a tile in a vector of so many words. A float64 takes two.
