@@ -109,3 +109,23 @@ def test_a_missing_package_gives_the_command_that_installs_it():
     done = subprocess.run(["cmake", "-DSKBUILD=2", "-P", "Prerequisites.cmake"], capture_output=True, check=False)
     assert done.returncode == 1
     assert b"apt-get install libno-such-thing-dev\n" in done.stderr
+
+
+def test_cmake_makes_a_dll_for_a_project_for_windows(prefix):
+    save(LOOKUP, "lookup.onnx")
+    Path("main.c").write_text(MAIN)
+    Path("CMakeLists.txt").write_text(PROJECT.format(""))
+    windows = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc"]
+    run("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}", *windows)
+    run("cmake", "--build", "out")
+    assert "DLL Name: my_table.dll" in run("objdump", "-p", "out/user.exe")
+
+
+def test_cmake_makes_a_module_in_a_project_without_a_compiler(prefix):
+    save(LOOKUP, "lookup.onnx")
+    project = PROJECT.replace("user C", "user NONE").format("OPTIONS --mtriple wasm32").partition("add_executable")[0]
+    Path("CMakeLists.txt").write_text(project)
+    run("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "out")
+    made = {path.name for path in Path("out/onnx_compile/my-table").iterdir()}
+    assert {"my_table.wasm", "my_table.mjs", "my_table.d.mts"} <= made
