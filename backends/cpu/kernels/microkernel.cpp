@@ -56,7 +56,7 @@ void RegisterTile::add(const TileProduct& product) const {
   // Very few tiles must each fetch several lines for a step. They take the loop that is not unrolled, since one more
   // branch in the other costs large products 4%.
   const int64_t lines = product.prefetch ? (panel_ * bytes_of(vector_.base) + cache_line - 1) / cache_line : 0;
-  const Value whole = product.depth - remainder(product.depth, Microkernels::unroll);
+  const Value whole = product.depth - remainder(product.depth, microkernel_.steps_at_once);
   const Value unrolled = lines > 1 ? select(cache_line < ahead_step, 0, whole) : whole;
   const auto next_weights = [&](const Value& k) {
     const Value start = weights.get();
@@ -71,8 +71,8 @@ void RegisterTile::add(const TileProduct& product) const {
       const Value entry = offset(product.row_table, tap * product.table_stride + row, Base::pointer);
       rows.push_back(offset(builder_.load(pointer, entry), product.first, vector_.base));
     }
-    builder_.loop(0, unrolled, Microkernels::unroll, [&](const Value& k) {
-      for (int64_t step = 0; step < Microkernels::unroll; ++step) {
+    builder_.loop(0, unrolled, microkernel_.steps_at_once, [&](const Value& k) {
+      for (int64_t step = 0; step < microkernel_.steps_at_once; ++step) {
         // One at each step, so that even a few tiles fetch all of the next weights.
         if (product.prefetch) builder_.prefetch(ahead.get());
         ahead.set(offset(ahead.get(), ahead_step, Base::i8));

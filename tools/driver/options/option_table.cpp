@@ -227,7 +227,7 @@ constexpr std::array table = std::to_array<CompileOption>({
     {"mcpu", single, "NAME[,NAME...]", "The CPU, such as x86-64-v3; by default this one. Several: chosen at load",
      everywhere,
      [](const Document& value, Job& job) { job.compile.cpu = join(texts_of(value), ",", std::identity()); }},
-    {"mtriple", single, "TRIPLE", "Cross-compile, such as for aarch64-linux-gnu", batch,
+    {"mtriple", single, "TRIPLE", "Cross-compile: aarch64-linux-gnu, wasm32 or x86_64-windows", batch,
      [](const Document& value, Job& job) { job.compile.triple = value.as_text(); }},
     {"name", single, "IDENT", "The prefix of the C symbols; by default named after the output", 0,
      [](const Document& value, Job& job) { job.compile.name = value.as_text(); }},
