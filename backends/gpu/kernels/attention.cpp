@@ -119,6 +119,15 @@ Value AttentionParts::read_row(const Input& input, const Value& row, const Value
   return result;
 }
 
+Value AttentionParts::read_inside(const Input& input, const Value& row, const Value& column, int64_t lanes) const {
+  kernel::FormulaEmitter& emitter = block_.emitter();
+  Value result;
+  emitter.with_indices(row_axis, {row}, [&] {
+    emitter.with_vector(row_axis + 1, column, lanes, {}, [&] { result = emitter.emit(input.element); });
+  });
+  return block_.builder().as(result, {result.base(), lanes});
+}
+
 Value AttentionParts::score(Value products, const Value& query_row, const Value& first_key) const {
   const int64_t lanes = products.lanes();
   if (!op.mask.empty()) products = select(read(mask, query_row, first_key, lanes), products, 0);

@@ -62,6 +62,8 @@ class AttentionParts {
   [[nodiscard]] Value read(const Input& input, const Value& row, const Value& column, int64_t lanes) const;
   /// The same for a row that is known to exist.
   [[nodiscard]] Value read_row(const Input& input, const Value& row, const Value& column, int64_t lanes) const;
+  /// The same where the columns exist too.
+  [[nodiscard]] Value read_inside(const Input& input, const Value& row, const Value& column, int64_t lanes) const;
   /// Adds the bias and applies the mask. Beyond the last key it gives minus infinity.
   [[nodiscard]] Value score(Value products, const Value& query_row, const Value& first_key) const;
   /// Divides the weighted sums of values by the total of the weights.

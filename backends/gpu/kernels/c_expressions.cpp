@@ -48,10 +48,15 @@ std::string as_unsigned(const CValue& value, Base base) {
 CValue integer_operation(Op op, const CValue& a, const CValue& b) {
   const Base result = is_comparison(op) ? Base::i1 : a.base;
   const std::optional<Facts> exact = exact_result(op, a.base, a.facts, b.facts);
-  const Facts facts = exact.value_or(Facts::of(result));
+  Facts facts = exact.value_or(Facts::of(result));
   const bool is_small = exact && facts.fits(Base::i32) && a.facts.fits(Base::i32) && b.facts.fits(Base::i32);
   const Base width = is_small && a.base == Base::i64 ? Base::i32 : a.base;
   const bool may_wrap = !exact && (op == Op::add || op == Op::sub || op == Op::mul);
+  // An address stays aligned though its arithmetic wraps.
+  if (may_wrap && bytes_of(result) >= 4) {
+    facts.multiple = op == Op::mul ? std::min(a.facts.multiple * b.facts.multiple, Facts::of(0).multiple)
+                                   : std::min(a.facts.multiple, b.facts.multiple);
+  }
   const bool is_unsigned = op == Op::div_unsigned || op == Op::rem_unsigned || op == Op::shift_left ||
                            op == Op::shift_right_unsigned || op == Op::less_unsigned || op == Op::less_equal_unsigned;
   std::string text;

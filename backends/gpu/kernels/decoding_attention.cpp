@@ -91,8 +91,8 @@ class DecodingAttention {
     Values biases;
     Values masks;
     for (const Value& row : rows) {
-      biases.push_back(read_at_key(parts_.bias, row));
-      if (!parts_.op.mask.empty()) masks.push_back(read_at_key(parts_.mask, row));
+      biases.push_back(parts_.read_inside(parts_.bias, query_, row, 1));
+      if (!parts_.op.mask.empty()) masks.push_back(parts_.read_inside(parts_.mask, query_, row, 1));
     }
     Values scores = products_with(rows);
     for (int64_t k = 0; k < keys_at_once; ++k) {
@@ -105,13 +105,6 @@ class DecodingAttention {
     sum = sum * sums.get();
     for (int64_t k = 0; k < keys_at_once; ++k) sum = mul_add(softmax.weigh(scores[k]), values[k], sum);
     sums.set(sum);
-  }
-
-  Value read_at_key(const AttentionParts::Input& input, const Value& key) {
-    Value result;
-    block_.emitter().with_indices(parts_.row_axis, {query_, key},
-                                  [&] { result = block_.emitter().emit(input.element); });
-    return result;
   }
 
   Values products_with(const Values& keys) {

@@ -72,6 +72,7 @@ class FlashAttention {
     if (has_registers && op_.keys.range().max > key_group &&
         shared_bytes(op_, 2 * key_group) <= options.shared_budget())
       tile_keys_ = 2 * key_group;
+    overlaps_ = is_direct || std::max(depth_, width_) <= longest_held_query;
   }
 
   void generate() {
@@ -154,14 +155,16 @@ class FlashAttention {
   }
 
   /// For each of this thread's two queries, its runs of keys in a tile.
-  std::array<Values, 2> read_runs(const AttentionParts::Input& input, const Value& tile) {
+  std::array<Values, 2> read_runs(const AttentionParts::Input& input, const Value& tile, bool is_whole) {
     const Value own = tile * tile_keys_ + block_.member(quad) * key_run;
+    const auto read = [&](const Value& row, int64_t first) {
+      return is_whole ? parts_.read_inside(input, row, own + first, key_run)
+                      : parts_.read_row(input, row, own + first, key_run);
+    };
     std::array<Values, 2> runs;
     for (int64_t first = 0; first < tile_keys_; first += key_group) {
-      runs[0].push_back(parts_.read_row(input, bias_rows_[0], own + first, key_run));
-      runs[1].push_back(input.element.depends_on(parts_.row_axis)
-                            ? parts_.read_row(input, bias_rows_[1], own + first, key_run)
-                            : runs[0].back());
+      runs[0].push_back(read(bias_rows_[0], first));
+      runs[1].push_back(input.element.depends_on(parts_.row_axis) ? read(bias_rows_[1], first) : runs[0].back());
     }
     return runs;
   }
@@ -186,7 +189,7 @@ class FlashAttention {
             const Value first = begin.get();
             const Value last = end.get() - 1;
             const Value tile = block_.at_most(select(from_end, last, first), block_.size(tiles()));
-            const std::array<Values, 2> runs = read_runs(ceilings(), tile);
+            const std::array<Values, 2> runs = read_runs(ceilings(), tile, mod(op_.keys, tile_keys_) == 0);
             const Value upper = largest_of(runs[0]);
             const Value own = larger(upper, largest_of(runs[1]));
             highest.set(own);
@@ -217,34 +220,47 @@ class FlashAttention {
     for (int64_t step = 0; depth_ <= longest_held_query && step < depth_ / 16; ++step)
       held_queries.push_back(sums.left_fragments(own_queries_, step));
 
-    builder_.loop(begin, end, 1, [&](const Value& tile) {
+    const auto take_tile = [&](const Value& tile, bool is_whole) {
       value_copy.start(tile, 1, values_.start);
       block_.commit_copies();
-      const std::array<Values, 2> biases = read_runs(parts_.bias, tile);
+      if (!overlaps_) value_copy.finish();
+      const std::array<Values, 2> biases = read_runs(parts_.bias, tile, is_whole);
       WarpTile products(block_, warp_queries, tile_keys_, type_, true);
       for (int64_t step = 0; step < depth_ / 16; ++step) {
         const Values left = held_queries.empty() ? products.left_fragments(own_queries_, step) : held_queries[step];
         products.add_product(left, products.right_fragments(keys_, step));
       }
-      value_copy.finish();
+      if (overlaps_) value_copy.finish();
       publish();
-      const Value next = tile + 1;
-      key_copy.start(next, next < end, keys_.start);
-      block_.commit_copies();
-      const std::array<Values, 2> weights = weigh(products, biases, tile);
+      const auto start_next_keys = [&] {
+        const Value next = tile + 1;
+        key_copy.start(next, next < end, keys_.start);
+        block_.commit_copies();
+      };
+      if (is_whole && overlaps_) start_next_keys();
+      const std::array<Values, 2> weights = weigh(products, biases, tile, is_whole);
       for (int64_t step = 0; step < tile_keys_ / 16; ++step) {
         const Value fragment =
             joined({weights[0][2 * step], weights[1][2 * step], weights[0][2 * step + 1], weights[1][2 * step + 1]});
         sums.add_product({fragment}, sums.right_fragments(values_, step));
       }
-      key_copy.finish();
+      if (is_whole && !overlaps_) start_next_keys();
+      if (is_whole) key_copy.finish();
       publish();
-    });
+    };
+    // A last tile that is not whole has code of its own, which keeps its bounds tests out of the loop.
+    const Value whole = block_.size(floor_div(op_.keys, tile_keys_));
+    const Value last = lesser(end, whole);
+    builder_.loop(begin, last.known() ? last : block_.at_most(last, whole), 1,
+                  [&](const Value& tile) { take_tile(tile, true); });
+    if (mod(op_.keys, tile_keys_) != 0) builder_.when(whole < end, [&] { take_tile(whole, false); });
   }
 
   /// Gives the weights of both queries in pairs, and scales the earlier sums to go with them.
-  std::array<Values, 2> weigh(const WarpTile& products, const std::array<Values, 2>& biases, const Value& tile) {
-    const std::array<Values, 2> masks = op_.mask.empty() ? std::array<Values, 2>() : read_runs(parts_.mask, tile);
+  std::array<Values, 2> weigh(const WarpTile& products, const std::array<Values, 2>& biases, const Value& tile,
+                              bool is_whole) {
+    const std::array<Values, 2> masks =
+        op_.mask.empty() ? std::array<Values, 2>() : read_runs(parts_.mask, tile, is_whole);
     const int64_t pairs = tile_keys_ / 8;
     std::array<Values, 2> scores;
     Values bounds;
@@ -253,7 +269,7 @@ class FlashAttention {
         const auto own = [&](const Values& runs) { return extract(runs[2 * pair / key_run], 2 * pair % key_run, 2); };
         Value score = products.runs()[half * pairs + pair].sums.get();
         if (!op_.mask.empty()) score = select(own(masks.at(half)), score, 0);
-        if (!op_.bias.empty() || mod(op_.keys, tile_keys_) != 0) score = score + own(biases.at(half));
+        if (!op_.bias.empty() || !is_whole) score = score + own(biases.at(half));
         scores.at(half).push_back(score);
       }
       bounds.push_back(largest_of(scores.at(half)));
@@ -278,6 +294,8 @@ class FlashAttention {
   int64_t depth_;
   int64_t width_;
   int64_t tile_keys_ = key_group;
+  /// Whether there is room for a tile on its way while another is multiplied.
+  bool overlaps_ = true;
   SharedMatrix queries_;
   SharedMatrix keys_;
   SharedMatrix values_;

@@ -47,8 +47,12 @@ class Updates {
   }
 
   [[nodiscard]] Dim count() const { return product(op_.shape); }
-  [[nodiscard]] Dim blocks_for_all() const { return ceil_div(count(), most_threads); }
-  [[nodiscard]] const Elements& result() const { return result_; }
+  /// Whether each update gets a thread. Otherwise each block owns a part of the result.
+  [[nodiscard]] bool is_parallel() const { return op_.in_place && op_.distinct; }
+  [[nodiscard]] Dim part_length() const { return max(ceil_div(size_, most_owners), smallest_owned_part); }
+  [[nodiscard]] Dim blocks() const {
+    return is_parallel() ? ceil_div(count(), most_threads) : ceil_div(size_, part_length());
+  }
 
   Value position(const Value& k) { return evaluate(op_.position, k); }
 
@@ -64,11 +68,8 @@ class Updates {
     block_.builder().when(part.holds(at), [&] { apply(k, at); });
   }
 
-  /// Each thread of that one of blocks_for_all() applies an update.
-  void apply_at_once(const Value& block_index) {
-    const Value k = block_index * most_threads + block_.thread();
-    block_.builder().when(k < block_.size(count()), [&] { apply_if_own(k, {0, block_.size(size_)}); });
-  }
+  /// What that one of blocks() does.
+  void run(const Value& block_index);
 
  private:
   Value evaluate(const Expr& formula, const Value& k) {
@@ -108,43 +109,44 @@ void apply_in_order(ThreadBlock& block, Updates& updates, const Part& part) {
   });
 }
 
+// Blocks cannot wait for each other, so each copies and then updates a part of the result.
+void Updates::run(const Value& block_index) {
+  kernel::Builder& builder = block_.builder();
+  const int64_t threads = block_.shape().threads;
+  if (is_parallel()) {
+    const Value k = block_index * threads + block_.thread();
+    return builder.when(k < block_.size(count()), [&] { apply_if_own(k, {0, block_.size(size_)}); });
+  }
+  const Value begin = block_index * block_.size(part_length());
+  const Part part{begin, lesser(begin + block_.size(part_length()), block_.size(size_))};
+  if (!op_.in_place) {
+    builder.loop(begin + block_.thread(), part.end, threads,
+                 [&](const Value& at) { result_.set(at, operand_elements(block_.frame(), 0).get(at)); });
+    block_.sync_buffers();
+  }
+  if (!op_.distinct) return apply_in_order(block_, *this, part);
+  builder.loop(block_.thread(), block_.size(count()), threads, [&](const Value& k) { apply_if_own(k, part); });
+}
+
 }  // namespace
 
-// Blocks cannot wait for each other, so each copies and then updates a part of the result.
 void generate_scatter(ThreadBlock& block) {
-  const ir::Scatter& op = *block.node().as<ir::Scatter>();
-  kernel::Builder& builder = block.builder();
-  const Dim count = block.node().result().type().element_count();
   Updates updates(block, block.node());
-  if (op.in_place && op.distinct) {
-    block.set_grid(updates.blocks_for_all(), most_threads);
-    return updates.apply_at_once(block.block_index());
-  }
-  const int64_t threads =
-      power_of_two_for(static_cast<double>(max(count, updates.count()).range().max), warp_size, most_threads);
-  const Dim length = max(ceil_div(count, most_owners), smallest_owned_part);
-  block.set_grid(ceil_div(count, length), threads);
-  const Value begin = block.block_index() * block.size(length);
-  const Part part{begin, lesser(begin + block.size(length), block.size(count))};
-  if (!op.in_place) {
-    builder.loop(begin + block.thread(), part.end, threads,
-                 [&](const Value& at) { updates.result().set(at, operand_elements(block.frame(), 0).get(at)); });
-    block.sync_buffers();
-  }
-  if (!op.distinct) return apply_in_order(block, updates, part);
-  builder.loop(block.thread(), block.size(updates.count()), threads,
-               [&](const Value& k) { updates.apply_if_own(k, part); });
+  const auto most = static_cast<double>(max(block.node().result().type().element_count(), updates.count()).range().max);
+  block.set_grid(updates.blocks(),
+                 updates.is_parallel() ? most_threads : power_of_two_for(most, warp_size, most_threads));
+  updates.run(block.block_index());
 }
 
 bool can_join_scatters(const ir::Node& first, const ir::Node& second) {
-  const auto is_parallel = [](const ir::Node& node) {
+  const auto is_in_place = [](const ir::Node& node) {
     const auto* op = node.as<ir::Scatter>();
-    return op != nullptr && op->in_place && op->distinct && node.result().type().element_count() != 0;
+    return op != nullptr && op->in_place && node.result().type().element_count() != 0;
   };
   const auto reads = [](const ir::Node& node, ir::Value value) {
     return std::ranges::count(node.operands(), without_reshapes(value), ir::without_reshapes) > 0;
   };
-  return is_parallel(first) && is_parallel(second) && !reads(second, first.result()) &&
+  return is_in_place(first) && is_in_place(second) && !reads(second, first.result()) &&
          !reads(first, second.operand(0)) &&
          first.result().type().element_count() == second.result().type().element_count();
 }
@@ -152,12 +154,11 @@ bool can_join_scatters(const ir::Node& first, const ir::Node& second) {
 void generate_joint_scatters(ThreadBlock& block, const ir::Node& first, const ir::Node& second) {
   Updates earlier(block, first);
   Updates later(block, second, std::ssize(first.operands()) + 1);
-  block.set_grid(earlier.blocks_for_all() + later.blocks_for_all(), most_threads);
-  const Value border = block.size(earlier.blocks_for_all());
+  block.set_grid(earlier.blocks() + later.blocks(), most_threads);
+  const Value border = block.size(earlier.blocks());
   const Value& index = block.block_index();
   block.builder().when(
-      index < border, [&] { earlier.apply_at_once(index); },
-      [&] { later.apply_at_once(block.at_most(index - border, index)); });
+      index < border, [&] { earlier.run(index); }, [&] { later.run(block.at_most(index - border, index)); });
 }
 
 }  // namespace onnxc::backends::gpu

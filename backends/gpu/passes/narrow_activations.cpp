@@ -76,6 +76,7 @@ class Classes {
     }
     for_each_node(functions, [&](const Node& node) { pin(node); });
     for_each_node(functions, [&](const Node& node) { ask_for_factors(node); });
+    for_each_node(functions, [&](const Node& node) { ask_for_source(node); });
     for_each_node(functions, [&](const Node& node) { ask_for_result(node); });
     for_each_node(functions, [&](const Node& node) { ask_for_exact(node); });
   }
@@ -91,6 +92,7 @@ class Classes {
     ElementType wanted = f32;
     bool is_pinned = false;
     bool crosses_calls = false;
+    bool is_factor = false;
   };
 
   static void for_each_node(const std::vector<Function*>& functions, const std::function<void(const Node&)>& visit) {
@@ -153,11 +155,29 @@ class Classes {
   }
 
   void ask_for_factors(const Node& node) {
-    if (is_contraction(node.operation())) ask(node.operand(0), factor_type(node, options_));
+    if (is_contraction(node.operation())) {
+      ask(node.operand(0), factor_type(node, options_));
+      const Value left = without_reshapes(node.operand(0));
+      const bool is_widened = left.as<ir::Compute>() != nullptr && is_widened_half(left.as<ir::Compute>()->element) &&
+                              left.as<ir::Compute>()->element.argument(0).kind() == Expr::Kind::load;
+      of(is_widened ? left.operand(0) : left).is_factor = true;
+    }
     const auto* attention = node.as<ir::FusedAttention>();
     if (attention == nullptr) return;
     for (const Expr& formula : {attention->key, attention->value}) {
       if (formula.kind() == Expr::Kind::load) ask(node.operand(formula.operand()), options_.precision_of(node));
+    }
+  }
+
+  /// The importer keeps the results of a 16-bit model wide, and rounds a copy of them for each product.
+  void ask_for_source(const Node& node) {
+    const auto* compute = node.as<ir::Compute>();
+    if (compute == nullptr || !of(node.result()).is_factor) return;
+    const Expr& rounded = is_widened_half(compute->element) ? compute->element.argument(0) : compute->element;
+    const Expr whole = Expr::load(0, f32, flatten_index(indices_over(compute->shape), compute->shape));
+    if (ir::is_half(rounded.type()) && rounded == cast(whole, rounded.type()) &&
+        node.operand(0).type().element_count() == product(compute->shape)) {
+      ask(node.operand(0), rounded.type());
     }
   }
 

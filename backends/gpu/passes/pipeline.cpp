@@ -47,6 +47,26 @@ bool split_wide_concats(ir::Function& function) {
   });
 }
 
+/// Lets callers take one of the results that a function gives twice.
+bool merge_equal_results(ir::Function& function) {
+  return function.rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
+    if (node.as<ir::Call>() == nullptr) return std::nullopt;
+    const ir::Values& given = node.as<ir::Call>()->callee->results();
+    std::vector<int64_t> firsts;
+    for (const ir::Value result : given) firsts.push_back(std::ranges::find(given, result) - given.begin());
+    if (firsts == identity_permutation(std::ssize(given))) return std::nullopt;
+    return permuted(copy_node(function, node, node.operands()), firsts);
+  });
+}
+
+/// Narrowing turns casts into plain copies, and a tensor and its rounded copy into the same result.
+bool narrow_and_tidy(ir::Module& module, const KernelOptions& options) {
+  if (!narrow_activations(module, options)) return false;
+  passes::on_run_time_functions(passes::fuse)(module);
+  if (passes::on_run_time_functions(merge_equal_results)(module)) passes::prune_signatures(module);
+  return true;
+}
+
 }  // namespace
 
 passes::Pipeline gpu_lowering(const KernelOptions& options) {
@@ -55,12 +75,6 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
   if (options.tensor_cores) facts.integer_left = ElementType::i8;
   const auto with_options = [&](auto* pass) {
     return [pass, options](auto& subject) { return pass(subject, options); };
-  };
-  const auto narrow = [options](ir::Module& module) {
-    // It leaves casts that have become plain copies.
-    const bool changed = narrow_activations(module, options);
-    if (changed) on_run_time_functions(fuse)(module);
-    return changed;
   };
   const auto split_reductions = [blocks = options.wanted_blocks](ir::Function& function) {
     return split_long_reductions(function, blocks);
@@ -90,7 +104,7 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
            {"fuse", on_run_time_functions(fuse)},
            {"pair-products", on_run_time_functions(pair_products)},
            {"absorb-into-scatters", on_run_time_functions(absorb_into_scatters)},
-           {"narrow-activations", narrow},
+           {"narrow-activations", with_options(narrow_and_tidy)},
            {"split-reductions", on_run_time_functions(split_reductions)},
            {"absorb-prologues", on_run_time_functions(absorb_prologues)},
            {"adjoin-scatters", on_run_time_functions(adjoin_scatters)},

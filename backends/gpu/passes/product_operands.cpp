@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "backends/gpu/kernels/generators.h"
 #include "compiler/ir/build.h"
@@ -25,6 +26,8 @@ using ir::Values;
 constexpr int64_t fewest_padded_channels = 3;
 /// The operations on each element of a layer norm with a scale and a bias, and on casts around it.
 constexpr int64_t most_prologue_operations = 10;
+/// Q, K and V. With many rows, each repeats the prologue as a kernel.
+constexpr int most_prologue_readers = 3;
 
 /// A slice of a product's columns, and the sum of that and a bias if there is one.
 struct Columns {
@@ -138,22 +141,31 @@ bool pad_channels(ir::Function& function, const KernelOptions& options) {
 
 bool absorb_prologues(ir::Function& function) {
   function.sweep();
+  // Several products may each take the formula, as projections do that could not be merged, if nothing else needs it.
+  ir::ValueMap<int> readers;
+  for (const auto& node : function.nodes()) {
+    if (node->as<ir::PackedMatMul>() != nullptr) ++readers[node->operand(0)];
+  }
+  std::unordered_set<const Node*> takers;
+  for (const auto& node : function.nodes()) {
+    if (node->as<ir::PackedMatMul>() == nullptr) continue;
+    const ir::Value left = node->operand(0);
+    if (left.uses() == readers.at(left) && left.uses() <= most_prologue_readers &&
+        (left.as<ir::Reshape>() == nullptr || is_sole_use(left.operand(0)))) {
+      takers.insert(node.get());
+    }
+  }
   return passes::rewrite_values(function, [&](ir::Value value) {
-    const auto* op = value.as<ir::PackedMatMul>();
+    const auto* op = takers.contains(&value.node()) ? value.as<ir::PackedMatMul>() : nullptr;
     if (op == nullptr || !op->left.empty() || value.operand(1).rank() != 3) return ir::Value();
     const ir::Value left = value.operand(0);
     const Node& source = without_reshapes(left).node();
     const auto* compute = source.as<ir::Compute>();
-    if (compute == nullptr || !is_sole_use(left) || compute->shape.empty() || compute->shape.back() != left.dim(-1) ||
+    if (compute == nullptr || compute->shape.empty() || compute->shape.back() != left.dim(-1) ||
         product(std::span(left.shape()).first(left.rank() - 1)).range().min > most_single_rows ||
         !suits_prologue(*compute)) {
       return ir::Value();
     }
-    bool epilogue_reads_left = false;
-    for_each_part(op->epilogue, [&](const Expr& part) {
-      epilogue_reads_left = epilogue_reads_left || (part.kind() == Expr::Kind::load && part.operand() == 0);
-    });
-    if (epilogue_reads_left) return ir::Value();
     const ir::Values& operands = value.node().operands();
     ir::Values fixed(operands.begin(), operands.begin() + static_cast<ptrdiff_t>(fixed_operands(*op)));
     fixed[0] = scalar_like(left, 0);

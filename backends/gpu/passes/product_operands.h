@@ -13,7 +13,7 @@ bool join_biases(ir::Function& function);
 /// Pads the channels of a packed convolution, such as those of an image, to whole chunks of 16 bytes for cp.async.
 bool pad_channels(ir::Function& function, const KernelOptions& options);
 
-/// Moves a norm or a cast into the product that alone reads it, if that may have few rows. A GEMV then computes it
+/// Moves a norm or a cast into the products that alone read it, if they may have few rows. A GEMV then computes it
 /// while its weights are on their way. With many rows it is still a kernel of its own.
 bool absorb_prologues(ir::Function& function);
 

@@ -15,6 +15,9 @@ using ir::Expr;
 using ir::Node;
 using ir::Value;
 
+/// The updates of a layer's two caches are a few nodes apart. Moving farther would only keep tensors alive.
+constexpr ptrdiff_t farthest_move = 16;
+
 /// The formula that makes `value`, if the scatter into `data` had better evaluate it.
 const ir::Compute* formula_of(Value value, Value data) {
   const Value source = without_reshapes(value);
@@ -51,7 +54,32 @@ Value absorb(ir::Scatter op, Value value) {
   return value.function().make(op, formula.operands());
 }
 
-bool is_distinct(const Node& node) { return node.as<ir::Scatter>() != nullptr && node.as<ir::Scatter>()->distinct; }
+/// Puts the scatter at `first` and a later one next to each other, if one can pass the nodes between them. Returns the
+/// place of the second, or `first`.
+auto adjoin(const ir::Function& function, std::vector<size_t>& order, std::vector<size_t>::iterator first) {
+  const Node& earlier = *function.nodes()[*first];
+  std::unordered_set<const Node*> between;
+  bool can_sink = true;
+  bool can_rise = true;
+  for (auto second = first + 1; second != order.end() && second - first <= farthest_move; ++second) {
+    const Node& node = *function.nodes()[*second];
+    const auto is_between = [&](Value operand) { return between.contains(&operand.node()); };
+    const bool is_dependent = std::ranges::count(node.operands(), earlier.result()) > 0;
+    if (node.as<ir::Scatter>() != nullptr && !is_dependent) {
+      if (can_rise && std::ranges::none_of(node.operands(), is_between)) {
+        std::rotate(first + 1, second, second + 1);
+        return first + 1;
+      }
+      if (can_sink) std::rotate(first, first + 1, second);
+      return can_sink ? second : first;
+    }
+    between.insert(&node);
+    can_sink = can_sink && !is_dependent;
+    // A check may guard the later scatter.
+    can_rise = can_rise && !node.has_effect();
+  }
+  return first;
+}
 
 }  // namespace
 
@@ -68,22 +96,10 @@ bool adjoin_scatters(ir::Function& function) {
   const auto& nodes = function.nodes();
   std::vector<size_t> order(nodes.size());
   std::iota(order.begin(), order.end(), 0);
-  bool changed = false;
   for (auto first = order.begin(); first != order.end(); ++first) {
-    if (!is_distinct(*nodes[*first])) continue;
-    std::unordered_set<const Node*> passed{nodes[*first].get()};
-    const auto comes_late = [&](Value operand) { return passed.contains(&operand.node()); };
-    // A check may guard the second scatter, so that never passes one.
-    for (auto second = first + 1; second != order.end() && !nodes[*second]->has_effect(); ++second) {
-      const Node& node = *nodes[*second];
-      if (is_distinct(node) && std::ranges::none_of(node.operands(), comes_late)) {
-        changed = changed || second != first + 1;
-        std::rotate(++first, second, second + 1);
-        break;
-      }
-      passed.insert(&node);
-    }
+    if (nodes[*first]->as<ir::Scatter>() != nullptr) first = adjoin(function, order, first);
   }
+  const bool changed = !std::ranges::is_sorted(order);
   if (changed) function.reorder(order);
   return changed;
 }

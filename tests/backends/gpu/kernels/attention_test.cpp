@@ -119,6 +119,16 @@ TEST_P(AttentionsOfEachType, SeededRandomShapes) {
 INSTANTIATE_TEST_SUITE_P(Types, AttentionsOfEachType, testing::Values(f32, f16, bf16),
                          [](const auto& info) { return std::string(short_name(info.param)); });
 
+TEST_F(Attentions, TheLongestHeadsAreRoundedOnTheirWay) {
+  options_.tensor_cores = true;
+  options_.precision = f16;
+  expect_agreement(
+      [](Function& f) {
+        return Values{f.make(Attention{0.1}, {input(f, {9, 256}), input(f, {70, 256}), input(f, {70, 256})})};
+      },
+      {{}}, {0, 1.5e-3});
+}
+
 /// Query q sees the keys from `q + first` to `q + last`.
 Tensor window(int64_t queries, int64_t keys, int64_t first, int64_t last, double hidden) {
   Tensor bias = Tensor::zeros(f32, {queries, keys});

@@ -68,6 +68,18 @@ func @main(%x: f32[8, 4], weight %w: f16[4, 4, 1]) {
   EXPECT_EQ(module->functions().front()->name(), "layer");
 }
 
+TEST(NarrowActivations, StoresOnlyTheRoundedCopyInASixteenBitModel) {
+  const std::string text = function_text(
+      "%x: f32[8, 4], weight %w: f16[4, 4, 1]",
+      "%wide = compute(%x) shape=[8, 4] element={$0 < 8, $1 < 4 | exp(load.f32(0, [4*$0 + $1]))};"
+      "%copy = compute(%wide) shape=[8, 4] element={$0 < 8, $1 < 4 | cast.f32(cast.f16(load.f32(0, [4*$0 + $1])))};"
+      "%r = packed_matmul(%copy, %w, %wide) columns=4 "
+      "epilogue={$0 < 8, $1 < 4 | add(accumulator, load.f32(2, [4*$0 + $1]))} round_left=true");
+  const auto module = expect_same_outputs(narrowing(on_tensor_cores(ElementType::f32)), text, {2e-3, 2e-3});
+  for (const ir::Value operand : module->entry->results()[0].node().operands())
+    EXPECT_EQ(operand.element(), ElementType::f16);
+}
+
 TEST(NarrowActivations, LeavesProductsThatMayNotRoundAndDevicesWithoutTensorCores) {
   expect_unchanged(narrowing(), two_products("%b", ""));
   expect_unchanged(narrowing({.precision = ElementType::f16}), two_products("%b"));
@@ -143,10 +155,12 @@ TEST(AbsorbIntoScatters, TakesUpdatesUnlessTheyReadTheData) {
 }
 
 std::string two_scatters(const std::string& second_updates) {
-  return function_text("%k: f32[4], %v: f32[4], %u: f32[2]",
-                       fmt::format("%p = i64[2]{{3, 1}}; %a = scatter(%k, %p, %u) distinct=true; %n = neg(%u);"
-                                   "%b = scatter(%v, %p, {}) distinct=true; %r = concat(%a, %n, %b)",
-                                   second_updates));
+  return function_text(
+      "%k: f32[4], %v: f32[4], %u: f32[2]",
+      fmt::format(
+          "%p = i64[2]{{3, 1}}; %a = scatter(%k, %p, %u) distinct=true; %n = reduce(%a) axes=[0]; %m = add(%n, %u);"
+          "%b = scatter(%v, %p, {}) distinct=true; %r = concat(%a, %m, %b)",
+          second_updates));
 }
 
 TEST(AdjoinScatters, MovesOneUpUnlessItNeedsWhatLiesBetween) {
@@ -154,7 +168,7 @@ TEST(AdjoinScatters, MovesOneUpUnlessItNeedsWhatLiesBetween) {
   EXPECT_TRUE(adjoin_scatters(*module->entry));
   ir::verify(*module);
   EXPECT_THAT(work_of(*module->entry), HasSubstr("scatter scatter"));
-  expect_unchanged(adjoin_scatters, two_scatters("%n"));
+  expect_unchanged(adjoin_scatters, two_scatters("%m"));
 }
 
 }  // namespace
