@@ -24,6 +24,16 @@ bool is_multiple(const Expr& position, int64_t alignment) {
   return position.is(ScalarOp::mul) && std::ranges::any_of(position.arguments(), is_aligned);
 }
 
+/// OpenCL's formulas convert float16 bit by bit, which is too slow for the weights of a product.
+Value elements_of(ThreadBlock& block, ElementType type, const Value& words) {
+  const Value stored = split_words(words, kernel::storage_base(type));
+  if (type != ElementType::f16) return decode(type, stored);
+  Values lanes;
+  for (int64_t k = 0; k < stored.lanes(); ++k)
+    lanes.push_back(block.call("widen_f16", {Base::f32}, {extract(stored, k, 1)}));
+  return joined(lanes);
+}
+
 }  // namespace
 
 bool reads_aligned_run(const Expr& load, int64_t index, int64_t alignment) {
@@ -70,8 +80,7 @@ void EarlyLoads::start() const {
 void EarlyLoads::finish() const {
   for (const auto& [expr, in_words, value] : loads_) {
     const Value held = value.get();
-    block_->emitter().define(
-        expr, in_words ? decode(expr.type(), split_words(held, kernel::storage_base(expr.type()))) : held);
+    block_->emitter().define(expr, in_words ? elements_of(*block_, expr.type(), held) : held);
   }
 }
 

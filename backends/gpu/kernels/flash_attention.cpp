@@ -30,9 +30,11 @@ constexpr int64_t threads = tile_queries / warp_queries * warp_size;
 constexpr Team quad{4};
 constexpr int64_t key_run = 8;
 constexpr int64_t key_group = quad.size * key_run;
-/// The sums of longer values would not fit in the registers. Queries stay there up to the second length.
+/// Heads up to the first length leave registers for the queries, up to the second for a tile on its way, and up to the
+/// third for the sums alone.
+constexpr int64_t short_head = 64;
+constexpr int64_t medium_head = 128;
 constexpr int64_t longest_vector = 256;
-constexpr int64_t longest_held_query = 128;
 /// A bias up to this hides a key: the lowest float16 is the mildest such mask in use. The product of a query and a key
 /// is taken to make up for no more than half of it.
 constexpr double hiding_bias = -60000;
@@ -68,11 +70,11 @@ class FlashAttention {
     const KernelOptions& options = block.options();
     const bool is_direct = TileCopy::is_asynchronous(options, type, chunks(depth_), rows_of_keys(parts_.key)) &&
                            TileCopy::is_asynchronous(options, type, chunks(width_), rows_of_keys(parts_.value));
-    const bool has_registers = std::max(depth_, width_) <= (is_direct ? longest_held_query : longest_held_query / 2);
+    const bool has_registers = std::max(depth_, width_) <= (is_direct ? medium_head : short_head);
     if (has_registers && op_.keys.range().max > key_group &&
         shared_bytes(op_, 2 * key_group) <= options.shared_budget())
       tile_keys_ = 2 * key_group;
-    overlaps_ = is_direct || std::max(depth_, width_) <= longest_held_query;
+    overlaps_ = is_direct || std::max(depth_, width_) <= medium_head;
   }
 
   void generate() {
@@ -217,14 +219,18 @@ class FlashAttention {
     key_copy.finish();
     publish();
     std::vector<Values> held_queries;
-    for (int64_t step = 0; depth_ <= longest_held_query && step < depth_ / 16; ++step)
+    for (int64_t step = 0; std::max(depth_, width_) <= short_head && step < depth_ / 16; ++step)
       held_queries.push_back(sums.left_fragments(own_queries_, step));
 
+    bool bias_is_loaded = false;
+    for_each_part(parts_.bias.element, [&](const Expr& part) { bias_is_loaded |= part.kind() == Expr::Kind::load; });
     const auto take_tile = [&](const Value& tile, bool is_whole) {
       value_copy.start(tile, 1, values_.start);
       block_.commit_copies();
       if (!overlaps_) value_copy.finish();
-      const std::array<Values, 2> biases = read_runs(parts_.bias, tile, is_whole);
+      // Loads start early. A bias that is only computed would hold its registers for nothing.
+      std::array<Values, 2> biases;
+      if (bias_is_loaded) biases = read_runs(parts_.bias, tile, is_whole);
       WarpTile products(block_, warp_queries, tile_keys_, type_, true);
       for (int64_t step = 0; step < depth_ / 16; ++step) {
         const Values left = held_queries.empty() ? products.left_fragments(own_queries_, step) : held_queries[step];
@@ -238,6 +244,7 @@ class FlashAttention {
         block_.commit_copies();
       };
       if (is_whole && overlaps_) start_next_keys();
+      if (!bias_is_loaded) biases = read_runs(parts_.bias, tile, is_whole);
       const std::array<Values, 2> weights = weigh(products, biases, tile, is_whole);
       for (int64_t step = 0; step < tile_keys_ / 16; ++step) {
         const Value fragment =

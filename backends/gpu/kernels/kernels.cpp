@@ -114,7 +114,8 @@ KernelLaunch KernelSet::add(const ir::Node& node, const std::vector<Method>& met
   for (const Method& method : methods) {
     if (min(undecided, method.suits) == 0) continue;
     std::vector<Draft> drafts;
-    Dim fits = method.bounds_indices ? 1 : 0;
+    // An OpenCL driver builds every kernel at each load, so that a second of each would be too dear.
+    Dim fits = method.bounds_indices && options_.dialect == Dialect::cuda ? 1 : 0;
     for (const Generator& generator : method.kernels) {
       ThreadBlock block(node, options_);
       generator.generate(block);

@@ -47,6 +47,11 @@ bool split_wide_concats(ir::Function& function) {
   });
 }
 
+bool to_gpu_formulas(ir::Function& function) {
+  const bool changed = tabulate_positions(function);
+  return passes::to_formulas(function) || changed;
+}
+
 /// Lets callers take one of the results that a function gives twice.
 bool merge_equal_results(ir::Function& function) {
   return function.rewrite([&](const ir::Node& node) -> std::optional<ir::Values> {
@@ -98,7 +103,7 @@ passes::Pipeline gpu_lowering(const KernelOptions& options) {
            {"prune-signatures", prune_signatures},
            {"split-concats", on_run_time_functions(split_wide_concats), true},
        }},
-      {formulas_stage, {{"to-formulas", on_run_time_functions(to_formulas), true}}},
+      {formulas_stage, {{"to-formulas", on_run_time_functions(to_gpu_formulas), true}}},
       {fuse_stage,
        {
            {"fuse", on_run_time_functions(fuse)},

@@ -4,8 +4,10 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "compiler/ir/build.h"
 #include "compiler/ir/formula.h"
 #include "compiler/ir/operands.h"
+#include "passes/analysis/loop_nest.h"
 #include "passes/pipeline/matcher.h"
 
 namespace onnxc::backends::gpu {
@@ -15,6 +17,10 @@ using ir::Expr;
 using ir::Node;
 using ir::Value;
 
+/// Of positions that several scatters share, or the zeros that they write.
+constexpr int64_t largest_repeated_formula = 8;
+/// More than a shape has.
+constexpr int64_t fewest_tabulated = 16;
 /// The updates of a layer's two caches are a few nodes apart. Moving farther would only keep tensors alive.
 constexpr ptrdiff_t farthest_move = 16;
 
@@ -26,7 +32,9 @@ const ir::Compute* formula_of(Value value, Value data) {
   const ir::Values& read = source.node().operands();
   // The scatter may come to overwrite its data.
   const bool reads_data = std::ranges::count(read, without_reshapes(data), ir::without_reshapes) > 0;
-  return !reads_data && (is_sole_use(value) || read.empty()) ? compute : nullptr;
+  const bool is_cheap = passes::formula_size(compute->element) <= largest_repeated_formula;
+  return !reads_data && (is_sole_use(value) || (is_cheap && std::ranges::all_of(read, passes::is_literal))) ? compute
+                                                                                                            : nullptr;
 }
 
 Value absorb(ir::Scatter op, Value value) {
@@ -82,6 +90,23 @@ auto adjoin(const ir::Function& function, std::vector<size_t>& order, std::vecto
 }
 
 }  // namespace
+
+bool tabulate_positions(ir::Function& function) {
+  return passes::rewrite_values(function, [&](ir::Value value) {
+    const auto* op = value.as<ir::Dims>();
+    if (op == nullptr || op->element != ElementType::i64 || std::ssize(op->values) < fewest_tabulated)
+      return ir::Value();
+    ir::Ints distances;
+    for (const Dim& position : op->values) {
+      const Dim distance = position - op->values.front();
+      if (!distance.is_constant()) return ir::Value();
+      distances.push_back(distance.value());
+    }
+    const ir::Value table = constant(function, Tensor::from_ints(ElementType::i64, op->shape, distances));
+    ir::Formula formula(function, value.shape());
+    return formula.finish(formula.read(table, formula.index()) + Expr(op->values.front()));
+  });
+}
 
 bool absorb_into_scatters(ir::Function& function) {
   function.sweep();

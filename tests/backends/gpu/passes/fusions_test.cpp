@@ -154,6 +154,16 @@ TEST(AbsorbIntoScatters, TakesUpdatesUnlessTheyReadTheData) {
   expect_unchanged(absorb_into_scatters, scatter_of("%x"));
 }
 
+TEST(TabulatePositions, LeavesOneSizeIfTheOthersDifferByConstants) {
+  const auto positions = [](const std::string& last) {
+    std::string values;
+    for (int k = 0; k < 15; ++k) values += fmt::format("4*n + {}, ", k * k);
+    return function_text("%x: f32[n]", fmt::format("%r = dims shape=[16] values=[{}{}]", values, last));
+  };
+  EXPECT_EQ(count_nodes(*expect_same_outputs(tabulate_positions, positions("4*n"), exactly), "dims"), 0);
+  expect_unchanged(tabulate_positions, positions("n"));
+}
+
 std::string two_scatters(const std::string& second_updates) {
   return function_text(
       "%k: f32[4], %v: f32[4], %u: f32[2]",
