@@ -31,6 +31,11 @@ foreach(target IN LISTS LLVM_TARGETS_TO_BUILD)
     endforeach()
   endif()
 endforeach()
+# Nor is it given a manifest for a DLL, which it would merge with libxml2.
+foreach(name AddChild CopyNamespace DocDumpFormatMemoryEnc DocGetRootElement DocSetRootElement Free FreeDoc FreeNode
+             FreeNs NewDoc NewNs NewProp ReadMemory SetGenericErrorFunc Strdup UnlinkNode)
+  string(APPEND stubs "void xml${name}(void) { abort(); }\n")
+endforeach()
 file(CONFIGURE OUTPUT stubs.c CONTENT "${stubs}")
 
 get_property(libraries GLOBAL PROPERTY ONNXC_LIBRARIES)

@@ -11,9 +11,8 @@ const [STROKE, WIDEST] = [5.5, 16];
 // A page's clock is too coarse for one run.
 const MILLISECONDS_OF_TIMING = 5;
 
-const [pad, seen, answer, time, chances, status, clear] = ["pad", "seen", "answer", "time", "chances", "status", "clear"].map(
-  (id) => document.getElementById(id),
-);
+const ids = ["pad", "seen", "answer", "time", "chances", "status", "clear"];
+const [pad, seen, answer, time, chances, status, clear] = ids.map((id) => document.getElementById(id));
 const bars = Array.from({ length: 10 }, (_, digit) => {
   return chances.appendChild(Object.assign(document.createElement("li"), { textContent: digit }));
 });
@@ -40,7 +39,8 @@ function toImage() {
   });
   const upright = (BITMAP - STROKE) / spans[1].size;
   const scales = [Math.min(upright, WIDEST / spans[0].size), upright];
-  paint(bitmap, STROKE, (point) => point.map((value, axis) => (value - spans[axis].middle) * scales[axis] + BITMAP / 2));
+  const placed = (value, axis) => (value - spans[axis].middle) * scales[axis] + BITMAP / 2;
+  paint(bitmap, STROKE, (point) => point.map(placed));
   const { data } = bitmap.getImageData(0, 0, BITMAP, BITMAP);
   const image = new Float32Array(SIDE * SIDE);
   for (let pixel = 0; pixel < BITMAP * BITMAP; ++pixel) {

@@ -72,6 +72,7 @@ while (place < input.length) {
     await session.run(feeds);
     least = Math.min(least, performance.now() - start);
   }
-  if (least < Infinity) writeValue({ type: "int64", dims: [], data: BigInt64Array.of(BigInt(Math.round(least * 1e6))) });
+  if (least === Infinity) continue;
+  writeValue({ type: "int64", dims: [], data: BigInt64Array.of(BigInt(Math.round(least * 1e6))) });
 }
 process.stdout.write(Buffer.concat(output));

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import emulated
 import synthetic
-from helpers import AFFINE, LOOKUP, cli, describe, identity, save, scaling
+from helpers import AFFINE, LOOKUP, ROOT, cli, describe, identity, save, scaling
 from test_state import APPEND
 
 WASM = ("--mtriple", "wasm32")
@@ -119,6 +119,30 @@ def test_the_file_is_a_module_for_any_engine_and_is_reproducible():
     relaxed_madd = b"\xfd\x85\x02"
     assert first.index(b"onnxc.relaxed") < first.index(relaxed_madd)
     assert relaxed_madd not in build(scaling(2), "--mcpu", "simd128").read_bytes()
+
+
+def test_the_loads_of_a_tile_have_constant_offsets():
+    model = save("m (float[48, 256] a, float[256, 96] b) => (float[48, 96] c) { c = MatMul(a, b) }")
+    text = cli(model, *WASM, "--mcpu", "relaxed-simd", "--emit", "asm", "-o", "-").stdout
+    loop = max(re.split(r"\t(?:end_)?loop\b", text), key=lambda part: part.count("relaxed_madd"))
+    assert loop.count("relaxed_madd") == 2 * 8
+    # Each row has an address of its own, and the second step lies one element further.
+    assert sorted(re.findall(r"load32_splat\s+(\d+)", loop)) == ["0"] * 4 + ["4"] * 4
+
+
+def test_released_modules_and_dlls_can_be_inspected():
+    for name in ("affine.wasm", "affine.dll"):
+        inputs = describe(ROOT / "tests/tools/formats/artifact-1-platforms" / name)["inputs"]
+        assert [(port["name"], port["shape"]) for port in inputs] == [("x", ["batch", 3]), ("shift", [3])]
+
+
+def test_a_released_module_loads_with_the_present_loader():
+    build(AFFINE)
+    run_script(f"""
+        const session = await load({{ wasm: "{ROOT}/tests/tools/formats/artifact-1-platforms/affine.wasm" }});
+        const {{ sum }} = await session.run({{ x: floats([1, 3], 1, 2, 3), shift: floats([3], 10, 20, 30) }});
+        assert.deepEqual(sum.data, Float32Array.of(11, 22, 33));
+    """)
 
 
 def test_calls_and_tensors():

@@ -87,7 +87,8 @@ constexpr auto for_engines = std::to_array<Microkernel::Width>({{2, 1}, {1, 1.5}
 // instructions in a cycle, and the rows without an instruction as the one that they stand in for.
 // clang-format off
 constexpr auto table = std::to_array<Microkernel>({
-    // needs, lanes, left, right, sum, widths, spare registers, block bits, products, generator, intrinsic, squares, steps
+    // needs, lanes, left, right, sum, widths, spare registers, block bits, products, generator, intrinsic,
+    // squares, steps at once
 
     // vfmadd231ps
     {"avx512f",   16, f32, f32, f32, wide,   0, 0, 2,   multiply_floats},
@@ -121,7 +122,8 @@ constexpr auto table = std::to_array<Microkernel>({
     {"avx512bw",   16, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx512.pmaddubs.w.512"},
     {"avx2",        8, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx2.pmadd.ub.sw"},
     // i32x4.relaxed_dot_i8x16_i7x16_add_s, which engines run as sdot, or as pmaddubsw, pmaddwd and paddd
-    {"relaxed-simd", 4, u8, i8, i32, {},     2, 7, 3.3, accumulate_relaxed, "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed"},
+    {"relaxed-simd", 4, u8, i8, i32, {},     2, 7, 3.3, accumulate_relaxed,
+     "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed"},
     // vpdpwssd
     {"avx512vnni", 16, i16, i16, i32, wide,   0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.512"},
     {"avxvnni",     8, i16, i16, i32, narrow, 0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.256"},

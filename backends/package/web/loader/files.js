@@ -47,7 +47,8 @@ class Reader {
     let filled = 0;
     while (filled < target.length) {
       if (this.#chunk.length === 0) {
-        const next = await this.#chunks.next().catch((cause) => this.refuse(`cannot read: ${cause.message}`, { cause }));
+        const refuse = (cause) => this.refuse(`cannot read: ${cause.message}`, { cause });
+        const next = await this.#chunks.next().catch(refuse);
         if (next.done) break;
         this.#chunk = next.value;
       }
@@ -71,7 +72,7 @@ class Reader {
   }
 }
 
-/** The first section of the module says where everything else is. Its size and that of its name take five bytes each. */
+/** The first section says where everything else is. Its size and that of its name take five bytes each. */
 async function readManifest(file) {
   const head = new Uint8Array(24);
   await file.fill(head);

@@ -128,7 +128,8 @@ class Session {
   }
 
   getState() {
-    return this.#engine.during(() => this.#fetch("state", this.stateNames, (...all) => this.#call("get_state", ...all)));
+    const call = (...states) => this.#call("get_state", ...states);
+    return this.#engine.during(() => this.#fetch("state", this.stateNames, call));
   }
 
   setState(state) {
@@ -171,7 +172,7 @@ export async function load(options = {}) {
   try {
     const manifest = await readManifest(files[0]);
     const code = await files[0].take(manifest.codeBytes);
-    if (manifest.embedded && weights) throw new Error("a file of weights was given, and the module has its weights inside");
+    if (manifest.embedded && weights) files[0].refuse("a file of weights was given, and it has its weights inside");
     if (!manifest.embedded) {
       const source = (await weights) ?? weightsBesideThis();
       if (!source) files[0].refuse("its weights are in a file of their own; give that as the option weights");

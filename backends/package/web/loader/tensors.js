@@ -30,7 +30,8 @@ const lengthFor = (code, dims) => Math.ceil((dims.reduce((a, b) => a * b, 1) * (
 function typeOfData(data, wanted) {
   const kind = kindOf(data);
   if (kind === "Array") {
-    return { string: STRING, boolean: BOOL }[typeof data[0]] ?? (wanted === STRING && data.length > 0 ? FLOAT64 : wanted);
+    const ofNumbers = wanted === STRING && data.length > 0 ? FLOAT64 : wanted;
+    return { string: STRING, boolean: BOOL }[typeof data[0]] ?? ofNumbers;
   }
   if (kind in ALIASES) return codeOf(ALIASES[kind]);
   return TYPES[wanted]?.[1].name === kind ? wanted : TYPES.findIndex((type) => type?.[1].name === kind);
@@ -45,7 +46,7 @@ function checkTensor(tensor, wanted, subject) {
   const kind = kindOf(data);
   if (!kind) refuse("expected a tensor, whose data is a typed array or an array");
   const code = type === undefined ? typeOfData(data, wanted) : codeOf(type);
-  if (!TYPES[code]) refuse(type === undefined ? "name the type of its data" : `there is no type ${JSON.stringify(type)}`);
+  if (!TYPES[code]) refuse(type === undefined ? "name the type of its data" : `there is no type "${type}"`);
   const [name, Elements, bits] = TYPES[code];
   if (kind === "Array" && code === STRING) {
     if (!Array.from(data).every((item) => typeof item === "string")) refuse("not all elements are strings");
@@ -61,9 +62,10 @@ function checkTensor(tensor, wanted, subject) {
     refuse(`the data of ${name} must be a ${Elements.name}, not a ${kind}`);
   }
   dims = Array.from(dims ?? [data.length]);
-  if (!dims.every((size) => Number.isSafeInteger(size) && size >= 0)) refuse(`[${dims.join(", ")}] is not a shape`);
+  const shape = () => `[${dims.join(", ")}]`;
+  if (!dims.every((size) => Number.isSafeInteger(size) && size >= 0)) refuse(`${shape()} is not a shape`);
   const length = lengthFor(code, dims);
-  if (data.length !== length) refuse(`the shape [${dims.join(", ")}] needs data of length ${length}, got ${data.length}`);
+  if (data.length !== length) refuse(`the shape ${shape()} needs data of length ${length}, got ${data.length}`);
   return { code, data, dims };
 }
 

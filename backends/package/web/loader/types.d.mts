@@ -54,13 +54,13 @@ export class Tensor<T extends Type = Type> {
 }
 
 export type Metadata =
-  | { readonly name: string; readonly isTensor: false }
-  | { readonly name: string; readonly isTensor: true; readonly type: Type; readonly shape: readonly (number | string)[] };
+  | Readonly<{ name: string; isTensor: false }>
+  | Readonly<{ name: string; isTensor: true; type: Type; shape: readonly (number | string)[] }>;
 
 export interface Session {
   /** Gives all outputs, or those named. It computes on the calling thread, with the help of the workers. */
   run(feeds: Inputs): Promise<Outputs>;
-  run<Name extends keyof Outputs>(feeds: Inputs, fetches: readonly Name[] | Record<Name, null>): Promise<Pick<Outputs, Name>>;
+  run<K extends keyof Outputs>(feeds: Inputs, fetches: readonly K[] | Record<K, null>): Promise<Pick<Outputs, K>>;
   /** Ends the workers, and lets go of the memory. */
   release(): Promise<void>;
 
