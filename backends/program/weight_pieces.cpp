@@ -86,6 +86,7 @@ class Slicer {
     if (const auto* quantize = node.as<Quantize>()) return same_if(quantize->block == 1 || quantize->axis != part.axis);
     if (const auto* dequantize = node.as<Dequantize>())
       return same_if(dequantize->block == 1 || dequantize->axis != part.axis);
+    if (const auto* fit = node.as<FitScales>()) return same_if(fit->axis != part.axis);
     if (node.as<SplitBytes>() != nullptr) return same_if(part.axis != value.rank() - 1);
     if (const auto* pack = node.as<Pack>()) {
       return part.axis == value.rank() - 3 ? columns(pack->panel) : same_if(part.axis < value.rank() - 3);

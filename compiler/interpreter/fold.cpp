@@ -27,7 +27,8 @@ bool widens_quantized_weight(const ir::Operation& operation, const Tensor& opera
 bool is_stored_form(const ir::Operation& operation) {
   if (const auto* dequantize = std::get_if<ir::Dequantize>(&operation))
     return dequantize->block > 1 || !dequantize->levels.empty();
-  return ir::is_any_of<ir::Parameter, ir::Constant, ir::Narrow, ir::SplitBytes, ir::Pack, ir::PackBlocks>(operation);
+  return ir::is_any_of<ir::Parameter, ir::Constant, ir::Narrow, ir::SplitBytes, ir::FitScales, ir::Pack,
+                       ir::PackBlocks>(operation);
 }
 
 /// An upper bound on the elements that a formula visits for one result.

@@ -1,6 +1,7 @@
 #include "compiler/interpreter/low_precision.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -8,6 +9,7 @@
 
 #include "compiler/interpreter/copy.h"
 #include "compiler/interpreter/elementwise.h"
+#include "compiler/ir/fit_scales.h"
 #include "compiler/ir/packing.h"
 #include "compiler/support/narrow_float.h"
 
@@ -114,6 +116,127 @@ void pack_values(const uint8_t* from, const Sizes& strides, int64_t rows, int64_
   if (rows % fields != 0) pack_row(rows / fields * fields, rows % fields, strides[0], strides[1]);
 }
 
+/// The same for values of 5 or 6 bits. Their two planes are cut from words of four rows.
+void pack_planes(const uint8_t* from, const Sizes& strides, int64_t rows, int64_t columns, uint32_t flip,
+                 const ir::BlockFormat& format, uint32_t* record) {
+  constexpr uint32_t each_byte = 0x01010101;
+  const ir::RecordLayout layout = layout_of(format);
+  std::array<uint32_t, 64> quads{};
+  const auto add_plane = [&](uint32_t* words, int64_t count, int64_t quad, int64_t width, int64_t lowest_bit) {
+    const int64_t in_word = 8 / width;
+    const uint32_t mask = ((1U << width) - 1) * each_byte;
+    words += quad / in_word * format.panel;
+    for (int64_t k = 0; k < count; ++k) words[k] |= ((quads[k] >> lowest_bit) & mask) << (quad % in_word * width);
+  };
+  for (int64_t first = 0; first < columns; first += std::ssize(quads)) {
+    const int64_t count = std::min(columns - first, std::ssize(quads));
+    for (int64_t quad = 0; 4 * quad < rows; ++quad) {
+      std::fill_n(quads.begin(), count, 0);
+      for (int64_t row = 4 * quad; row < std::min(4 * quad + 4, rows); ++row) {
+        const uint8_t* values = from + row * strides[0] + first * strides[1];
+        for (int64_t k = 0; k < count; ++k) quads[k] |= (values[k * strides[1]] ^ flip) << (row % 4 * 8);
+      }
+      add_plane(record + layout.values + first, count, quad, ir::low_plane_bits, 0);
+      add_plane(record + layout.high_plane + first, count, quad, format.bits - ir::low_plane_bits, ir::low_plane_bits);
+    }
+  }
+}
+
+/// Runs the search of fit_scales.h on several blocks side by side, one in each lane of the vectors.
+class ScaleSearch {
+ public:
+  static constexpr int64_t lanes = 16;
+  template <class T>
+  using Lanes = std::array<T, lanes>;
+
+  explicit ScaleSearch(const ir::FitScales& op)
+      : factors_(ir::scale_search::factors(op.bits)), half_(static_cast<float>(1 << (op.bits - 1))), rows_(op.block) {}
+
+  /// Takes a block of `count` elements that lie `stride` apart.
+  void load(int64_t lane, const std::byte* from, int64_t count, int64_t stride) {
+    for (int64_t k = 0; k < count; ++k) rows_[k][lane] = read<float>(from, k * stride);
+    for (int64_t k = count; k < std::ssize(rows_); ++k) rows_[k][lane] = 0;
+  }
+
+  [[nodiscard]] Lanes<float> best_scales() const {
+    const auto [extremes, opposites] = find_ends();
+    Lanes<float> best = scales_for(extremes, factors_.front());
+    if (factors_.size() == 1) return best;
+    Lanes<float> least = errors_with(best, extremes);
+    for (const float factor : std::span(factors_).subspan(1)) {
+      const Lanes<float> scales = scales_for(extremes, factor);
+      const Lanes<float> errors = errors_with(scales, extremes);
+      for (int64_t i = 0; i < lanes; ++i) {
+        const float clipped = opposites[i] - std::abs(scales[i]) * (half_ - 1);
+        const float error = clipped <= std::abs(extremes[i]) / half_ ? errors[i] : least[i];
+        best[i] = error < least[i] ? scales[i] : best[i];
+        least[i] = error < least[i] ? error : least[i];
+      }
+    }
+    return best;
+  }
+
+ private:
+  /// Minus the weight of the largest magnitude, and the largest magnitude of the other sign. As integers, the bits of a
+  /// NaN are the largest, so it becomes the first.
+  [[nodiscard]] std::array<Lanes<float>, 2> find_ends() const {
+    Lanes<int32_t> above{};
+    Lanes<int32_t> below{};
+    for (const Lanes<float>& row : rows_) {
+      for (int64_t i = 0; i < lanes; ++i) {
+        const auto bits = std::bit_cast<int32_t>(row[i]);
+        above[i] = pick(bits > above[i], bits, above[i]);
+        below[i] = pick((bits ^ ~magnitude_bits) > below[i], bits ^ ~magnitude_bits, below[i]);
+      }
+    }
+    std::array<Lanes<float>, 2> ends{};
+    for (int64_t i = 0; i < lanes; ++i) {
+      ends[0][i] = std::bit_cast<float>(pick(below[i] < above[i], above[i] | ~magnitude_bits, below[i]));
+      ends[1][i] = std::bit_cast<float>(std::min(below[i], above[i]));
+    }
+    return ends;
+  }
+
+  static Lanes<float> scales_for(const Lanes<float>& extremes, float factor) {
+    constexpr auto smallest = std::bit_cast<int32_t>(std::numeric_limits<float>::min());
+    Lanes<int32_t> scales{};
+    for (int64_t i = 0; i < lanes; ++i) {
+      const auto bits = std::bit_cast<int32_t>(extremes[i] * factor);
+      scales[i] = (narrowed_magnitude<7>(std::max(bits & magnitude_bits, smallest)) << 16) | (bits & ~magnitude_bits);
+    }
+    return std::bit_cast<Lanes<float>>(scales);
+  }
+
+  [[nodiscard]] Lanes<float> errors_with(const Lanes<float>& scales, const Lanes<float>& extremes) const {
+    using ir::scale_search::error_rounder;
+    using ir::scale_search::rounder;
+    const float low = -half_;
+    const float high = half_ - 1;
+    Lanes<float> inverses{};
+    for (int64_t i = 0; i < lanes; ++i) inverses[i] = 1 / scales[i];
+    Lanes<uint32_t> sums{};
+    for (const Lanes<float>& row : rows_) {
+      for (int64_t i = 0; i < lanes; ++i) {
+        const float steps = row[i] * inverses[i];
+        const float raised = low < steps ? steps : low;
+        const float miss = steps - (((raised < high ? raised : high) + rounder) - rounder);
+        sums[i] += std::bit_cast<uint32_t>(miss * miss + error_rounder);
+      }
+    }
+    const uint32_t excess = static_cast<uint32_t>(rows_.size()) * std::bit_cast<uint32_t>(error_rounder);
+    Lanes<float> errors{};
+    for (int64_t i = 0; i < lanes; ++i) {
+      const float step = scales[i] / extremes[i];
+      errors[i] = static_cast<float>(static_cast<int32_t>(sums[i] - excess)) * (step * step);
+    }
+    return errors;
+  }
+
+  std::vector<float> factors_;
+  float half_;
+  std::vector<Lanes<float>> rows_;
+};
+
 }  // namespace
 
 void narrow(const Tensor& x, Tensor& result) {
@@ -185,8 +308,8 @@ Tensor quantize(const ir::Quantize& op, std::span<const View> operands, const Bu
   const bool whole_bytes = bit_width(op.element) == 8;
   Tensor bytes = pool.uninitialized(whole_bytes ? op.element : ElementType::u8, x.shape());
   const Around sizes(bytes.shape(), op.axis);
-  const auto low = static_cast<float>(Scalar::lowest(op.element).as_double());
-  const auto high = static_cast<float>(Scalar::highest(op.element).as_double());
+  const auto low = static_cast<float>(lowest_value(op));
+  const auto high = static_cast<float>(highest_value(op));
   const auto run = sizes.inner == 1 ? quantize_run<0> : quantize_run<1>;
   const int64_t step = sizes.inner == 1 ? op.block : 1;
   for (int64_t outer = 0; outer < sizes.outer; ++outer) {
@@ -199,6 +322,25 @@ Tensor quantize(const ir::Quantize& op, std::span<const View> operands, const Bu
     }
   }
   return whole_bytes ? bytes : from_low_bits(bytes, op.element, pool);
+}
+
+void fit_scales(const ir::FitScales& op, const Tensor& x, Tensor& result) {
+  const Around sizes(x.shape(), op.axis);
+  const int64_t blocks = result.shape()[op.axis];
+  ScaleSearch search(op);
+  for (int64_t first = 0; first < result.size(); first += ScaleSearch::lanes) {
+    const int64_t count = std::min(ScaleSearch::lanes, result.size() - first);
+    for (int64_t lane = 0; lane < count; ++lane) {
+      const int64_t block = (first + lane) / sizes.inner;
+      const int64_t row = block % blocks * op.block;
+      const int64_t start = (block / blocks * sizes.extent + row) * sizes.inner + (first + lane) % sizes.inner;
+      search.load(lane, x.bytes().data() + start * int64_t{sizeof(float)}, std::min(op.block, sizes.extent - row),
+                  sizes.inner);
+    }
+    const auto scales = search.best_scales();
+    for (int64_t lane = 0; lane < count; ++lane)
+      place_in<uint16_t>(result)[first + lane] = std::bit_cast<uint32_t>(scales[lane]) >> 16;
+  }
 }
 
 Tensor dequantize(const ir::Dequantize& op, std::span<const View> operands, const BufferPool& pool) {
@@ -260,9 +402,11 @@ void pack_blocks(const ir::BlockFormat& format, std::span<const View> operands, 
       std::memcpy(record + (k == 0 ? 0 : layout.zero_points),
                   parameters[k].bytes().data() + (block * values.shape[1] + column) * width, columns * width);
     }
-    pack(elements_of<uint8_t>(values.base) + values.offset + row * values.strides[0] + column * values.strides[1],
-         values.strides, std::min(format.block, values.shape[0] - row), columns, flip, record + layout.values,
-         format.panel);
+    const uint8_t* from =
+        elements_of<uint8_t>(values.base) + values.offset + row * values.strides[0] + column * values.strides[1];
+    const int64_t rows = std::min(format.block, values.shape[0] - row);
+    ir::is_split(format.bits) ? pack_planes(from, values.strides, rows, columns, flip, format, record)
+                              : pack(from, values.strides, rows, columns, flip, record + layout.values, format.panel);
   }
 }
 

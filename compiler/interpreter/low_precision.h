@@ -17,6 +17,7 @@ int64_t count_clipped(const View& x, const Tensor& narrowed, const BufferPool& p
 bool find_extremes(const ir::Reduce& op, const View& x, Tensor& result, const BufferPool& pool);
 /// Likewise for a sum of i32 elements.
 bool sum_integers(const ir::Reduce& op, const View& x, Tensor& result, const BufferPool& pool);
+void fit_scales(const ir::FitScales& op, const Tensor& x, Tensor& result);
 /// These two take no scalars.
 Tensor quantize(const ir::Quantize& op, std::span<const View> operands, const BufferPool& pool);
 Tensor dequantize(const ir::Dequantize& op, std::span<const View> operands, const BufferPool& pool);

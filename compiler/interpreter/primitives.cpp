@@ -78,6 +78,12 @@ struct Evaluator {
     return shape.empty() ? decomposed(op) : quantize(op, operands, pool);
   }
 
+  View operator()(const ir::FitScales& op) const {
+    Tensor result = new_result();
+    fit_scales(op, dense(0), result);
+    return result;
+  }
+
   View operator()(const ir::Dequantize& op) const {
     return shape.empty() ? decomposed(op) : dequantize(op, operands, pool);
   }

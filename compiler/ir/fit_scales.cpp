@@ -27,13 +27,11 @@ Value at_most(Value x, double bound) { return map(ScalarOp::min, {x, scalar_like
 
 std::vector<float> scale_search::factors(int64_t bits) {
   // Where the largest weight goes, in steps short of the lowest value. On SmolLM2's matrices these leave 10 to 13% less
-  // squared error than the first alone, and three times as many gain another 1%. At 8 bits, bfloat16 has no finer ones.
+  // squared error than the first alone, and 32 candidates gain another 1%.
   std::vector<float> places{0, 0.25, -0.25, 0.5, -0.5, 0.75, -0.75, 1};
-  if (bits == 8) {
-    places = {1, 0, 2, 3, 4, 5, 6, 7};
-  } else if (bits > 4) {
-    places.insert(places.end(), {1.25, 1.5, 1.75, 2});
-  }
+  if (bits > 4) places.insert(places.end(), {1.25, 1.5, 1.75, 2});
+  // At 8 bits no model would notice the gain, and with this scale every weight is within half a step.
+  if (bits == 8) places = {1};
   for (float& place : places) place = 1 / (static_cast<float>(1 << (bits - 1)) - place);
   return places;
 }
@@ -43,7 +41,8 @@ Value fit_scales(const FitScales& op, Value x) {
   const auto over_block = [&](ReduceKind kind, Value terms) { return reduce(kind, terms, {op.axis + 1}); };
   const Value above = over_block(ReduceKind::max, blocks);
   const Value largest = over_block(ReduceKind::max, map(ScalarOp::abs, {blocks}));
-  const Value is_positive = map(ScalarOp::less, {-over_block(ReduceKind::min, blocks), above});
+  const Value below = -over_block(ReduceKind::min, blocks);
+  const Value is_positive = map(ScalarOp::less, {below, above});
   const double half = 1 << (op.bits - 1);
   Value best;
   Value least;
@@ -57,7 +56,10 @@ Value fit_scales(const FitScales& op, Value x) {
     // Relative to the largest weight, so that it cannot overflow.
     const Value step = size / largest;
     const Value error = as_f32(over_block(ReduceKind::sum, squares)) * (step * step);
-    const Value wins = best ? map(ScalarOp::less, {error, least}) : Value();
+    // With the first candidate no weight is off by more than a step, and no other may clip one by more than that.
+    const Value clipped = map(ScalarOp::min, {below, above}) - size * (half - 1);
+    const Value is_allowed = map(ScalarOp::less_equal, {clipped, largest / half});
+    const Value wins = best ? map(ScalarOp::bit_and, {is_allowed, map(ScalarOp::less, {error, least})}) : Value();
     best = wins ? select(wins, scale, best) : scale;
     least = wins ? select(wins, error, least) : error;
   }

@@ -81,10 +81,11 @@ void fit_to_format(Values& operands) {
 Value pack_blocks(const Blocks& matrix, int64_t panel, const PackingFacts& target) {
   Values operands = matrix.operands;
   const int64_t depth = operands[0].dim(0).value();
-  const int64_t whole = (ceil_div(depth, block_multiple) * block_multiple).value();
+  const int64_t multiple = std::max(block_multiple, rows_in_group(matrix.bits()));
+  const int64_t whole = (ceil_div(depth, multiple) * multiple).value();
   const int64_t block =
       matrix.op.block >= depth ? std::min(whole, longest_block) : std::gcd(matrix.op.block, longest_block);
-  if (!target.reads_blocks || matrix.op.axis != 0 || block % block_multiple != 0) return {};
+  if (!target.reads_blocks || matrix.op.axis != 0 || block % multiple != 0) return {};
   if (!is_half(operands[1].element())) operands[1] = as_f32(operands[1]);
   if (matrix.op.levels.empty()) fit_to_format(operands);
   const Dim count = ceil_div(depth, block);
@@ -94,7 +95,7 @@ Value pack_blocks(const Blocks& matrix, int64_t panel, const PackingFacts& targe
     parameter = slice(reshaped(repeated, {parameter.dim(0) * repeats, parameter.dim(1)}), 0, 0, count);
   }
   const BlockFormat format{panel,
-                           bit_width(operands[0].element()),
+                           matrix.bits(),
                            block,
                            operands[1].element(),
                            operands.size() == 3 ? std::optional(operands[2].element()) : std::nullopt,

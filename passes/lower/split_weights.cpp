@@ -55,7 +55,7 @@ Families find_families(const std::vector<Function*>& functions) {
 
 bool can_run_at_compile_time(const Node& node) {
   if (node.types().size() != 1 || !static_sizes(node.result().shape()) || !is_static(node.operation())) return false;
-  if (is_any_of<Constant, Narrow, SplitBytes, Quantize, Pack, PackBlocks>(node.operation())) return true;
+  if (is_any_of<Constant, Narrow, SplitBytes, Quantize, FitScales, Pack, PackBlocks>(node.operation())) return true;
   const Type& type = node.result().type();
   if (const auto* compute = node.as<Compute>()) {
     if (compute->element.reduction_depth() > 0 || type.element_count().value() > largest_interpreted_formula)

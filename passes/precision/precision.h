@@ -16,4 +16,8 @@ bool set_io_types(ir::Module& module, const PrecisionOptions& options);
 /// Whether a node of this name is exempt.
 std::function<bool(const std::string&)> keeps_precision(const PrecisionOptions& options);
 
+/// Gives equal numbers to the names of nodes that the patterns treat alike, and 0 to those that none matches. It is
+/// empty if there are no patterns.
+std::function<int64_t(const std::string&)> precision_classes(const PrecisionOptions& options);
+
 }  // namespace onnxc::passes

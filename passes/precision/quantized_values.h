@@ -31,6 +31,9 @@ Quantized with_type(const Quantized& x, ElementType type);
 struct Blocks {
   ir::Dequantize op;
   ir::Values operands;
+
+  /// Those that a value needs.
+  [[nodiscard]] int64_t bits() const { return op.bits != 0 ? op.bits : bit_width(operands.front().element()); }
 };
 /// Also for a matrix that has one scale for each column, whose blocks are then along axis 0.
 std::optional<Blocks> as_blocks(ir::Value matrix);

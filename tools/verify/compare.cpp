@@ -69,7 +69,8 @@ Tolerance suited_to(const CompileOptions& options, Tolerance given) {
   double relative = default_relative(options.target == "cpu" ? on_cpu : precision.compute);
   for (const auto& [name, type] : precision.io) relative = std::max(relative, default_relative(type));
   const bool narrows = relative != default_relative(ElementType::f32);
-  const bool rounds_weights = precision.weight_bits != 0 || precision.compute != ElementType::f32;
+  const bool rounds_weights =
+      precision.weight_bits != 0 || !precision.node_bits.empty() || precision.compute != ElementType::f32;
   if (!narrows && !(rounds_weights && given.relative)) return given;
   // Rounded operands disturb all elements alike, by an amount that goes with the large ones.
   return {given.relative.value_or(relative), given.absolute, 0.99};

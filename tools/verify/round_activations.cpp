@@ -37,8 +37,7 @@ Value with_rounded_left(Value product, int sample) {
   if (product.as<MatMul>() == nullptr) return {};
   const std::optional<passes::Blocks> weights = passes::as_blocks(product.operand(1));
   if (!weights || !weights->op.round_left) return {};
-  const bool narrow = bit_width(weights->operands.front().element()) < 8;
-  const int levels = narrow ? std::numeric_limits<int8_t>::max() : std::numeric_limits<int16_t>::max();
+  const int levels = weights->bits() < 8 ? std::numeric_limits<int8_t>::max() : std::numeric_limits<int16_t>::max();
   const Value left = rounded_by_block(product.operand(0), weights->op.block, levels - sample);
   return product.function().make(MatMul{}, {left, product.operand(1)});
 }

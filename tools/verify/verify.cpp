@@ -182,7 +182,7 @@ class Verifier {
   [[nodiscard]] std::unique_ptr<ir::Module> import(const Example& example) const {
     frontend::Model model = example.model;
     if (options_.compile.outline) {
-      if (!plain_.precision.keep_fp32.empty()) frontend::set_apart(model, passes::keeps_precision(plain_.precision));
+      if (const auto classes = passes::precision_classes(plain_.precision)) frontend::set_apart(model, classes);
       frontend::find_repeats(model);
     }
     return import_for(std::move(model), example.inputs, plain_.pins);

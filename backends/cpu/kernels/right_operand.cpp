@@ -18,10 +18,16 @@ using namespace kernel;
 
 constexpr int64_t word_bits = 32;
 constexpr int64_t word_bytes = 4;
+constexpr int64_t byte_bits = 8;
+constexpr int64_t each_byte = 0x01010101;
 /// So many independent sums cover the latency of the multipliers.
 constexpr size_t busy_sums = 6;
 /// Rows are prepared so many elements at a time, which divides every block.
 constexpr int64_t stretch = 16;
+/// Two planes are not read in the order in which they lie. On Zen 5, fetching them so many words ahead makes a single
+/// row 10 to 20% faster, whereas 8-bit values become slower.
+constexpr int64_t planes_ahead = 1024;
+constexpr int64_t line_words = 16;
 /// After the elements of a prepared block come the size of their unit, and minus their sum in that unit.
 constexpr int64_t block_totals = 2;
 
@@ -145,7 +151,8 @@ struct PlainPanel {
 /// A row takes each word of values in several passes. Pass p keeps the fields whose number is p modulo the
 /// number of passes, which then lie as far apart as the elements in a word of the prepared row. For floats that is one
 /// field, which stays in its place, since the row was scaled to make up for that. Zero points go with the sum of the
-/// block. The fields of a format with a codebook are looked up instead, and always meet floats.
+/// block. The fields of a format with a codebook are looked up instead, and always meet floats. Values of 5
+/// or 6 bits are first joined into words of bytes, and from there on are taken like those of 8.
 struct BlockPanel {
   Builder& builder;
   const CpuTarget& target;
@@ -153,8 +160,12 @@ struct BlockPanel {
   const Microkernel& microkernel;
   int64_t left_bits = bit_width(microkernel.right);
   ir::RecordLayout layout = layout_of(format);
-  int64_t fields = word_bits / format.bits;
-  int64_t passes = left_bits / format.bits;
+  bool split = ir::is_split(format.bits);
+  int64_t field_bits = split ? byte_bits : format.bits;
+  int64_t fields = word_bits / field_bits;
+  int64_t passes = left_bits / field_bits;
+  /// The words that are stored together.
+  int64_t group = ir::rows_in_group(format.bits) / fields;
   int64_t prepared_words = format.block * left_bits / word_bits;
   Type integers{Base::i32, target.lanes};
 
@@ -168,13 +179,26 @@ struct BlockPanel {
     return load_floats(builder, target, *format.zero_point, offset(record, layout.zero_points), column);
   }
 
-  [[nodiscard]] Value words(const Value& record, const Value& row, int64_t column) const {
-    return builder.load(integers, offset(offset(record, row * format.panel), layout.values + column));
+  /// Word `first + k` of a vector of columns, where `first` starts a group.
+  [[nodiscard]] Value words(const Value& record, const Value& first, int64_t k, int64_t column) const {
+    const auto stored = [&](int64_t start, int64_t sharing) {
+      const Value moved_on = offset(record, quotient(first, sharing) * format.panel);
+      return builder.load(integers, offset(moved_on, start + k / sharing * format.panel + column));
+    };
+    if (!split) return stored(layout.values, 1);
+    const auto plane = [&](int64_t start, int64_t width, int64_t lowest_bit) {
+      const int64_t sharing = byte_bits / width;
+      const int64_t shift = k % sharing * width - lowest_bit;
+      const Value word = stored(start, sharing);
+      return (shift < 0 ? word << -shift : word >> shift) & ((((1 << width) - 1) << lowest_bit) * each_byte);
+    };
+    const Value low = plane(layout.values, ir::low_plane_bits, 0);
+    return low | plane(layout.high_plane, format.bits - ir::low_plane_bits, ir::low_plane_bits);
   }
 
   [[nodiscard]] Value number_in(const Value& word, int64_t field) const {
-    const Value low = word >> field * format.bits;
-    return format.levels.empty() ? convert(low & ((1 << format.bits) - 1), Base::f32)
+    const Value low = word >> field * field_bits;
+    return format.levels.empty() ? convert(low & ((1 << field_bits) - 1), Base::f32)
                                  : look_up(builder, target, format.levels, low);
   }
 
@@ -184,11 +208,13 @@ struct BlockPanel {
       for (int64_t column = 0; column < format.panel; column += target.lanes) {
         const Value scale = scales(record, column);
         const Value zero_point = zero_points(record, column);
-        builder.loop(format.block / fields, [&](const Value& row) {
-          const Value word = words(record, row, column);
-          const Value place = offset(to, (block * format.block + row * fields) * format.panel + column);
-          for (int64_t k = 0; k < fields; ++k) {
-            builder.store(offset(place, k * format.panel), (number_in(word, k) - zero_point) * scale);
+        builder.loop(0, format.block / fields, group, [&](const Value& first) {
+          const Value place = offset(to, (block * format.block + first * fields) * format.panel + column);
+          for (int64_t row = 0; row < group; ++row) {
+            const Value word = words(record, first, row, column);
+            for (int64_t k = 0; k < fields; ++k)
+              builder.store(offset(place, (row * fields + k) * format.panel),
+                            (number_in(word, k) - zero_point) * scale);
           }
         });
       }
@@ -209,7 +235,7 @@ struct BlockPanel {
   [[nodiscard]] Value place_factors() const {
     if (!format.levels.empty()) return 1.0;
     const Value field = builder.iota({Base::i32, stretch}) & (fields - 1);
-    const Value shift = select(equal(field, fields - 1), 0, field * format.bits);
+    const Value shift = select(equal(field, fields - 1), 0, field * field_bits);
     return bitcast((std::numeric_limits<float>::max_exponent - 1 - shift) << (std::numeric_limits<float>::digits - 1),
                    Base::f32);
   }
@@ -255,19 +281,20 @@ struct BlockPanel {
   /// The fields of `word` that a pass takes.
   [[nodiscard]] Value fields_for(int64_t pass, const Value& word) const {
     if (!format.levels.empty()) return number_in(word, pass);
-    const int64_t mask = (1 << format.bits) - 1;
-    const int64_t shift = pass * format.bits;
+    if (passes == 1) return word;
+    const int64_t mask = (1 << field_bits) - 1;
+    const int64_t shift = pass * field_bits;
     if (left_bits == word_bits) return convert(pass + 1 == passes ? word >> shift : word & (mask << shift), Base::f32);
-    return (word >> shift) & (mask * (left_bits == 8 ? 0x01010101 : 0x00010001));
+    return (word >> shift) & (mask * (left_bits == 8 ? each_byte : 0x00010001));
   }
 
-  /// Adds `count` words of each column to `sums`, which has an entry for each row and strip.
+  /// Adds `count` words of each column, from `first` on, to `sums`, which has an entry for each row and strip.
   void add_words(Values& sums, const Values& rows, const Values& records, const std::vector<Strip>& strips,
-                 int64_t count) const {
+                 const Value& first, int64_t count) const {
     for (int64_t step = 0; step < count * passes; ++step) {
       Values values;
       for (const Strip& strip : strips)
-        values.push_back(fields_for(step % passes, words(records[strip.panel], step / passes, strip.column)));
+        values.push_back(fields_for(step % passes, words(records[strip.panel], first, step / passes, strip.column)));
       auto sum = sums.begin();
       for (const Value& row : rows) {
         const Value left = builder.as(builder.load({values[0].base()}, offset(row, step)), values[0].type());
@@ -290,14 +317,14 @@ struct BlockPanel {
     const bool floats = left_bits == word_bits;
     // Sums of 16 bits take 32 products at a time, which cannot overflow them.
     const bool in_halves = microkernel.sum == ElementType::i16;
-    const int64_t unroll = floats ? 1 : std::gcd(format.block, left_bits == 8 ? 32 : 8) / fields;
+    const int64_t unroll = std::max(group, floats ? 1 : std::gcd(format.block, left_bits == 8 ? 32 : 8) / fields);
     const std::vector<Variable> sums =
         zeroed(builder, {floats ? Base::f32 : Base::i32, target.lanes}, rows.size() * strips.size());
     builder.loop(0, format.block / fields, unroll, [&](const Value& first) {
       Values parts;
       for (const Variable& sum : sums)
         parts.push_back(in_halves ? builder.as(0, {Base::i16, 2 * target.lanes}) : sum.get());
-      add_words(parts, moved(rows, first * passes), moved(records, first * format.panel), strips, unroll);
+      add_words(parts, moved(rows, first * passes), records, strips, first, unroll);
       for (size_t k = 0; k < sums.size(); ++k) {
         sums[k].set(in_halves ? add_halves(sums[k].get(), parts[k]) : parts[k]);
       }
@@ -321,6 +348,9 @@ struct BlockPanel {
     for_each_total([&](size_t, size_t, const Value& place) { builder.store(place, builder.as(0, floats)); });
     builder.loop(blocks, [&](const Value& block) {
       const Values records = moved(panels, block * layout.words);
+      for (const Value& record : split&& prepared.size() == 1 ? records : Values()) {
+        for (int64_t k = 0; k < layout.words; k += line_words) builder.prefetch(offset(record, k + planes_ahead));
+      }
       const Values rows = moved(prepared, block * (prepared_words + block_totals));
       const Values sums = block_sums(rows, records, strips);
       Value scale;

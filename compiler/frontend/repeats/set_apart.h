@@ -6,9 +6,11 @@
 
 namespace onnxc::frontend {
 
-/// Marks the nodes whose names `chosen` accepts, so that find_repeats() never takes one for a node that is not marked.
-void set_apart(Model& model, const std::function<bool(const std::string&)>& chosen);
+/// Marks each node with the class that `class_of` gives its name, so that find_repeats() never takes nodes of different
+/// classes for each other. Class 0 is that of nodes without a mark.
+void set_apart(Model& model, const std::function<int64_t(const std::string&)>& class_of);
 
-bool is_set_apart(const Node& node);
+/// Stands for the class. It is empty for 0.
+std::string_view class_mark(const Node& node);
 
 }  // namespace onnxc::frontend

@@ -86,7 +86,10 @@ class KeyWriter {
 
   void write_operator(const Node& node) {
     write(node.op_type);
-    if (is_set_apart(node)) write(int64_t{-1});
+    if (const std::string_view mark = class_mark(node); !mark.empty()) {
+      write(int64_t{-1});
+      write(std::string(mark));
+    }
     write(node.domain);
     write(node.overload);
     if (is_marked_random(node)) write(node.outputs);

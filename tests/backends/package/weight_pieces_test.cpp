@@ -52,6 +52,16 @@ TEST(WeightPieces, AQuantizedMatrixIsMadeFromItsColumns) {
   EXPECT_EQ(largest_step_of_pieces(make, 100), 16 * 4 * 4);
 }
 
+TEST(WeightPieces, ScalesAreFittedToItsColumns) {
+  const auto make = [](Function& function) {
+    const Value matrix = constant(function, counting({32, 26}));
+    const Value scales = function.make(FitScales{0, 16, 6}, {matrix});
+    const Value values = function.make(Quantize{0, 16, ElementType::i8, 6}, {matrix, scales});
+    return function.make(PackBlocks{{4, 6, 16, ElementType::bf16}}, {values, scales});
+  };
+  EXPECT_EQ(largest_step_of_pieces(make, 120), 32 * 4 * 4);
+}
+
 TEST(WeightPieces, WhatMixesRowsIsComputedWhole) {
   const auto make = [](Function& function) {
     return function.make(Scan{ReduceKind::sum, 0}, {constant(function, counting({20, 5}))});

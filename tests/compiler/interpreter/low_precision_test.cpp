@@ -70,6 +70,25 @@ TEST(LowPrecision, Quantize) {
   expect_as_defined(Quantize{0, 8, u4}, {x, random_tensor(bf16, {3, 35}), noise(u4, {3, 35})});
   expect_as_defined(Quantize{.element = i8}, {x, random_tensor(f32, {1, 1}), noise(i8, {21, 1})});
   expect_as_defined(Quantize{1, 16, i8}, {x, random_tensor(f32, {21, 3})});
+  for (const int64_t bits : {5, 6}) expect_as_defined(Quantize{1, 16, i8, bits}, {x, noise(bf16, {21, 3})});
+}
+
+TEST(LowPrecision, FitScales) {
+  Tensor x = random_tensor(f32, {70, 37});
+  for (int64_t k = 0; k < 37; ++k) x.set(k, Scalar::from_int(f32, 0));
+  x.set(100, Scalar::from_double(f32, NAN));
+  x.set(200, Scalar::from_double(f32, -INFINITY));
+  x.set(300, Scalar::from_double(f32, 3e38));
+  for (const int64_t bits : {4, 5, 6, 8}) {
+    for (const int64_t axis : {0, 1}) expect_as_defined(FitScales{axis, 32, bits}, {x});
+  }
+}
+
+TEST(LowPrecision, FitScalesFindsAStepThatLosesNothing) {
+  // The largest of these are 14, 15 and 16 steps of a quarter.
+  const auto module = parse(function_text("%x: f32[3, 4]", "%r = fit_scales(%x) axis=1 block=4 bits=5"));
+  const Tensor x = tensor("f32[3, 4]{3.5, 0.25, -1.25, 2.75, -3.75, 0.25, 0.5, 2.75, -4, 3.75, 0.25, 0}");
+  EXPECT_TRUE(all_close(run(*module, {x})[0], tensor("bf16[3, 1]{-0.25, 0.25, 0.25}"), exactly));
 }
 
 TEST(LowPrecision, Center) {
@@ -94,6 +113,8 @@ TEST(LowPrecision, PackBlocks) {
   expect_as_defined(PackBlocks{{8, 4, 16, bf16, u8}},
                     {noise(u4, {35, 19}), random_tensor(bf16, {3, 19}), noise(u8, {3, 19})});
   expect_as_defined(PackBlocks{{4, 8, 8, f32}}, {noise(i8, {13, 9}), random_tensor(f32, {2, 9})});
+  expect_as_defined(PackBlocks{{8, 5, 64, bf16}}, {noise(i8, {77, 19}), random_tensor(bf16, {2, 19})});
+  expect_as_defined(PackBlocks{{72, 6, 16, bf16}}, {noise(i8, {21, 75}), random_tensor(bf16, {2, 75})});
   expect_as_defined(PackBlocks{{4, 2, 16, f16, f32}},
                     {noise(u2, {21, 5}), random_tensor(f16, {2, 5}), random_tensor(f32, {2, 5})});
 }

@@ -9,6 +9,7 @@
 #include "compiler/ir/parse.h"
 #include "compiler/ir/verify.h"
 #include "compiler/support/error.h"
+#include "passes/precision/quantized_values.h"
 #include "tests/common/rewrites.h"
 
 namespace onnxc::passes {
@@ -29,6 +30,20 @@ class LowerPrecision : public testing::Test {
 
   std::vector<std::string> warnings_;
 };
+
+/// The bits of each product's weights, in order; 0 if they are not quantized.
+ir::Ints widths_in(ir::Module& module) {
+  ir::Values weights;
+  for (const auto& node : module.entry->nodes()) {
+    if (node->as<ir::MatMul>() != nullptr) weights.push_back(node->operand(1));
+  }
+  ir::Ints widths;
+  for (const ir::Value matrix : weights) {
+    const std::optional<Blocks> blocks = as_blocks(matrix);
+    widths.push_back(blocks ? blocks->bits() : 0);
+  }
+  return widths;
+}
 
 /// For short sums with weights that are rounded to 8 significant bits.
 constexpr Tolerance rounded{0, 0.02};
@@ -67,8 +82,9 @@ TEST_F(LowerPrecision, QuantizesEachBlockOfAColumnOnItsOwnScale) {
   constexpr int64_t columns = 48;
   Tensor identity = Tensor::zeros(f32, {rows, rows});
   for (int64_t k = 0; k < rows; ++k) identity.set(k * rows + k, Scalar::from_int(f32, 1));
-  // Eight bits are off by half a step at most. Four have no level for +8, and may be off by a whole one.
-  for (const auto& [bits, block, error] : {std::tuple(8, 64, 0.51 / 127), {4, 32, 1.01 / 8}}) {
+  // Eight bits are off by half a step at most. Fewer have a level less above zero, and may be off by a whole one.
+  for (const auto& [bits, block, error] :
+       {std::tuple(8, 64, 0.51 / 127), {6, 32, 1.01 / 32}, {5, 32, 1.01 / 16}, {4, 32, 1.01 / 8}}) {
     const auto size_at = [block = block](int64_t k) {
       return std::ldexp(1, static_cast<int>(k % columns % 8 - k / columns / block * 5));
     };
@@ -78,7 +94,7 @@ TEST_F(LowerPrecision, QuantizesEachBlockOfAColumnOnItsOwnScale) {
     const auto module = ir::parse(function_text("%x: f32[100, 100], weight %w: f32[100, 48]", product));
     ASSERT_TRUE(with({.weight_bits = bits}).run(*module));
     ir::verify(*module);
-    EXPECT_EQ(bit_width(module->entry->results()[0].operand(1).operand(0).element()), bits);
+    EXPECT_THAT(widths_in(*module), ElementsAre(bits));
     const Tensor stored = interpreter::run(*module, {identity, weights}).front();
     for (int64_t k = 0; k < weights.size(); ++k)
       ASSERT_NEAR(stored.at(k).as_double(), weights.at(k).as_double(), error * size_at(k)) << bits << " bits, at " << k;
@@ -86,7 +102,7 @@ TEST_F(LowerPrecision, QuantizesEachBlockOfAColumnOnItsOwnScale) {
 }
 
 TEST_F(LowerPrecision, QuantizesZerosToZeros) {
-  for (const int64_t bits : {8, 4}) {
+  for (const int64_t bits : {8, 6, 5, 4}) {
     const std::string text = function_text("%x: f32[3, 64]", "%r = matmul(%x, f32[64, 64]{0})");
     EXPECT_EQ(count_nodes(*expect_same_outputs(with({.weight_bits = bits}), text, exactly), "quantize"), 1);
   }
@@ -100,6 +116,50 @@ TEST_F(LowerPrecision, QuantizesATiedTableOnceForBothItsUses) {
                           {0, 0.1});
   EXPECT_EQ(count_nodes(*module, "quantize"), 1);
   EXPECT_NE(module->entry->results()[0].operand(0).operand(0).as<ir::Dequantize>(), nullptr);
+}
+
+const std::string decoder = function_text(
+    "%ids: i64[3], weight %table: f32[70, 64], weight %wv: f32[64, 64], weight %wo: f32[64, 64], "
+    "weight %wup: f32[64, 128], weight %wdown: f32[128, 64]",
+    R"(%x = gather(%table, %ids) from "embed"; %v = matmul(%x, %wv) from "v_proj"; %n = neg(%v); )"
+    R"(%a = attention(%n, %n, %v); %o = matmul(%a, %wo) from "o_proj"; %up = matmul(%o, %wup) from "up_proj"; )"
+    R"(%t = tanh(%up); %down = matmul(%t, %wdown) from "down_proj"; )"
+    R"(%w = transpose(%table) order=[1, 0]; %r = matmul(%down, %w) from "head")");
+
+TEST_F(LowerPrecision, GivesSensitiveWeightsMoreBitsOnlyAtFiveAndSix) {
+  const auto widths = [&](int64_t bits, const std::string& text) {
+    const auto module = ir::parse(text);
+    with({.weight_bits = bits}).run(*module);
+    return widths_in(*module);
+  };
+  EXPECT_THAT(widths(4, decoder), testing::Each(4));
+  EXPECT_THAT(widths(5, decoder), ElementsAre(6, 5, 5, 6, 6));
+  EXPECT_THAT(widths(6, decoder), ElementsAre(6, 6, 6, 6, 8));
+  EXPECT_THAT(widths(8, decoder), testing::Each(8));
+  EXPECT_THAT(widths(5, function_text("%x: f32[3, 256], weight %w: f32[256, 64]", product)), ElementsAre(5));
+  const auto untied = [](int64_t columns) {
+    return function_text(fmt::format("%ids: i64[3], weight %e: f32[4096, 384], weight %w: f32[384, {}]", columns),
+                         "%x = gather(%e, %ids); " + product);
+  };
+  EXPECT_THAT(widths(5, untied(4096)), ElementsAre(6));
+  EXPECT_THAT(widths(5, untied(4000)), ElementsAre(5));
+}
+
+TEST_F(LowerPrecision, GivesNodesTheBitsOfTheirLastPattern) {
+  const auto widths = [&](const PrecisionOptions& options) {
+    const auto module = ir::parse(decoder);
+    with(options).run(*module);
+    const auto quantized = count_nodes(*module, "quantize");
+    const ir::Ints found = widths_in(*module);
+    EXPECT_EQ(quantized, std::ssize(found) - std::ranges::count(found, 0)) << "the tied table is stored twice";
+    return found;
+  };
+  EXPECT_THAT(widths({.weight_bits = 5, .node_bits = {{"proj", 4}, {"^o_", 8}}}), ElementsAre(4, 8, 4, 4, 6));
+  EXPECT_THAT(widths({.weight_bits = 4, .node_bits = {{"embed", 8}, {"head", 6}}}), ElementsAre(4, 4, 4, 4, 8));
+  EXPECT_THAT(widths({.keep_fp32 = {"up"}, .node_bits = {{"up|down", 5}}}), ElementsAre(0, 0, 0, 5, 0));
+  EXPECT_THAT(warnings_, testing::IsEmpty());
+  EXPECT_THAT(widths({.node_bits = {{"absent", 5}}}), testing::Each(0));
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("absent")));
 }
 
 TEST_F(LowerPrecision, TellsAVocabularyFromATableOfPositions) {

@@ -8,11 +8,12 @@ namespace {
 using namespace ir;
 using enum ElementType;
 
-/// Integers over the whole range of their type.
-Value integers(Function& f, ElementType type, const Ints& shape) {
+/// Integers over the whole range of their type, or of so many signed bits.
+Value integers(Function& f, ElementType type, const Ints& shape, int64_t bits = 0) {
   std::mt19937_64 random(f.nodes().size());
   Tensor tensor = Tensor::zeros(type, shape);
-  for (int64_t k = 0; k < tensor.size(); ++k) tensor.set(k, Scalar::from_int(type, static_cast<int64_t>(random())));
+  for (int64_t k = 0; k < tensor.size(); ++k)
+    tensor.set(k, Scalar::from_int(type, static_cast<int64_t>(random()) >> (bits != 0 ? 64 - bits : 0)));
   return constant(f, tensor);
 }
 
@@ -27,18 +28,19 @@ struct Form {
   int64_t block;
   ElementType scales;
   std::optional<ElementType> zero_points;
+  int64_t bits = 0;
 };
 
 /// A [depth, columns] matrix whose elements are about 1 in size, stored transposed.
 Value quantized_matrix(Function& f, const Form& form, int64_t depth, int64_t columns, bool round_left = false) {
   const Ints blocks{columns, (depth + form.block - 1) / form.block};
-  Values operands{integers(f, form.values, {columns, depth}),
-                  cast(weight(f, blocks) / (1 << bit_width(form.values)), form.scales)};
+  Values operands{integers(f, form.values, {columns, depth}, form.bits),
+                  cast(weight(f, blocks) / (1 << (form.bits != 0 ? form.bits : bit_width(form.values))), form.scales)};
   if (form.zero_points) {
     operands.push_back(is_float(*form.zero_points) ? cast(weight(f, blocks) * 4.0, *form.zero_points)
                                                    : integers(f, *form.zero_points, blocks));
   }
-  return swap_axes(f.make(Dequantize{1, form.block, round_left}, operands), 0, 1);
+  return swap_axes(f.make(Dequantize{1, form.block, round_left, {}, form.bits}, operands), 0, 1);
 }
 
 std::vector<SymbolSizes> few_and_many_rows() { return {{{"m", 0}}, {{"m", 1}}, {{"m", 3}}, {{"m", 5}}, {{"m", 14}}}; }
@@ -69,6 +71,8 @@ TEST_P(NarrowWeights, QuantizedInEveryForm) {
                              {i8, 48, bf16, i8},
                              {u8, 256, f32, f16},
                              {u2, 64, f32, f32},
+                             {i8, 32, bf16, {}, 5},
+                             {i8, 48, f32, {}, 6},
                              {u4, 6, f32, {}},
                              {i4, 1000, f32, i4}}) {
       const int64_t depth = form.block == 256 ? 700 : draw(20, 150);
@@ -98,13 +102,20 @@ TEST_P(NarrowWeights, QuantizedWithRoundedRows) {
         const Value rest = map(ScalarOp::round, {input(f, {m, 7, 15}) * 127.0});
         const Value x = reshape(concat({filled(f, Scalar::from_int(f32, -127), {m, 7, 1}), rest}, 2), {m, 112}) / 128.0;
         Values results;
-        for (const Form& form : {Form{u4, 64, f32, u4}, {u2, 16, f32, {}}, {i8, 64, bf16, {}}}) {
+        for (const Form& form : {Form{u4, 64, f32, u4},
+                                 {u2, 16, f32, {}},
+                                 {i8, 64, bf16, {}},
+                                 {i8, 64, bf16, {}, 5},
+                                 {i8, 32, bf16, {}, 6}}) {
           results.push_back(matmul(x, quantized_matrix(f, form, 112, 150, true)));
         }
         // The largest sums that a block can have.
         const Value highest =
             f.make(Dequantize{0, 64, true}, {filled(f, Scalar::highest(u4), {128, 8}), weight(f, {2, 8})});
         results.push_back(matmul(broadcast_to(input(f, {m, 1}), {m, 128}), highest));
+        const Values six_bits{filled(f, Scalar::from_int(i8, 31), {128, 8}), weight(f, {2, 8}) / 4.0};
+        results.push_back(
+            matmul(broadcast_to(input(f, {m, 1}), {m, 128}), f.make(Dequantize{0, 64, true, {}, 6}, six_bits)));
         return results;
       },
       {{{"m", 1}}, {{"m", 7}}, {{"m", 53}}}, {1e-4, 3e-4});
@@ -117,6 +128,8 @@ TEST_P(NarrowWeights, TiedToAnEmbedding) {
     for (const Value table :
          {weight(f, {70, 40}), cast(f.make(Narrow{f16}, {weight(f, {70, 40})}), f32),
           quantized_matrix(f, {u4, 32, bf16, bf16}, 40, 70).operand(0),
+          quantized_matrix(f, {i8, 32, bf16, {}, 5}, 40, 70).operand(0),
+          quantized_matrix(f, {i8, 32, bf16, {}, 6}, 40, 70).operand(0),
           quantized_matrix(f, {i8, 10, f32, {}}, 40, 70).operand(0), quantized_matrix(f, {u4, 16, f32, u4}, 70, 40)}) {
       results.push_back(matmul(gather(table, ids, 0), swap_axes(table, 0, 1)));
     }
