@@ -135,7 +135,7 @@ Action start_copy(Decoding& op) {
   take_cache_hints(op);
   if (!is_valid || op.take_any({"shared", "shared::cta"}).empty() || !op.take("global")) return {};
   const Register size = op.at(op.operand_count() - 1);
-  const bool is_predicate = op.operand(op.operand_count() - 1).names[0].find('p') != std::string_view::npos;
+  const bool is_predicate = op.is_predicate(op.operand_count() - 1);
   return [=, to = op.address(0, Space::shared), from = op.address(1, Space::global)](Warp& warp, Mask mask) {
     for_lanes(mask, [&](uint32_t lane) {
       AsyncCopy copy{static_cast<uint32_t>(warp[to.base][lane] + to.offset), bytes, {}, warp.committed_groups[lane]};

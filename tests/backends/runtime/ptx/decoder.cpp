@@ -51,7 +51,7 @@ class Decoder {
       used = align(used, variable.alignment) + variable.bytes;
       return Symbol{space, static_cast<uint64_t>(used - variable.bytes)};
     };
-    if (variable.space == "reg") return new_register();
+    if (variable.space == "reg") return {std::nullopt, new_register().address, variable.is_predicate};
     if (variable.space == "local" || variable.space == "param") return take(Space::local, kernel_.local_bytes);
     if (variable.space == "shared" && variable.bytes > 0)
       return take(Space::shared, kernel_.signature.static_shared_bytes);

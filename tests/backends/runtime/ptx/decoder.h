@@ -15,6 +15,7 @@ struct Symbol {
   std::optional<Space> space;
   /// Or the register.
   uint64_t address = 0;
+  bool is_predicate = false;
 };
 
 struct Address {
@@ -43,6 +44,7 @@ class Decoding {
   [[nodiscard]] const Operand& operand(size_t k) const { return statement_.operands.at(k); }
   [[nodiscard]] std::vector<Register> registers(size_t k) const;
   [[nodiscard]] Register at(size_t k) const;
+  [[nodiscard]] bool is_predicate(size_t k) const { return resolve_(operand(k).names.at(0)).is_predicate; }
   /// An access in `space`, unless the operand is a symbol, which knows its own.
   [[nodiscard]] Address address(size_t k, Space space) const;
   [[nodiscard]] Register constant(uint64_t value) const;

@@ -88,6 +88,7 @@ class Parser {
           variable.alignment = number();
         } else if (const std::optional<Type> type = Type::named(word)) {
           variable.element_bytes = type.value().bytes();
+          variable.is_predicate = word == "pred";
         } else if (variable.space.empty()) {
           variable.space = word;
         } else if (word != "ptr" && word != "global") {

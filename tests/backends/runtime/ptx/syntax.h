@@ -27,6 +27,7 @@ struct Variable {
   /// Of `%r<4>`, which declares four.
   int64_t copies = 0;
   int64_t element_bytes = 0;
+  bool is_predicate = false;
   /// 0 for dynamic shared memory.
   int64_t bytes = 0;
   int64_t alignment = 0;
