@@ -20,17 +20,16 @@ std::string transfer_kernel() {
   return fmt::format(R"(
 extern "C" __global__ __launch_bounds__({1}) void {0}(char* target, const char* source, long bytes, int, const long* changes) {{
   if (blockIdx.x >= changes[0]) return;
-  const bool clears = source == nullptr;
   target += changes[1];
   source += changes[2];
   bytes += changes[3];
   const long start = blockIdx.x * {1}L * 16, own = start + threadIdx.x * 16;
   if (((long)target | (long)source) % 16 == 0) {{
-    if (own + 16 <= bytes) *(int4*)(target + own) = clears ? make_int4(0, 0, 0, 0) : *(const int4*)(source + own);
+    if (own + 16 <= bytes) *(int4*)(target + own) = *(const int4*)(source + own);
     const long rest = bytes / 16 * 16 + threadIdx.x;
-    if (blockIdx.x == 0 && rest < bytes) target[rest] = clears ? 0 : source[rest];
+    if (blockIdx.x == 0 && rest < bytes) target[rest] = source[rest];
   }} else {{
-    for (long at = start + threadIdx.x; at < min(start + {1} * 16, bytes); at += {1}) target[at] = clears ? 0 : source[at];
+    for (long at = start + threadIdx.x; at < min(start + {1} * 16, bytes); at += {1}) target[at] = source[at];
   }}
 }}
 )",

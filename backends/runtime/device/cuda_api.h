@@ -68,7 +68,7 @@ inline constexpr const char* library_name = "libcuda.so.1";
 
 /// Every library with kernels has this one too. It stands for a transfer whose size or addresses change between the
 /// launches of a graph: `(char* target, const char* source, long bytes, int, const long* changes)`, as device::Call
-/// describes. A null source gives zeros.
+/// describes.
 inline constexpr const char* transfer_kernel_name = "gpu_transfer";
 inline constexpr int64_t transfer_threads = 256;
 inline constexpr int64_t transfer_bytes_per_thread = 16;

@@ -38,7 +38,7 @@ class Batch {
 
   /// Host memory must be pinned, and stay as it is until the work is done.
   [[nodiscard]] bool add_transfer(Command::Kind kind, char* target, const char* source, int64_t bytes) {
-    int64_t* value = add({.function = transfer_kernel_,
+    int64_t* value = add({.function = kind == Command::Kind::clear ? nullptr : transfer_kernel_,
                           .kind = kind,
                           .blocks_y = 1,
                           .blocks_z = 1,

@@ -11,7 +11,7 @@ namespace onnxc::runtime::cuda {
 struct Command {
   enum class Kind : uint32_t { launch, copy, upload, download, clear };
 
-  /// Null for a transfer in a library without kernels.
+  /// Null if no kernel can stand for it: for a clear, and in a library without kernels.
   Function function;
   Kind kind;
   uint32_t blocks_y;

@@ -119,13 +119,18 @@ class GraphCache {
     const bool adjusts_all = similar.words > 0 && !list.all_of([&](int64_t k, int64_t first) {
       return similar.grids[k] != 0 || same(similar.list, list, first, first + list.commands[k].value_count);
     });
+    // A transfer that grows will push the later ones along in the pinned memory.
+    bool transfer_grows = false;
     list.all_of([&](int64_t k, int64_t first) {
       const int64_t blocks = list.values[first];
       const int64_t scalars = first + 1 + list.commands[k].address_count;
       const int64_t before = similar.list.values[first];
       const bool grows = similar.grids[k] > before || blocks != before ||
                          !same(similar.list, list, scalars, first + list.commands[k].value_count);
-      const bool moves = adjusts_all || similar.grids[k] != 0 || !same(similar.list, list, first, scalars);
+      const bool is_transfer = list.commands[k].kind != Command::Kind::launch;
+      const bool may_move = (adjusts_all || (is_transfer && transfer_grows)) && list.commands[k].function != nullptr;
+      const bool moves = may_move || similar.grids[k] != 0 || !same(similar.list, list, first, scalars);
+      transfer_grows = transfer_grows || (is_transfer && grows);
       planned_[k] = grows ? roomy(blocks) : moves ? blocks : 0;
       return true;
     });
