@@ -162,7 +162,7 @@ std::vector<frontend::Block> StagedModel::find_repeats() {
   // A mask or a view of a cache must reach attention as a formula, which no call passes. Equal kernels are still
   // shared.
   if (paging_) return {};
-  if (!options_.precision.keep_fp32.empty()) frontend::set_apart(model_, passes::keeps_precision(options_.precision));
+  if (const auto classes = passes::precision_classes(options_.precision)) frontend::set_apart(model_, classes);
   return frontend::find_repeats(model_);
 }
 

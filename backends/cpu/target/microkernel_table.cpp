@@ -112,18 +112,21 @@ constexpr auto table = std::to_array<Microkernel>({
     {"bf16",        4, bf16, bf16, f32, wide, 0, 0, 4,  accumulate_halves, "llvm.aarch64.neon.bfdot.v4f32.v8bf16"},
 
     // vpdpbusd
-    {"avx512vnni", 16, u8,  i8, i32, wide,   0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
-    {"avxvnni",     8, u8,  i8, i32, narrow, 0, 4, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
+    {"avx512vnni", 16, u8,  i8, i32, wide,   0, 6, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.512"},
+    {"avxvnni",     8, u8,  i8, i32, narrow, 0, 6, 8,   accumulate_words, "llvm.x86.avx512.vpdpbusd.256"},
     // smmla. It does twice the work of sdot, and a tile needs 10 shuffles for every 24.
     {"i8mm",        4, i8,  i8, i32, wide,   0, 0, 11,  accumulate_bytes, "llvm.aarch64.neon.smmla.v4i32.v16i8", true},
     // sdot
-    {"dotprod",     4, i8,  i8, i32, wide,   0, 4, 8,   accumulate_bytes, "llvm.aarch64.neon.sdot.v4i32.v16i8"},
+    {"dotprod",     4, i8,  i8, i32, wide,   0, 6, 8,   accumulate_bytes, "llvm.aarch64.neon.sdot.v4i32.v16i8"},
     // vpmaddubsw and vpaddw. The first saturates, so it is not for whole bytes.
     {"avx512bw",   16, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx512.pmaddubs.w.512"},
     {"avx2",        8, u8,  i8, i16, {},     1, 4, 3.9, add_pairs, "llvm.x86.avx2.pmadd.ub.sw"},
     // i32x4.relaxed_dot_i8x16_i7x16_add_s, which engines run as sdot, or as pmaddubsw, pmaddwd and paddd
     {"relaxed-simd", 4, u8, i8, i32, {},     2, 7, 3.3, accumulate_relaxed,
      "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed"},
+    // vpmaddubsw, vpmaddwd and vpaddd. With more than 4 bits, too few products would fit a sum of 16.
+    {"avx512bw",   16, u8,  i8, i32, {},     2, 6, 3.3, add_fours, "llvm.x86.avx512.pmaddubs.w.512"},
+    {"avx2",        8, u8,  i8, i32, {},     2, 6, 3.3, add_fours, "llvm.x86.avx2.pmadd.ub.sw"},
     // vpdpwssd
     {"avx512vnni", 16, i16, i16, i32, wide,   0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.512"},
     {"avxvnni",     8, i16, i16, i32, narrow, 0, 0, 4,  accumulate_words, "llvm.x86.avx512.vpdpwssd.256"},

@@ -35,7 +35,8 @@ constexpr Names<ElementType, 3> state_precision_names{
     {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}}};
 constexpr Names<ElementType, 4> precision_names{
     {{"fp32", ElementType::f32}, {"fp16", ElementType::f16}, {"bf16", ElementType::bf16}, {"int16", ElementType::i16}}};
-constexpr Names<int64_t, 3> quantization_names{{{"none", 0}, {"int8", 8}, {"int4", 4}}};
+constexpr Names<int64_t, 5> quantization_names{{{"none", 0}, {"int8", 8}, {"int6", 6}, {"int5", 5}, {"int4", 4}}};
+constexpr Names<int64_t, 4> width_names{{{"int8", 8}, {"int6", 6}, {"int5", 5}, {"int4", 4}}};
 
 template <class Value, size_t count>
 Value choose(const Names<Value, count>& names, const Document& given) {
@@ -173,6 +174,27 @@ void apply_state(const Document& value, Job& job) {
   pairs.insert(pairs.end(), given.begin(), given.end());
 }
 
+/// From a map, or from texts. Those are cut at their last equals sign, since a pattern may have some.
+void apply_node_bits(const Document& value, Job& job) {
+  std::vector<passes::NodeBits> all;
+  for (const Document& item : value.as_list()) {
+    if (item.kind == Kind::map) {
+      for (const Document& member : item.items) all.push_back({member.key, choose(width_names, member)});
+      continue;
+    }
+    const size_t at = item.as_text().rfind('=');
+    if (at == 0 || at == std::string::npos) item.expect("REGEX=TYPE, such as lm_head=int8");
+    Document type = item;
+    type.text.erase(0, at + 1);
+    all.push_back({item.text.substr(0, at), choose(width_names, type)});
+  }
+  job.compile.precision.node_bits = all;
+}
+
+Texts describe_node_bits(const Options& options) {
+  return assignments(options.precision.node_bits, [](int64_t bits) { return fmt::format("int{}", bits); });
+}
+
 /// In a file, true stands for the bare flag.
 void apply_explain(const Document& value, Job& job) {
   const std::string& text = value.as_text();
@@ -240,10 +262,13 @@ constexpr std::array table = std::to_array<CompileOption>({
     {"precision", single, "fp32|fp16|bf16|int16", "What matmuls and convolutions read; they sum in float32", everywhere,
      [](const Document& value, Job& job) { job.compile.precision.compute = choose(precision_names, value); },
      [](const Options& options) { return chosen(precision_names, options.precision.compute); }},
-    {"quantize-weights", single, "none|int8|int4", "Quantize weights by group, without calibration", everywhere,
+    {"quantize-weights", single, "none|int8|int6|int5|int4", "Quantize weights by group, without calibration",
+     everywhere,
      [](const Document& value, Job& job) { job.compile.precision.weight_bits = choose(quantization_names, value); },
      [](const Options& options) { return chosen(quantization_names, options.precision.weight_bits); }},
-    {"keep-fp32", list, "REGEX", "Exempt the nodes whose names match from those two", everywhere,
+    {"quantize-nodes", list, "REGEX=TYPE", "Quantize the nodes whose names match to another of those types", everywhere,
+     apply_node_bits, describe_node_bits},
+    {"keep-fp32", list, "REGEX", "Exempt the nodes whose names match from those three", everywhere,
      [](const Document& value, Job& job) { job.compile.precision.keep_fp32 = texts_of(value); },
      [](const Options& options) { return options.precision.keep_fp32; }},
     {"io-precision", single, "FILE", "Change the types of inputs and outputs as custom_io.yaml says", everywhere,
