@@ -144,6 +144,13 @@ def test_transfers_of_every_size_and_alignment_in_one_graph(driver):
     assert (driver() - before)["cuGraphLaunch"] >= 36
 
 
+def test_the_device_library_reduces_huge_angles():
+    """It calls a function with a table, local memory and integers of 128 bits."""
+    x = np.array([0.5, -3e9, 1e22, 7e250])
+    (y,) = session_of("sine (double[4] x) => (double[4] y) { y = Sin(x) }").run(None, {"x": x})
+    np.testing.assert_allclose(y, np.sin(x), rtol=1e-14)
+
+
 def test_a_kernel_that_fails_in_a_replay_is_reported_once():
     session = session_of(LOOKUP)
     for index in ([0], [1, 2], [2, 1, 0], [1, 3], [0, 0]):

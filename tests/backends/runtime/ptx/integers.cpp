@@ -9,6 +9,7 @@ namespace {
 
 using Word = uint64_t;
 __extension__ using Wide = __int128;
+__extension__ using UnsignedWide = unsigned __int128;
 
 Wide value_of(Type type, Word bits) {
   return type.is_signed() ? Wide{static_cast<int64_t>(type.extend(bits))} : Wide{type.extend(bits)};
@@ -48,11 +49,31 @@ Action multiply(Decoding& op, Type type) {
   if (part == "wide") return op.lanewise([=](Word a, Word b, Word c) { return type.extend(a) * type.extend(b) + c; });
   if (part.empty()) return {};
   return op.lanewise([=](Word a, Word b, Word c) {
-    __extension__ using Product = unsigned __int128;
-    return static_cast<Word>(static_cast<Product>(value_of(type, a)) * static_cast<Product>(value_of(type, b)) >>
+    return static_cast<Word>(static_cast<UnsignedWide>(value_of(type, a)) *
+                                 static_cast<UnsignedWide>(value_of(type, b)) >>
                              type.bits) +
            c;
   });
+}
+
+/// The pieces of longer integers, which hand a carry or a borrow on.
+Action with_carry(Decoding& op, Type type, bool gives_carry) {
+  const bool takes_carry = op.is("addc") || op.is("subc") || op.is("madc");
+  const bool subtracts = op.is("sub") || op.is("subc");
+  const std::string_view part = op.take_any({"lo", "hi"});
+  if (type.is_signed() && part == "hi") return {};
+  return [=, bits = Type{Type::Kind::bits, type.bits}, d = op.at(0), a = op.at(1), b = op.at(2),
+          last = op.at(op.operand_count() - 1)](Warp& warp, Mask mask) {
+    for_lanes(mask, [&](uint32_t lane) {
+      UnsignedWide first = bits.extend(warp[a][lane]);
+      if (!part.empty()) first = bits.extend(first * bits.extend(warp[b][lane]) >> (part == "hi" ? bits.bits : 0));
+      const UnsignedWide second =
+          UnsignedWide{bits.extend(warp[last][lane])} + (takes_carry && warp.carries[lane] ? 1 : 0);
+      const UnsignedWide result = subtracts ? first - second : first + second;
+      warp[d][lane] = result;
+      if (gives_carry) warp.carries[lane] = result >> bits.bits != 0;
+    });
+  };
 }
 
 Action divide(Decoding& op, Type type) {
@@ -181,6 +202,10 @@ Action decode_move(Decoding& op) {
 
 Action decode_integer(Decoding& op) {
   const Type type = op.take_type();
+  if (op.is("add") || op.is("sub") || op.is("mad")) {
+    if (op.take("cc")) return with_carry(op, type, true);
+  }
+  if (op.is("addc") || op.is("subc") || op.is("madc")) return with_carry(op, type, op.take("cc"));
   if (op.is("add")) return op.lanewise([](Word a, Word b, Word) { return a + b; });
   if (op.is("sub")) return op.lanewise([](Word a, Word b, Word) { return a - b; });
   if (op.is("neg")) return op.lanewise([](Word a, Word, Word) { return -a; });

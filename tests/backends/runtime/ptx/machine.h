@@ -71,6 +71,7 @@ struct Warp {
   std::vector<std::byte> local;
   std::array<std::deque<AsyncCopy>, warp_size> copies;
   std::array<int64_t, warp_size> committed_groups{};
+  std::array<bool, warp_size> carries{};
   /// That of the last access, to name in a fault.
   uint32_t lane = 0;
 
