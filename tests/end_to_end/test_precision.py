@@ -1,5 +1,6 @@
-"""--precision, --quantize-weights and --keep-fp32 against NumPy, and quantized models against ONNX Runtime."""
+"""The options of precision against NumPy, and quantized models against ONNX Runtime."""
 
+import ctypes
 import json
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from onnx import helper, numpy_helper
 
 import emulated
 import onnx_compile
-from helpers import cli, save
+from helpers import COMPILER, cli, save
 
 WIDTH = 96
 # A CPU with dot products of bfloat16 would round the activations too.
@@ -100,20 +101,101 @@ def test_large_weights_are_clipped_and_infinities_kept():
     assert '"fc"' in said
 
 
-@pytest.mark.parametrize(("kind", "block", "bits"), [("int8", 64, 8.25), ("int4", 32, 4.5)])
-def test_quantized_weights_are_within_half_a_step(kind, block, bits):
+def stored_weights(kind, block):
+    """Weights of very different sizes whose last block is short, and what the option makes of them."""
     depth = 4 * block - 7
     weights = random(depth, WIDTH) * np.float32(10) ** np.linspace(-12, 12, WIDTH, dtype=np.float32)
     weights[:block, 3] = 0
     x = np.eye(depth, dtype=np.float32)
-    y, _ = run(product(weights, x), {"x": x}, "--quantize-weights", kind)
-    for first in range(0, depth, block):
-        part = weights[first : first + block]
-        step = np.abs(part).max(0) / (127 if kind == "int8" else 8)
-        # Four bits reach 8 steps on one side and 7 on the other. The scale has 8 significant bits.
-        limit = np.maximum(0.505 * step, np.abs(part) - 6.97 * step if kind == "int4" else 0)
-        assert (np.abs(y[first : first + block] - part) <= limit).all()
-    assert weight_bytes() <= 4 * block * WIDTH * bits / 8 + 64
+    return weights, run(product(weights, x), {"x": x}, "--quantize-weights", kind)[0]
+
+
+def in_blocks(matrix, block):
+    return np.pad(matrix.astype(np.float64), [(0, -len(matrix) % block), (0, 0)]).reshape(-1, block, matrix.shape[1])
+
+
+def test_weights_of_eight_bits_are_within_half_a_step():
+    weights, stored = (in_blocks(matrix, 64) for matrix in stored_weights("int8", 64))
+    # The scale has 8 significant bits.
+    assert (np.abs(stored - weights) <= 0.505 * np.abs(weights).max(1, keepdims=True) / 127).all()
+    assert weight_bytes() <= weights.size * 8.25 / 8 + 64
+
+
+@pytest.mark.parametrize("bits", [4, 5, 6])
+def test_searched_scales_beat_those_of_the_largest_weights(bits):
+    weights, stored = (in_blocks(matrix, 32) for matrix in stored_weights(f"int{bits}", 32))
+    half = 2 ** (bits - 1)
+    largest = np.take_along_axis(weights, np.abs(weights).argmax(1, keepdims=True), 1)
+    step = np.where(largest == 0, 1, -largest / half).astype(ml_dtypes.bfloat16).astype(np.float64)
+    plain = np.clip(np.round(weights / step), -half, half - 1) * step
+    ours, theirs = ((((rounded - weights) / step) ** 2).sum(1) for rounded in (stored, plain))
+    assert (ours <= theirs * 1.001).all()
+    assert (np.abs(stored - weights) <= np.maximum(1.005 * np.abs(step), np.abs(plain - weights))).all()
+    assert ours.sum() < 0.92 * theirs.sum()
+    assert weight_bytes() <= weights.size * (bits + 0.5) / 8 + 64
+
+
+@pytest.mark.parametrize("bits", [5, 6])
+@pytest.mark.parametrize(
+    ("flags", "rounds_rows"),
+    [
+        ([], True),
+        (["--mcpu", "x86-64"], False),
+        (["--mcpu", "x86-64-v3"], True),
+        (["--target", "opencl", "--no-fallback", "--backend-option", "keep_small_clusters=1"], False),
+        (["--target", "cuda", "--no-fallback", "--backend-option", "arch=sm_80"], False),
+        (["--mcpu", "cortex-a53"], False),
+        (["--mcpu", "neoverse-n1"], True),
+    ],
+    ids=["native", "sse", "avx2", "opencl", "cuda", "neon", "dotprod"],
+)
+def test_five_and_six_bits_on_every_target(flags, rounds_rows, bits):
+    # Each block holds the lowest value, and so loses nothing.
+    half, generator = 2 ** (bits - 1), np.random.default_rng(0)
+    steps = generator.integers(-half, half, (70, 3, 32))
+    steps[:, :, 5] = -half
+    table = (steps * generator.choice([-0.5, 0.125, 1], (70, 3, 1))).reshape(70, 96)[:, :77].astype(np.float32)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+    tied (int64[n] ids, float[n, 77] x) => (float[n, 77] rows, float[n, 70] y) {
+        [embed] rows = Gather(table, ids)
+        y = Gemm<transB = 1>(x, table)
+    }""")
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    flags = [*flags, "--quantize-nodes", f"embed=int{bits}", "--report", "report.json"]
+    runs = [{"ids": generator.permutation(70)[:n], "x": random(n, 77)} for n in (1, 70)]
+    if flags[1] in ("cortex-a53", "neoverse-n1"):
+        results = emulated.run(emulated.build_runner("."), emulated.cross_compile(save(model), *flags), runs, flags[1])
+    else:
+        if "cuda" in flags:
+            ctypes.CDLL(str(Path(COMPILER).parents[1] / "tests/mock_cuda/libcuda.so.1"))
+        cli(save(model), *flags)
+        session = onnx_compile.InferenceSession("model.so")
+        results = [output for feeds in runs for output in session.run(None, feeds)]
+    for feeds, rows, y in zip(runs, results[::2], results[1::2], strict=True):
+        np.testing.assert_array_equal(rows, table[feeds["ids"]])
+        expected = feeds["x"] @ table.T
+        assert np.linalg.norm(y - expected) < (1e-2 if rounds_rows else 1e-6) * np.linalg.norm(expected)
+    assert weight_bytes() <= 96 * 96 * (bits + 0.5) / 8 + 64
+
+
+def test_nodes_of_a_repeated_block_get_their_own_bits():
+    weights, x = [random(128, WIDTH) / 8, random(WIDTH, 128) / 8] * 4, random(2, 128)
+    weights = [np.roll(w, k) for k, w in enumerate(weights)]
+    options = {"quantize_weights": "int4", "quantize_nodes": {"up": "int6", r"s\.(?=1)./up": "int8", "2/up": "int5"}}
+    Path("options.json").write_text(json.dumps(options))
+    outlined, said = run(layers(weights, x), {"x": x}, "--config", "options.json")
+    assert "warning" not in said
+    assert abs(weight_bytes() - 128 * WIDTH * (6.5 + 8.25 + 5.5 + 6.5 + 4 * 4.5) / 8) <= 64
+    flags = [f"--quantize-nodes={pattern}={kind}" for pattern, kind in options["quantize_nodes"].items()]
+    flat, _ = run(layers(weights, x), {"x": x}, "--no-outline", "--quantize-weights", "int4", *flags)
+    np.testing.assert_allclose(outlined, flat, atol=1e-5)
+
+
+def test_wrong_bits_for_nodes_are_refused():
+    x = random(1, 4)
+    assert "matches no node" in run(product(random(4, 4), x), {"x": x}, "--quantize-nodes", "fc=int8")[1]
+    for value, said in [("fc", "REGEX=TYPE"), ("=int8", "REGEX=TYPE"), ("fc=int7", "int6"), ("(=int8", "regular")]:
+        assert said in cli("model.onnx", "--quantize-nodes", value, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -161,13 +161,14 @@ def test_a_product_with_gathered_matrices_checks_their_indices():
         session.run(None, {"x": rows, "which": np.int32([2, 3, 1])})
 
 
-def test_experts_in_floats_can_be_quantized():
+@pytest.mark.parametrize(("kind", "limit"), [("int8", 0.03), ("int5", 0.1)])
+def test_experts_in_floats_can_be_quantized(kind, limit):
     layers = uniform(4, 64, 64), None, uniform(4, 64, 64)
     case = Case("MoE", x("h", 64), x("h", 4), *layers, domain=MICROSOFT, k=2)
     (exact,) = run(case)
-    session = onnx_compile.InferenceSession(build(case.model, "narrow.so", "--quantize-weights", "int8"))
+    session = onnx_compile.InferenceSession(build(case.model, "narrow.so", "--quantize-weights", kind))
     error = abs(session.run(None, case.feeds[0])[0] - exact).max() / abs(exact).max()
-    assert 1e-4 < error < 0.03
+    assert 1e-4 < error < limit
 
 
 @pytest.mark.parametrize(("base", "expected"), [(0.0, ["yes", "yes"]), (-0.5, ["no", "yes"])])

@@ -42,7 +42,7 @@ def test_a_fine_tune_generates_no_code():
     assert Path("plain/tuned.so").read_bytes() == Path("tuned.so").read_bytes()
 
 
-@pytest.mark.parametrize("flags", [[], ["--target", "opencl"], ["--quantize-weights", "int8"]], ids=" ".join)
+@pytest.mark.parametrize("flags", [[], ["--target", "opencl"], ["--quantize-weights", "int5"]], ids=" ".join)
 def test_a_fine_tuned_transformer_generates_no_code(flags):
     uses = [cache_use(*flags, model=save(synthetic.transformer(2, seed=seed), f"m{seed}.onnx")) for seed in (0, 1)]
     assert uses == ["miss", "code"]
@@ -67,6 +67,8 @@ def test_options_and_their_files_are_in_the_key():
     for flags in (["--dim", "batch=2"], ["--name", "other"], ["--weights", "external"], ["--prefer-size"], []):
         assert cache_use(*flags) != "up-to-date"
         assert cache_use(*flags) == "up-to-date"
+    for kind in ("int5", "int6"):
+        assert cache_use("--quantize-nodes", f"a={kind}") != "up-to-date"
 
 
 def test_another_compiler_does_not_use_the_entries(monkeypatch):

@@ -100,7 +100,7 @@ def test_progress_shows_only_on_a_terminal():
     assert on_terminal("verify", "model.onnx", "-q") == ""
 
 
-@pytest.mark.parametrize("weights", ["int4", "int8"])
+@pytest.mark.parametrize("weights", ["int4", "int5", "int8"])
 def test_quantized_weights_excuse_only_what_they_cause(weights):
     model, feeds = save(synthetic.transformer(2, width=64)), synthetic.transformer_feeds(2, 9)
     np.savez("in.npz", **feeds)
@@ -132,7 +132,12 @@ def test_the_reference_rounds_the_weights_that_the_compile_rounds():
         model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal((64, 64), np.float32), name))
     Path("init.json").write_text(json.dumps({"init_ops": ["loaded"]}))
     Path("sizes.json").write_text(json.dumps({"specializations": [{"n": 5}, {"n": 2}]}))
-    for flags in (["--init-ops", "init.json"], ["--keep-fp32", "second"], ["--specializations", "sizes.json"]):
+    for flags in (
+        ["--init-ops", "init.json"],
+        ["--keep-fp32", "second"],
+        ["--quantize-nodes", "third=int5"],
+        ["--specializations", "sizes.json"],
+    ):
         assert "rounding the weights" in cli("verify", save(model), "--quantize-weights", "int8", *flags).stdout
 
 

@@ -28,6 +28,7 @@ LIMITS = [
     ("float32", READING, 0.75),
     ("int8", "float32", 2.5),
     ("int4", "float32", 3.5),
+    ("int5", "int8", 1.0),
     (NBITS, PEER + NBITS, 1.0),
     (NBITS_LEVEL_4, PEER + NBITS_LEVEL_4, 1.0),
 ]

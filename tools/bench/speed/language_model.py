@@ -18,6 +18,8 @@ PRECISIONS = {
     "float16": ["--precision", "fp16"],
     "bfloat16": ["--precision", "bf16"],
     "int8": ["--quantize-weights", "int8"],
+    "int6": ["--quantize-weights", "int6"],
+    "int5": ["--quantize-weights", "int5"],
     "int4": ["--quantize-weights", "int4"],
 }
 PAST = "past_key_values"
