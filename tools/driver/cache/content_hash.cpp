@@ -25,6 +25,8 @@ constexpr size_t chunk_bytes = 4 << 20;
 std::string hash_chunks(const std::string& path, int jobs) {
   const MappedFile file(path);
   const size_t size = file.bytes().size();
+  // Weights that this is the first to read would else stay in small pages, and slow every run that maps them later.
+  ::madvise(const_cast<std::byte*>(file.bytes().data()), size, MADV_HUGEPAGE);
   std::vector<XXH128_canonical_t> hashes((size + chunk_bytes - 1) / chunk_bytes);
   parallel_for(std::ssize(hashes), jobs, [&](int64_t k) {
     const auto chunk = file.bytes().subspan(k * chunk_bytes, std::min(chunk_bytes, size - k * chunk_bytes));
