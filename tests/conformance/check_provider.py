@@ -7,41 +7,69 @@ wholly in the plug-in.
 """
 
 import argparse
+import ctypes
 import os
+import resource
 import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime
+from onnx import numpy_helper
 
 import plugin
 from check_cases import Case, find_cases, read_value
 from write_node_tests import cached_node_tests
 
 FAILED = "FAILED"
+WHOLLY_CLAIMED = "pass, wholly in the plug-in"
 FATAL_ERRORS_ONLY = 4
+# On some cases, ONNX Runtime would take all the machine's memory.
+MOST_BYTES = 4 << 30
+
+
+def is_beyond_numpy(value: onnx.ValueInfoProto) -> bool:
+    return value.type.tensor_type.elem_type >= onnx.TensorProto.BFLOAT16
+
+
+def run_on_bytes(session: onnxruntime.InferenceSession, feeds: dict[str, Any], graph: onnx.GraphProto) -> list[Any]:
+    """For the types that `run` cannot take or give."""
+    values = {}
+    for name, array in feeds.items():
+        tensor = numpy_helper.from_array(array)
+        values[name] = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
+        ctypes.memmove(values[name].data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    results = []
+    for value, declared in zip(session.run_with_ort_values(None, values), graph.output, strict=True):
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        tensor = onnx.TensorProto(data_type=declared.type.tensor_type.elem_type, dims=value.shape(), raw_data=data)
+        results.append(numpy_helper.to_array(tensor))
+    return results
 
 
 def check_results(case: Case, session: onnxruntime.InferenceSession) -> None:
     graph = onnx.load(case.model, load_external_data=False).graph
     constants = {initializer.name for initializer in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
+    needs_bytes = any(map(is_beyond_numpy, [*inputs, *graph.output]))
     for data_set in case.data_sets:
         feeds = {value.name: read_value(data_set / f"input_{k}.pb", value.type) for k, value in enumerate(inputs)}
-        case.compare(data_set, session.run(None, feeds), graph)
+        case.compare(data_set, run_on_bytes(session, feeds, graph) if needs_bytes else session.run(None, feeds), graph)
 
 
-def check(case: Case) -> tuple[str, str]:
+def run_case(case: Case, with_plugin: bool) -> tuple[str, str]:
     """The outcome, and its details."""
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
     options = plugin.session_options(intra_op_num_threads=1, log_severity_level=FATAL_ERRORS_ONLY)
     try:
-        check_results(case, onnxruntime.InferenceSession(case.model, options, providers=["CPUExecutionProvider"]))
-    except Exception:
-        return "fail in ONNX Runtime alone", ""
-    try:
+        if not with_plugin:
+            check_results(case, onnxruntime.InferenceSession(case.model, options, providers=["CPUExecutionProvider"]))
+            return "pass", ""
         with tempfile.TemporaryDirectory() as cache:
             session = plugin.open_session(case.model, options, min_cluster_size=0, cache_dir=cache, jobs=1)
             check_results(case, session)
@@ -50,7 +78,22 @@ def check(case: Case) -> tuple[str, str]:
     clusters, kept = plugin.assignment(session)
     if kept:
         return "pass, partly in the plug-in" if clusters else "pass, left to ONNX Runtime", " ".join(sorted(set(kept)))
-    return "pass, wholly in the plug-in" if clusters else "pass, with no node left after folding", ""
+    return WHOLLY_CLAIMED if clusters else "pass, with no node left after folding", ""
+
+
+def run_apart(case: Case, with_plugin: bool) -> tuple[str, str]:
+    """Some cases crash ONNX Runtime."""
+    try:
+        with ProcessPoolExecutor(1) as process:
+            return process.submit(run_case, case, with_plugin).result()
+    except BrokenProcessPool:
+        return FAILED, "the process crashed"
+
+
+def check(case: Case) -> tuple[str, str]:
+    if run_apart(case, with_plugin=False)[0] == FAILED:
+        return "fail in ONNX Runtime alone", ""
+    return run_apart(case, with_plugin=True)
 
 
 def main() -> int:
@@ -75,7 +118,7 @@ def main() -> int:
                 print(f"{case.folder.name}: {outcome}: {details}", flush=True)
     for outcome, count in outcomes.most_common():
         print(f"{count:5} {outcome}")
-    return int(FAILED in outcomes or "pass, wholly in the plug-in" not in outcomes)
+    return int(FAILED in outcomes or WHOLLY_CLAIMED not in outcomes)
 
 
 if __name__ == "__main__":

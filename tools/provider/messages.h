@@ -18,9 +18,9 @@ inline constexpr std::string_view request_flag = "--provider-request";
 inline constexpr std::string_view taken_by_another = "another provider runs it";
 
 using ProviderOptions = std::map<std::string, std::string>;
-/// A shape, with `open_size` where a size may vary.
+/// A shape. Sizes that may vary are numbered -1, -2 and so on as they appear in a cluster's inputs, and those with one
+/// number are equal.
 using Sizes = std::vector<int64_t>;
-inline constexpr int64_t open_size = -1;
 
 /// All besides the graph and the options that decides a partition.
 struct Circumstances {
@@ -61,6 +61,8 @@ struct Setup {
   /// Stands for the compiler, the machine and the options.
   std::string key;
   std::string cache_folder;
+  /// The most that the cache's libraries may take.
+  int64_t cache_bytes = 0;
   /// By operator_key().
   std::map<std::string, OperatorVersions> operators;
 };

@@ -11,7 +11,7 @@ from provider_helpers import INFO, INTERRUPTED, assert_agrees, dense, floats, mo
 
 import onnxruntime_ep_onnx_compile as ep
 import plugin
-from helpers import COMPILER, cli
+from helpers import COMPILER, cli, describe
 from plugin import open_session, session_options
 
 PASSES_CAPTURES = plugin.VERSION >= (1, 27)
@@ -140,6 +140,21 @@ def test_an_input_of_unknown_rank_is_compiled_for_when_it_comes():
     assert operators(session) == ([["MatMul", "Tanh"]], ["ExpandDims"])
     for shape in (16,), (3, 16), (5, 16):
         assert_agrees(session, model, x=floats(*shape), axis=np.array(0, np.int32))
+
+
+def test_the_guess_that_the_host_keeps_a_shape_is_checked_in_each_run():
+    """The host infers nothing of the result of MaxpoolWithMask but its rank and its first two sizes."""
+    model = model_of("""guessed (float[1, 1, n] x, int32[1, 1, n] mask) => (float[] y) {
+        a = com.microsoft.MaxpoolWithMask<kernel_shape = [2], strides = [2]>(x, mask)
+        b = Mul(a, x)
+        y = Tanh(b)
+    }""")
+    session = open_session(model, cache_dir="cache")
+    assert operators(session) == ([["Mul", "Tanh"]], ["MaxpoolWithMask"])
+    (library,) = Path("cache").glob("libraries/*/*.so")
+    assert [value["shape"] for value in describe(library)["inputs"]] == [[1, 1, "n"]] * 2
+    assert_agrees(session, model, x=floats(1, 1, 2), mask=np.ones((1, 1, 2), np.int32))
+    assert len(list(library.parent.glob("variant_*.so"))) == 1
 
 
 def test_a_stale_size_of_an_inner_value_does_no_harm():

@@ -95,6 +95,8 @@ def test_the_cache_drops_old_entries_but_none_in_use():
     open_session(dense())
     assert (old.exists(), foreign.exists(), needed.exists()) == (False, True, True)
     del in_use
+    open_session(dense(seed=2), cache_size="1kB")
+    assert len(libraries()) == 1
     cli("cache", "clear")
     assert libraries() == []
 

@@ -8,6 +8,7 @@
 #include "compiler/frontend/import/import.h"
 #include "compiler/frontend/import/node_support.h"
 #include "compiler/support/error.h"
+#include "tools/provider/partition/boundary_shapes.h"
 #include "tools/provider/partition/clusters.h"
 
 // Whether a node is supported depends on what is known of its inputs, and the importer knows more of those than the
@@ -79,10 +80,8 @@ class Partitioner {
         circumstances_(circumstances),
         least_size_(least_size),
         finder_(graph_),
-        refusals_(graph_.nodes.size()) {
-    for (const auto* infos : {&graph_.inputs, &graph_.value_infos}) {
-      for (const ValueInfo& info : *infos) types_[info.name] = info.type;
-    }
+        refusals_(graph_.nodes.size()),
+        types_(declared_types(graph_)) {
     for (size_t node = 0; node < graph_.nodes.size(); ++node) refusals_[node].reason = graph_.nodes[node].doc;
   }
 
@@ -180,7 +179,7 @@ class Partitioner {
         const std::unique_ptr<ir::Module> module = frontend::import_model(guess);
         if (!gives_declared_types(guess.graph, *module))
           return refuse_all(nodes, {"a result of its cluster has another type than ONNX Runtime expects"});
-        if (cluster.has_ranks()) learn_shapes(guess.graph, *module);
+        if (cluster.has_ranks()) learn_shapes(guess.graph, *module, types_);
         return true;
       } catch (const Error& error) {
         if (first_error.empty()) first_error = error.what();
@@ -216,25 +215,6 @@ class Partitioner {
     }
   }
 
-  /// Later clusters then know the shapes that the host could not infer.
-  void learn_shapes(const frontend::Graph& cluster, const ir::Module& module) {
-    // Strings have other shapes inside.
-    if (!module.input_bundles.empty() || !module.output_bundles.empty()) return;
-    const auto dimension_of = [&](const Dim& size) -> frontend::Dimension {
-      if (size.is_constant()) return {.size = size.value()};
-      for (size_t k = 0; k < cluster.inputs.size(); ++k) {
-        const Shape shape = module.entry->parameters()[k].shape();
-        if (const auto axis = std::ranges::find(shape, size); axis != shape.end())
-          return cluster.inputs[k].type.shape.value()[axis - shape.begin()];
-      }
-      return {};
-    };
-    for (size_t k = 0; k < cluster.outputs.size(); ++k) {
-      std::vector<frontend::Dimension>& shape = types_.at(cluster.outputs[k].name).shape.emplace();
-      std::ranges::transform(module.entry->results()[k].shape(), std::back_inserter(shape), dimension_of);
-    }
-  }
-
   /// One for each operator and reason.
   [[nodiscard]] std::vector<Note> notes() const {
     std::map<std::pair<std::string, std::string>, NodeSet> groups;
@@ -259,7 +239,7 @@ class Partitioner {
   const ClusterFinder finder_;
   /// The reason is empty while a node is ours.
   std::vector<Refusal> refusals_;
-  std::unordered_map<std::string, DeclaredType> types_;
+  Types types_;
   std::set<NodeSet> accepted_;
   int searches_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include "compiler/frontend/names.h"
 #include "compiler/frontend/repeats/operator_traits.h"
+#include "tools/provider/partition/boundary_shapes.h"
 
 namespace onnxc::provider {
 namespace {
@@ -24,10 +25,7 @@ bool is_plain_gemm(const Node& node) {
 
 class Matcher {
  public:
-  explicit Matcher(const Graph& graph) {
-    for (const auto* infos : {&graph.inputs, &graph.value_infos}) {
-      for (const frontend::ValueInfo& info : *infos) types_[info.name] = &info.type;
-    }
+  explicit Matcher(const Graph& graph) : types_(declared_types(graph)) {
     for (const frontend::Initializer& initializer : graph.initializers)
       constants_[initializer.name] = &initializer.value;
     for (const frontend::ValueInfo& output : graph.outputs) readers_[output.name].push_back(nullptr);
@@ -49,7 +47,7 @@ class Matcher {
     if (!constants_.contains(gemm.inputs[2]) || constants_.at(gemm.inputs[2])->shape().size() != 1) return nullptr;
     const std::string& batch = before->inputs[0];
     if (!types_.contains(batch)) return nullptr;
-    const auto shape = types_.at(batch)->shape.value_or(std::vector<frontend::Dimension>());
+    const auto shape = types_.at(batch).shape.value_or(std::vector<frontend::Dimension>());
     return shape.size() > 2 && shape.back().size == matrix.back() ? &batch : nullptr;
   }
 
@@ -73,7 +71,7 @@ class Matcher {
     return std::ranges::count(sizes, 0) == 0 ? sizes : std::vector<int64_t>();
   }
 
-  std::unordered_map<std::string, const frontend::DeclaredType*> types_;
+  Types types_;
   std::unordered_map<std::string, const Tensor*> constants_;
   std::unordered_map<std::string, const Node*> producers_;
   /// Null stands for the graph's caller or a subgraph.

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "compiler/frontend/export/write_model.h"
+#include "compiler/frontend/names.h"
 #include "compiler/frontend/ops/table.h"
 #include "compiler/frontend/read/read_model.h"
 #include "compiler/support/error.h"
@@ -17,6 +18,7 @@
 #include "tools/driver/cache/cache.h"
 #include "tools/driver/cache/content_hash.h"
 #include "tools/driver/in_memory.h"
+#include "tools/provider/partition/boundary_shapes.h"
 #include "tools/provider/partition/restore_matmuls.h"
 #include "tools/provider/partition/settings.h"
 
@@ -26,6 +28,9 @@ namespace {
 namespace fs = std::filesystem;
 using frontend::Model;
 
+/// Room for a few language models, as in the Python package.
+constexpr int64_t default_library_bytes = 10'000'000'000;
+
 Setup set_up(const Settings& settings) {
   const driver::CompileOptions& options = settings.job.compile;
   passes::check_disabled_passes(driver::make_pipeline(*driver::make_backend(options), options),
@@ -33,7 +38,8 @@ Setup set_up(const Settings& settings) {
   Setup setup{
       .key = driver::hash_bytes(fmt::format("{}\n{}{}\n{}", driver::compiler_hash(), driver::describe_machines(options),
                                             driver::describe_options(options), settings.least_cluster_size)),
-      .cache_folder = settings.job.cache_folder};
+      .cache_folder = settings.job.cache_folder,
+      .cache_bytes = settings.job.cache_bytes > 0 ? settings.job.cache_bytes : default_library_bytes};
   for (const auto& [name, versions] : frontend::ops::operator_table().entries()) {
     setup.operators[operator_key(name.first, name.second)] = {
         versions.front().since, frontend::ops::newest_opset(name.first).value_or(INT64_MAX)};
@@ -57,10 +63,16 @@ Cluster describe_cluster(const frontend::Graph& graph) {
   Cluster cluster;
   for (const frontend::Node& node : graph.nodes)
     cluster.nodes.push_back(*std::ranges::find_if_not(node.outputs, &std::string::empty));
+  std::vector<frontend::Dimension> open;
+  const auto number_of = [&](const frontend::Dimension& dimension) {
+    auto same = frontend::is_named(dimension) ? std::ranges::find(open, dimension) : open.end();
+    if (same == open.end()) same = open.insert(same, dimension);
+    return open.begin() - same - 1;
+  };
   for (const frontend::ValueInfo& info : graph.inputs) {
     ClusterInput& input = cluster.inputs.emplace_back(ClusterInput{info.name, info.type.shape.has_value()});
     for (const frontend::Dimension& dimension : info.type.shape.value_or(std::vector<frontend::Dimension>()))
-      input.shape.push_back(dimension.size.value_or(open_size));
+      input.shape.push_back(dimension.size ? dimension.size.value() : number_of(dimension));
   }
   for (const frontend::ValueInfo& output : graph.outputs) cluster.outputs.push_back(output.name);
   return cluster;
@@ -135,7 +147,8 @@ void add_clusters(const std::vector<ClusterModel>& clusters, const fs::path& fol
 Plan plan_graph(const Request& request, const Settings& settings) {
   const Model model = frontend::read_model(request.model);
   if (awaits_inlining(model, request.host_model)) return {};
-  const Partition parts = partition(model, request.circumstances, settings.least_cluster_size);
+  Partition parts = partition(model, request.circumstances, settings.least_cluster_size);
+  if (request.circumstances.may_defer) guess_shapes(model.graph, parts.clusters);
   Plan plan{.notes = parts.notes};
   if (parts.clusters.empty()) return plan;
   if (request.circumstances.is_main_graph)
@@ -147,12 +160,19 @@ Plan plan_graph(const Request& request, const Settings& settings) {
 Plan plan_variant(const Request& request, const Settings& settings) {
   ClusterModel cluster{.model = frontend::read_model(request.model)};
   frontend::Graph& graph = cluster.model.graph;
+  // The first size that had a name keeps it, since options may refer to it.
+  frontend::NamePool pool;
+  std::map<int64_t, std::string> names;
   for (size_t k = 0; k < graph.inputs.size(); ++k) {
     const Sizes& sizes = request.shapes.at(k);
     auto& declared = graph.inputs[k].type.shape;
     if (!declared || declared->size() != sizes.size()) declared.emplace(sizes.size());
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] == open_size) declared.value()[axis].size.reset();
+      if (sizes[axis] >= 0) continue;
+      frontend::Dimension& dimension = declared.value()[axis];
+      std::string& name = names[sizes[axis]];
+      if (name.empty()) name = pool.claim(frontend::is_named(dimension) ? dimension.name : "size");
+      dimension = {.name = name};
     }
   }
   return compile(cluster, fs::path(request.model).replace_filename(request.name), settings.job);

@@ -19,8 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Room for a few language models, as in the Python package.
-constexpr int64_t most_bytes = 10'000'000'000;
 constexpr size_t hash_digits = 32;
 
 bool take_lock(const Descriptor& file, int operation) {
@@ -44,7 +42,7 @@ class ExclusiveLock {
 };
 
 /// Removes the entries that were used longest ago, except those that are in use.
-void trim(const fs::path& libraries) {
+void trim(const fs::path& libraries, int64_t most_bytes) {
   std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
   std::error_code gone;
   for (const fs::directory_entry& entry : fs::directory_iterator(libraries, gone)) {
@@ -66,8 +64,8 @@ void trim(const fs::path& libraries) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(const std::string& cache_folder, const std::string& key)
-    : folder_(fs::path(cache_folder) / "libraries" / key) {
+CacheEntry::CacheEntry(const Setup& setup, const std::string& key)
+    : folder_(fs::path(setup.cache_folder) / "libraries" / key), most_bytes_(setup.cache_bytes) {
   // A lock without links is that of an entry which was removed while this process waited.
   for (struct stat status{}; status.st_nlink == 0;) {
     std::error_code shown_by_open;
@@ -88,7 +86,7 @@ Plan CacheEntry::plan(const std::string& name, const std::function<Plan()>& make
   if (const std::optional<Plan> stored = read_plan(path)) return stored.value();
   Plan made = make();
   if (const std::string bytes = encode(made); made.is_lasting) write_file(path, driver::hash_bytes(bytes) + bytes);
-  if (!is_temporary()) trim(folder_.parent_path());
+  if (!is_temporary()) trim(folder_.parent_path(), most_bytes_);
   return made;
 }
 

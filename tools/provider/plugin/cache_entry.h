@@ -16,7 +16,7 @@ namespace onnxc::provider {
 class CacheEntry {
  public:
   /// If the cache cannot be written, the entry is temporary.
-  CacheEntry(const std::string& cache_folder, const std::string& key);
+  CacheEntry(const Setup& setup, const std::string& key);
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] bool is_temporary() const { return temporary_.has_value(); }
@@ -29,6 +29,7 @@ class CacheEntry {
   [[nodiscard]] std::optional<Plan> read_plan(const std::filesystem::path& path) const;
 
   std::filesystem::path folder_;
+  int64_t most_bytes_;
   Descriptor lock_;
   std::optional<TemporaryFolder> temporary_;
 };

@@ -43,7 +43,7 @@ PlannedGraph Compiler::partition(const frontend::Model& graph, const Circumstanc
                                  const std::string& host_model) {
   Request request{.kind = Request::Kind::partition, .circumstances = circumstances};
   const std::string key = driver::hash_bytes(setup().key + hash_of(graph) + encode(request));
-  const auto entry = std::make_shared<const CacheEntry>(setup().cache_folder, key);
+  const auto entry = std::make_shared<const CacheEntry>(setup(), key);
   if (entry->is_temporary()) {
     log_.warn(fmt::format("cannot write the cache {}, so each session compiles; set the option cache_dir",
                           quote(setup().cache_folder)));

@@ -26,8 +26,8 @@ class GraphReader {
     frontend::Model result{.ir_version = host_.get(ort::Graph_GetOnnxIRVersion, host_graph), .opsets = opsets_};
     Graph& graph = result.graph;
     std::unordered_set<std::string> defined;
-    for (const OrtNode* node : nodes_of(host_, host_graph)) {
-      add_node(node, graph, defined);
+    const std::vector<const OrtNode*> nodes = nodes_of(host_, host_graph);
+    for (const OrtNode* node : nodes) {
       for (const OrtValueInfo* output : outputs_of(host_, node)) {
         if (output == nullptr) continue;
         defined.insert(graph.value_infos.emplace_back(describe_value(host_, output)).name);
@@ -36,6 +36,7 @@ class GraphReader {
     for (const OrtValueInfo* output : graph_outputs(host_graph)) {
       if (defined.contains(name_of(host_, output))) graph.outputs.push_back(describe_value(host_, output));
     }
+    for (const OrtNode* node : nodes) add_node(node, graph, defined);
     return result;
   }
 
@@ -157,9 +158,11 @@ class GraphReader {
     }
     Node& node = graph.nodes.emplace_back(bare_node(host_node));
     node.doc = reason;
-    // Only the results of other nodes bear on the clusters.
-    node.inputs = names_of(host_, values_read(host_node));
-    std::erase_if(node.inputs, [&](const std::string& name) { return !defined.contains(name); });
+    for (const OrtValueInfo* value : values_read(host_node)) {
+      if (host_.get(ort::ValueInfo_IsConstantInitializer, value)) continue;
+      const std::string& name = node.inputs.emplace_back(name_of(host_, value));
+      if (defined.insert(name).second) graph.inputs.push_back(describe_value(host_, value));
+    }
   }
 
   const Host& host_;

@@ -141,7 +141,9 @@ std::string first_output_of(const Host& host, const OrtNode* node) {
 }
 
 std::vector<const OrtNode*> nodes_of(const Host& host, const OrtGraph* graph) {
-  return host.list(ort::Graph_GetNumNodes, ort::Graph_GetNodes, graph);
+  std::vector<const OrtNode*> nodes = host.list(ort::Graph_GetNumNodes, ort::Graph_GetNodes, graph);
+  std::ranges::sort(nodes, {}, [&](const OrtNode* node) { return host.get(ort::Node_GetId, node); });
+  return nodes;
 }
 
 std::vector<frontend::Attribute> read_attributes(const Host& host, const OrtNode* node) {

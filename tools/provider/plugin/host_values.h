@@ -33,6 +33,8 @@ HostValues inputs_of(const Host& host, const OrtNode* node);
 HostValues outputs_of(const Host& host, const OrtNode* node);
 /// Tells the node from the others of its graph.
 std::string first_output_of(const Host& host, const OrtNode* node);
+/// In the order of the model's file, and then those that the host has added. The importer learns of sizes as it goes,
+/// so the host's own order could give other code than a compile of the file.
 std::vector<const OrtNode*> nodes_of(const Host& host, const OrtGraph* graph);
 /// All but the graphs, sorted by name.
 std::vector<frontend::Attribute> read_attributes(const Host& host, const OrtNode* node);

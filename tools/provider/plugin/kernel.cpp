@@ -7,15 +7,29 @@
 namespace onnxc::provider {
 namespace {
 
-/// Keeps the declared sizes that hold.
-Sizes widened(const ClusterInput& declared, std::span<const int64_t> shape) {
-  if (!declared.has_rank || declared.shape.size() != shape.size()) return Sizes(shape.size(), open_size);
-  Sizes sizes = declared.shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (sizes[axis] != shape[axis]) sizes[axis] = open_size;
+/// Goes through the shapes of a run, and keeps what holds of the declared ones.
+class Widening {
+ public:
+  Sizes of(const ClusterInput& declared, std::span<const int64_t> shape) {
+    const bool has_its_rank = declared.has_rank && declared.shape.size() == shape.size();
+    Sizes sizes;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const int64_t expected = has_its_rank ? declared.shape[axis] : 0;
+      if (has_its_rank && expected == shape[axis]) {
+        sizes.push_back(expected);
+        continue;
+      }
+      auto same = expected < 0 ? std::ranges::find(open_, std::pair(expected, shape[axis])) : open_.end();
+      if (same == open_.end()) same = open_.emplace(same, expected, shape[axis]);
+      sizes.push_back(open_.begin() - same - 1);
+    }
+    return sizes;
   }
-  return sizes;
-}
+
+ private:
+  /// For each size that varies, what was declared and what it is now.
+  std::vector<std::pair<int64_t, int64_t>> open_;
+};
 
 }  // namespace
 
@@ -39,9 +53,10 @@ Kernel::Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports p
 Library& Kernel::library_for(const OrtKernelContext* context) {
   if (!code_.compile_variant) return *code_.library;
   std::vector<Sizes> shapes;
+  Widening widening;
   for (size_t k = 0; k < code_.declared.size(); ++k) {
     const OrtValue* input = host_.get(ort::KernelContext_GetInput, context, ports_.inputs[k]);
-    shapes.push_back(widened(code_.declared[k], describe_tensor(host_, input).shape));
+    shapes.push_back(widening.of(code_.declared[k], describe_tensor(host_, input).shape));
   }
   if (code_.library && std::ranges::equal(shapes, code_.declared, {}, {}, &ClusterInput::shape)) return *code_.library;
   const std::lock_guard lock(mutex_);

@@ -25,8 +25,9 @@ struct ClusterCode {
 
 /// What the host runs in place of a cluster.
 ///
-/// The host may not know the rank of a value, as after a custom operator, and the sizes that a model declares for inner
-/// values may be stale. The first run that meets such an input compiles a variant in which its sizes are open.
+/// The shapes that a cluster was compiled for are guesses where the host does not know them, as after a custom
+/// operator, and those that a model declares for inner values may be stale. So each run checks them, and the first that
+/// meets others compiles a variant.
 class Kernel : public OrtNodeComputeInfo {
  public:
   Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports ports);

@@ -134,6 +134,7 @@ constexpr Function<OrtApi, 344, OrtStatus*(const OrtGraph*, size_t*)> Graph_GetN
 constexpr Function<OrtApi, 345, OrtStatus*(const OrtGraph*, const OrtNode**, size_t)> Graph_GetNodes;
 constexpr Function<OrtApi, 346, OrtStatus*(const OrtGraph*, const OrtNode**)> Graph_GetParentNode;
 
+constexpr Function<OrtApi, 348, OrtStatus*(const OrtNode*, size_t*)> Node_GetId;
 constexpr Function<OrtApi, 349, OrtStatus*(const OrtNode*, const char**)> Node_GetName;
 constexpr Function<OrtApi, 350, OrtStatus*(const OrtNode*, const char**)> Node_GetOperatorType;
 constexpr Function<OrtApi, 351, OrtStatus*(const OrtNode*, const char**)> Node_GetDomain;
