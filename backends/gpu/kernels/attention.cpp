@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numbers>
 
 #include "backends/gpu/kernels/attention_parts.h"
@@ -154,13 +155,17 @@ std::vector<Method> attention_methods(const ir::Node& node, const KernelOptions&
   const ir::FusedAttention& op = *node.as<ir::FusedAttention>();
   const ElementType type = options.tensor_cores && ir::is_half(op.element) ? op.element : options.precision_of(node);
   const Generator decoding{"attention", generate_decoding_attention};
-  Generator tiled{"attention", generate_tiled_attention};
+  const Method few_queries{{decoding}, is_less(op.shape.end()[-2], most_single_rows + 1)};
   if (ir::is_half(type) && suits_flash_attention(op, options)) {
-    tiled.generate = [type](ThreadBlock& block) { generate_flash_attention(block, type); };
-  } else if (!suits_tiled_attention(op, options)) {
-    return {Method{{decoding}}};
+    const auto flash = [type](bool short_tiles) {
+      return Generator{"attention", [=](ThreadBlock& block) { generate_flash_attention(block, type, short_tiles); }};
+    };
+    // With heads of 128, indices of 64 bits would spill on sm_90.
+    const bool is_long = std::max(op.depth.value(), op.shape.back().value()) > 64;
+    return {few_queries, Method{{flash(false)}}, Method{{flash(is_long)}, 1, false}};
   }
-  return {Method{{decoding}, is_less(op.shape.end()[-2], most_single_rows + 1)}, Method{{tiled}}};
+  if (!suits_tiled_attention(op, options)) return {Method{{decoding}}};
+  return {few_queries, Method{{Generator{"attention", generate_tiled_attention}}}};
 }
 
 }  // namespace onnxc::backends::gpu

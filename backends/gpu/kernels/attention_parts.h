@@ -90,7 +90,8 @@ class AttentionParts {
 void generate_decoding_attention(ThreadBlock& block);
 /// FlashAttention-2 on tensor cores, with factors of `type`.
 bool suits_flash_attention(const ir::FusedAttention& op, const KernelOptions& options);
-void generate_flash_attention(ThreadBlock& block, ElementType type);
+/// With `short_tiles` it leaves registers for indices of 64 bits.
+void generate_flash_attention(ThreadBlock& block, ElementType type, bool short_tiles);
 /// Tiles of float32 on the ordinary multipliers.
 bool suits_tiled_attention(const ir::FusedAttention& op, const KernelOptions& options);
 void generate_tiled_attention(ThreadBlock& block);

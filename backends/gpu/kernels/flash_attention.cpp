@@ -48,6 +48,13 @@ constexpr int64_t query_tile_index = TileCopy::step_index - 1;
 
 int64_t padded(const Dim& length) { return round_up(length.value(), 16); }
 
+Value row_of_key(const Value& key) {
+  const Value group = quotient(key, key_group) * key_group;
+  const Value pair = group + remainder(quotient(key, 2), quad.size) * 8;
+  const Value place = pair + remainder(quotient(key, key_run), quad.size) * 2;
+  return place + remainder(key, 2);
+}
+
 int64_t shared_bytes(const ir::FusedAttention& op, int64_t keys) {
   const auto rows_of = [](const Dim& length) { return SharedMatrix::padded(ElementType::f16, padded(length)); };
   return rows_of(op.depth).bytes(tile_queries + keys) + rows_of(op.shape.back()).bytes(keys);
@@ -55,7 +62,7 @@ int64_t shared_bytes(const ir::FusedAttention& op, int64_t keys) {
 
 class FlashAttention {
  public:
-  FlashAttention(ThreadBlock& block, ElementType type)
+  FlashAttention(ThreadBlock& block, ElementType type, bool short_tiles)
       : block_(block),
         builder_(block.builder()),
         parts_(block),
@@ -70,7 +77,7 @@ class FlashAttention {
     const KernelOptions& options = block.options();
     const bool is_direct = TileCopy::is_asynchronous(options, type, chunks(depth_), rows_of_keys(parts_.key)) &&
                            TileCopy::is_asynchronous(options, type, chunks(width_), rows_of_keys(parts_.value));
-    const bool has_registers = std::max(depth_, width_) <= (is_direct ? medium_head : short_head);
+    const bool has_registers = !short_tiles && std::max(depth_, width_) <= (is_direct ? medium_head : short_head);
     if (has_registers && op_.keys.range().max > key_group &&
         shared_bytes(op_, 2 * key_group) <= options.shared_budget())
       tile_keys_ = 2 * key_group;
@@ -93,10 +100,8 @@ class FlashAttention {
 
   [[nodiscard]] TileCopy::Formula rows_of_keys(const AttentionParts::Input& input) const {
     return [this, &input](const Dim& row, const Dim& chunk, const Dim& lane) {
-      const Dim shuffled = floor_div(row, key_group) * key_group + mod(floor_div(row, 2), 4) * key_run +
-                           mod(floor_div(row, 8), 4) * 2 + mod(row, 2);
       const Dim first = Dim::index(TileCopy::step_index, tiles()) * tile_keys_;
-      return parts_.element_of(input, first + shuffled, chunk, lanes_in_chunk(type_), lane);
+      return parts_.element_of(input, first + row, chunk, lanes_in_chunk(type_), lane);
     };
   }
 
@@ -210,6 +215,7 @@ class FlashAttention {
     WarpTile& sums = sums_.value();
     TileCopy key_copy(block_, keys_, tile_keys_, chunks(depth_), rows_of_keys(parts_.key));
     TileCopy value_copy(block_, values_, tile_keys_, chunks(width_), rows_of_keys(parts_.value));
+    for (TileCopy* copy : {&key_copy, &value_copy}) copy->shuffle_rows(row_of_key);
     const auto publish = [&] {
       block_.wait_for_copies(0);
       block_.sync();
@@ -260,7 +266,9 @@ class FlashAttention {
     const Value last = lesser(end, whole);
     builder_.loop(begin, last.known() ? last : block_.at_most(last, whole), 1,
                   [&](const Value& tile) { take_tile(tile, true); });
-    if (mod(op_.keys, tile_keys_) != 0) builder_.when(whole < end, [&] { take_tile(whole, false); });
+    if (mod(op_.keys, tile_keys_) == 0) return;
+    // Spelled as `whole`, its biases would be moved out of the loop that starts again, and fill the registers.
+    builder_.when(whole < end, [&] { take_tile(block_.at_most(end - 1, whole), false); });
   }
 
   /// Gives the weights of both queries in pairs, and scales the earlier sums to go with them.
@@ -321,6 +329,8 @@ bool suits_flash_attention(const ir::FusedAttention& op, const KernelOptions& op
          shared_bytes(op, key_group) <= options.shared_budget();
 }
 
-void generate_flash_attention(ThreadBlock& block, ElementType type) { FlashAttention(block, type).generate(); }
+void generate_flash_attention(ThreadBlock& block, ElementType type, bool short_tiles) {
+  FlashAttention(block, type, short_tiles).generate();
+}
 
 }  // namespace onnxc::backends::gpu

@@ -104,8 +104,13 @@ TileCopy::TileCopy(ThreadBlock& block, const SharedMatrix& layout, int64_t rows,
     // If the threads cover whole rows, each stays in its column, and what depends only on that is computed once.
     const Values at = threads % chunks == 0 ? Values{own[0] + first / chunks, own[1]}
                                             : block.frame().unflatten(block.thread() + first, Shape{rows, chunks});
-    prepare(parts_.emplace_back(Part{at[0], at[1]}));
+    prepare(parts_.emplace_back(Part{at[0], at[1], threads % chunks == 0 ? first / chunks : 0}));
   }
+}
+
+void TileCopy::shuffle_rows(const std::function<Value(const Value&)>& order) {
+  for (Part& part : parts_)
+    part.target_row = part.rows_down > 0 ? parts_.front().target_row + order(part.rows_down) : order(part.row);
 }
 
 // The divisions that take a row of a convolution apart are thus done once, and a step only adds to their results.
@@ -116,11 +121,23 @@ void TileCopy::prepare(Part& part) {
     for (const Expr& condition : conditions_) {
       if (!condition.depends_on(step_index)) part.fixed_condition = part.fixed_condition & emitter.emit(condition);
     }
-    for (const Dim& dim : dims_) part.fixed_terms.push_back(emitter.emit(dim - moving_terms(dim)));
+    const auto distance_of = [&](const Expr& fixed) -> std::optional<int64_t> {
+      const std::optional<int64_t> stride = part.rows_down > 0 ? constant_stride(fixed, row_index) : std::nullopt;
+      return stride ? std::optional(*stride * part.rows_down) : std::nullopt;
+    };
+    for (size_t k = 0; k < dims_.size(); ++k) {
+      const Expr fixed = dims_[k] - moving_terms(dims_[k]);
+      const std::optional<int64_t> distance = distance_of(fixed);
+      part.fixed_terms.push_back(distance ? parts_.front().fixed_terms[k] : emitter.emit(fixed));
+      part.term_distances.push_back(distance.value_or(0));
+    }
     if (position_.empty()) return;
-    part.fixed_address =
-        offset(block_.memory_of(elements_[0].operand()), emitter.emit(position_ + Expr(-moving_terms(position_))),
-               kernel::storage_base(layout_.element));
+    const Expr fixed = position_ + Expr(-moving_terms(position_));
+    const std::optional<int64_t> distance = distance_of(fixed);
+    part.address_distance = distance.value_or(0);
+    part.fixed_address = distance ? parts_.front().fixed_address
+                                  : offset(block_.memory_of(elements_[0].operand()), emitter.emit(fixed),
+                                           kernel::storage_base(layout_.element));
   });
   if (position_.empty()) {
     part.loads.emplace(block_, elements_, ~uint64_t{0}, lane_index, elements_.size() == 1 ? lanes_ : 1);
@@ -132,8 +149,10 @@ void TileCopy::prepare(Part& part) {
 void TileCopy::with_part(const Part& part, const ThreadBlock::Body& body) {
   kernel::FormulaEmitter& emitter = block_.emitter();
   emitter.with_indices(step_index, {step_, part.row, part.chunk}, [&] {
-    for (size_t k = 0; k < dims_.size(); ++k)
-      emitter.define(dims_[k], part.fixed_terms[k] + emitter.first_lane(moving_terms(dims_[k])));
+    for (size_t k = 0; k < dims_.size(); ++k) {
+      const Value shared = part.fixed_terms[k] + emitter.first_lane(moving_terms(dims_[k]));
+      emitter.define(dims_[k], shared + part.term_distances[k]);
+    }
     emitter.with_vector(lane_index, 0, elements_.size() == 1 ? lanes_ : 1, {}, body);
   });
 }
@@ -155,14 +174,15 @@ void TileCopy::start(const Value& step, const Value& active, const Value& target
 
 void TileCopy::copy(const Part& part) {
   kernel::Builder& builder = block_.builder();
-  const Value source = offset(part.fixed_address, block_.emitter().first_lane(moving_terms(position_)),
-                              kernel::storage_base(layout_.element));
+  const Base base = kernel::storage_base(layout_.element);
+  const Value shared = offset(part.fixed_address, block_.emitter().first_lane(moving_terms(position_)), base);
+  const Value source = offset(shared, part.address_distance, base);
   if (part.words) {
     part.words->set(0);
     return builder.when(part.exists, [&] { part.words.value().set(builder.load({Base::i32, vector_lanes}, source)); });
   }
   builder.when(part.row < rows_, [&] {
-    const Value target = layout_.chunk_at(part.row, part.chunk);
+    const Value target = layout_.chunk_at(part.target_row, part.chunk);
     block_.call("copy_async", {}, {target, source, builder.as(part.exists, {Base::i1})});
   });
 }
@@ -175,7 +195,7 @@ void TileCopy::finish() {
 
 void TileCopy::store(const Part& part) {
   kernel::Builder& builder = block_.builder();
-  const Value target = layout_.chunk_at(part.row, part.chunk);
+  const Value target = layout_.chunk_at(part.target_row, part.chunk);
   if (part.words) return builder.store(target, part.words->get());
   const auto store_elements = [&] {
     part.loads.value().finish();

@@ -24,6 +24,9 @@ class TileCopy {
   static bool is_asynchronous(const KernelOptions& options, ElementType element, int64_t chunks,
                               const Formula& formula);
 
+  /// Stores each row elsewhere in the tile. `order` must only move the bits of a row's number around.
+  void shuffle_rows(const std::function<Value(const Value&)>& order);
+
   /// Unless `active`, it reads nothing and writes zeros.
   void start(const Value& step, const Value& active, const Value& target);
   /// Follows start() in the same scope. The tile is there after this, a wait for the copies and a barrier.
@@ -34,11 +37,17 @@ class TileCopy {
   struct Part {
     Value row;
     Value chunk;
+    /// How far `row` is below that of the first part, if that is known and they have one chunk; else 0.
+    int64_t rows_down = 0;
+    Value target_row = row;
     /// The terms of each of `dims_` that are the same in all steps.
     Values fixed_terms;
     /// Likewise for the conditions and the address.
     Value fixed_condition;
     Value fixed_address;
+    /// Where the formula is linear in the row, all parts share the registers of the first, and add these.
+    std::vector<int64_t> term_distances;
+    int64_t address_distance = 0;
     std::optional<EarlyLoads> loads;
     std::optional<Variable> words;
     /// Of the current step.
