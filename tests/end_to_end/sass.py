@@ -23,6 +23,7 @@ class Kernel:
     loops: list[list[str]]
 
     def spills(self) -> bool:
+        """Also true of a sine or a cosine, which keeps a table there for huge angles."""
         return count(self.instructions, LOCAL_MEMORY_ACCESSES) > 0
 
     def main_loop(self) -> list[str]:
@@ -91,4 +92,4 @@ if __name__ == "__main__":
         line = f"{each.architecture} {each.name:20} {len(each.instructions):5} instructions"
         if each.uses_tensor_cores():
             line += f", {len(each.main_loop())} in the main loop, {each.instructions_per_multiply():.1f} a multiply"
-        print(line + (", spills" if each.spills() else ""))
+        print(line + (", uses local memory" if each.spills() else ""))

@@ -143,7 +143,7 @@ class FlashAttention {
           [&] {
             take_range();
             const Value lowest = lesser(softmaxes_[0].largest(), softmaxes_[1].largest());
-            return block_.any_thread(lowest < skipped.get() + negligible_gap);
+            return block_.any_thread(lowest - skipped.get() < negligible_gap);
           },
           [&] {
             begin.set(0);

@@ -5,6 +5,7 @@
 #include "backends/gpu/passes/narrow_activations.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <utility>
 
@@ -62,6 +63,25 @@ bool is_fixed(Value value) {
   value = without_reshapes(value);
   const auto* parameter = value.as<ir::Parameter>();
   return value.as<ir::Constant>() != nullptr || (parameter != nullptr && parameter->weight);
+}
+
+/// Whether a contraction's epilogue may fill in a mask such as -1e9. In `type` that would be infinite, and a softmax
+/// over a wholly masked row NaN. A stored mask is told from a bias by having rows.
+bool may_apply_mask(const Node& node, ElementType type) {
+  const uint64_t rows = index_bit(node.result().rank() - 1) - 1;
+  const auto overflows = [&](double value) {
+    return std::isfinite(value) && std::abs(value) > ir::largest_finite(type);
+  };
+  bool found = false;
+  for_each_part(formulas_of(node.operation()).front(), [&](const Expr& part) {
+    if (part.type() != f32) return;
+    if (part.kind() == Expr::Kind::constant) found = found || overflows(part.value().as_double());
+    if (part.kind() != Expr::Kind::load || !is_fixed(node.operand(part.operand()))) return;
+    const auto* stored = without_reshapes(node.operand(part.operand())).as<ir::Constant>();
+    found = found || (stored != nullptr ? std::ranges::any_of(stored->tensor.to_doubles(), overflows)
+                                        : (part.index_mask() & rows) != 0);
+  });
+  return found;
 }
 
 class Classes {
@@ -187,6 +207,7 @@ class Classes {
     const auto is_wide = [&](Value operand) { return type_of(operand) == f32 && !is_fixed(operand); };
     const auto added = std::span(node.operands()).subspan(fixed_operands(node.operation()));
     if (type == f32 || (is_contraction(node.operation()) && std::ranges::any_of(added, is_wide))) return;
+    if (is_contraction(node.operation()) && may_apply_mask(node, type)) return;
     if (!of(node.result()).crosses_calls) ask(node.result(), type);
   }
 

@@ -166,6 +166,17 @@ TEST_F(HiddenTiles, StillCountForAQueryThatSeesNothingElse) {
   expect_agreement_on(graph, runs, {0, 1.5e-3});
 }
 
+// The hidden scores are then exactly the lowest float, to which adding a gap does nothing.
+TEST_F(HiddenTiles, StillCountUnderABooleanMask) {
+  inputs_[3] = window(70, 300, -70, -3, std::numeric_limits<float>::lowest());
+  const Graph masked = [](Function& f) {
+    Values operands{input(f, {70, 16}), input(f, {300, 16}), input(f, {300, 16}), input(f, {70, 300})};
+    operands.push_back(map(ScalarOp::equal, {operands[3], scalar_like(operands[3], 0)}));
+    return Values{f.make(Attention{0.25}, operands)};
+  };
+  expect_agreement_on(masked, {inputs_}, {0, 1.5e-3});
+}
+
 TEST_F(HiddenTiles, AreNotRead) {
   GpuProgram program(graph, options_);
   inputs_[3] = window(70, 300, 130, 150, -1e9);

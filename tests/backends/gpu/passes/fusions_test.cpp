@@ -38,7 +38,7 @@ std::string two_products(const std::string& added, const std::string& round = " 
   return function_text("%x: f32[8, 4], weight %w: f16[4, 4, 1], weight %b: f32[8, 4], %residual: f32[8, 4]",
                        fmt::format("%p = packed_matmul(%x, %w) columns=4 epilogue={{accumulator}}{1};"
                                    "%q = packed_matmul(%p, %w, {0}) columns=4 "
-                                   "epilogue={{$0 < 8, $1 < 4 | add(accumulator, load.f32(2, [4*$0 + $1]))}}{1};"
+                                   "epilogue={{$1 < 4 | add(accumulator, load.f32(2, [$1]))}}{1};"
                                    "%r = compute(%q) shape=[32] element={{$0 < 32 | neg(load.f32(0, [$0]))}}",
                                    added, round));
 }
@@ -78,6 +78,18 @@ TEST(NarrowActivations, StoresOnlyTheRoundedCopyInASixteenBitModel) {
   const auto module = expect_same_outputs(narrowing(on_tensor_cores(ElementType::f32)), text, {2e-3, 2e-3});
   for (const ir::Value operand : module->entry->results()[0].node().operands())
     EXPECT_EQ(operand.element(), ElementType::f16);
+}
+
+TEST(NarrowActivations, LeavesScoresWideWhoseMaskWouldBecomeInfinite) {
+  for (const auto& [fill, type] : {std::pair("-1e9", ElementType::f32), {"-1e4", ElementType::f16}}) {
+    const std::string text = function_text(
+        "%x: f32[8, 4], weight %w: f16[4, 4, 1], %m: bool[8]",
+        fmt::format("%p = packed_matmul(%x, %w, %m) columns=4 "
+                    "epilogue={{$0 < 8 | select(load.bool(2, [$0]), accumulator, f32{{{}}})}} round_left=true;"
+                    "%r = compute(%p) shape=[32] element={{$0 < 32 | neg(load.f32(0, [$0]))}}",
+                    fill));
+    EXPECT_EQ(types_of_products(*expect_same_outputs(narrowing(), text, {2e-3, 2e-3})).back(), type);
+  }
 }
 
 TEST(NarrowActivations, LeavesProductsThatMayNotRoundAndDevicesWithoutTensorCores) {
