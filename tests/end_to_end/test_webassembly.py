@@ -322,6 +322,16 @@ def test_a_model_that_cannot_fit_is_refused():
     assert [path.name for path in Path().iterdir()] == ["large.onnx"]
 
 
+def test_a_state_whose_capacity_cannot_fit_is_refused():
+    refusal = cli(save(APPEND), *WASM, "--retain-state", "--state-capacity", 1 << 30, status=1).stderr
+    assert "does not fit the 4 GB" in refusal and "--state-capacity" in refusal
+
+
+def test_the_extension_alone_chooses_no_target():
+    assert "that needs --mtriple wasm32" in cli(save(AFFINE), "-o", "model.wasm").stderr
+    assert "--mtriple" not in cli(save(AFFINE), *WASM, "-o", "model.wasm").stderr
+
+
 @pytest.mark.parametrize("flags", ["--target cuda", "--target opencl", "--emit static", "--paged-state"])
 def test_what_is_not_supported_is_a_usage_error(flags):
     assert f"{flags} is not supported for WebAssembly" in cli(save(AFFINE), *WASM, *flags.split(), status=2).stderr

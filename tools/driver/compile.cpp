@@ -65,6 +65,7 @@ class Compilation {
     if (output_ != "-") report_.outputs.push_back(output_);
     if (is_library(options_.emit)) {
       if (output_ == "-") throw UsageError("a library cannot go to standard output", "give -o a file name");
+      warn_of_another_extension();
       std::ranges::move(backends::companion_paths(output_, options_.triple), std::back_inserter(report_.outputs));
     }
     if (sink.writes_files()) output_files_ = report_.outputs;
@@ -192,6 +193,14 @@ class Compilation {
     report_.remarks = std::move(module.module->remarks);
     for (const std::string& warning : passes::slow_path_warnings(*module.module)) warn(warning);
     if (!options_.outputs.padding_mask.empty()) warn_of_computed_padding();
+  }
+
+  void warn_of_another_extension() {
+    for (const std::string triple : {"wasm32", "x86_64-windows"}) {
+      const std::string_view extension = backends::library_extension(triple);
+      if (output_.ends_with(extension) && extension != backends::library_extension(options_.triple))
+        warn(fmt::format("the output is named as a {} file, but is none: that needs --mtriple {}", extension, triple));
+    }
   }
 
   void warn_of_computed_padding() {

@@ -7,6 +7,22 @@
 #include "compiler/support/text.h"
 
 namespace onnxc::backends {
+namespace {
+
+/// A state with a buffer takes its whole capacity in the first run, with a batch of one at least.
+Ports inputs_with_room(const Variant& variant) {
+  Ports ports = program_inputs(variant);
+  auto port = ports.end() - std::ssize(variant.states);
+  for (const passes::RetainedTensor& state : variant.states) {
+    Shape& shape = (port++)->type.shape;
+    if (!state.has_buffer || state.axis < 0) continue;
+    for (Dim& size : shape) size = std::max<int64_t>(size.range().min, 1);
+    shape[state.axis] = state.capacity;
+  }
+  return ports;
+}
+
+}  // namespace
 
 void require_fit_in_wasm32(const Schedule& general) {
   // For the code, the tables, the stacks and scratch memory.
@@ -17,7 +33,7 @@ void require_fit_in_wasm32(const Schedule& general) {
   constexpr int64_t huge = int64_t{1} << 48;
   int64_t largest = std::min(general.slots.constant_value(general.entry().arena_bytes).value_or(0), huge);
   int64_t tensors = largest;
-  for (const Ports& ports : {program_inputs(general.variant), given_parts(general.variant)}) {
+  for (const Ports& ports : {inputs_with_room(general.variant), given_parts(general.variant)}) {
     for (const NamedPort& port : ports) {
       const int64_t bytes = std::clamp<int64_t>(port.type.bytes().range().min, 0, huge);
       largest = std::max(largest, bytes);
