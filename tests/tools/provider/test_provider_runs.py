@@ -1,11 +1,13 @@
 """Tensors, threads and lifetimes."""
 
+import contextlib
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from provider_helpers import INTERRUPTED, assert_agrees, dense, floats, model_of, operators, run_script
 
@@ -139,3 +141,26 @@ def test_200_sessions_leak_nothing():
         # The allocator's own caches vary a little. A leak of 100 bytes in each session would exceed this.
         assert heap_bytes < 20_000 and mappings < 10 and others == [0, 0], (heap_bytes, mappings, others)
     """)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_constant_that_the_session_replaces_must_be_the_compiled_one(seed):
+    replacement = onnxruntime.OrtValue.ortvalue_from_numpy(floats(16, 16, seed=seed))
+    options = session_options(log_severity_level=4)
+    options.add_initializer("w", replacement)
+    session = open_session(dense(seed=1), options)
+    for _ in range(2):
+        with pytest.raises(Exception, match='"w" was replaced') if seed != 1 else contextlib.nullcontext():
+            assert_agrees(session, dense(seed=1), x=floats(2, 16))
+
+
+def test_the_check_of_constants_can_be_left_out():
+    assert_agrees(open_session(dense(), check_constants=0), dense(), x=floats(2, 16))
+
+
+def test_a_scalar_may_come_as_a_vector():
+    model = model_of("scaled (float[4] x, float factor) => (float[4] y) { y = Mul(x, factor) }")
+    session = open_session(model)
+    assert operators(session) == ([["Mul"]], [])
+    for factor in np.array(2, np.float32), np.array([3], np.float32):
+        assert_agrees(session, model, x=floats(4), factor=factor)

@@ -132,7 +132,9 @@ class Partitioner {
     for (const size_t constant : boundary.constants) graph.initializers.push_back(graph_.initializers[constant]);
     for (const size_t node : nodes) graph.nodes.push_back(graph_.nodes[node]);
     const auto is_checked = [&](const ValueInfo& input) {
-      return input.type.shape && std::ranges::count(graph_.inputs, input.name, &ValueInfo::name) > 0;
+      // The host lets any shape through for a scalar.
+      return input.type.shape && !input.type.shape->empty() &&
+             std::ranges::count(graph_.inputs, input.name, &ValueInfo::name) > 0;
     };
     cluster.has_checked_inputs = circumstances_.is_main_graph && std::ranges::all_of(graph.inputs, is_checked);
     return cluster;

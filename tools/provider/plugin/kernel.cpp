@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/export/wire_writer.h"
+#include "compiler/support/text.h"
+#include "tools/driver/cache/content_hash.h"
 #include "tools/provider/plugin/host_values.h"
 
 namespace onnxc::provider {
@@ -33,6 +36,11 @@ class Widening {
 
 }  // namespace
 
+std::string hash_of(const Tensor& tensor) {
+  const frontend::Message encoded = frontend::encode_tensor("", tensor);
+  return driver::hash_stream_and_files([&](const driver::ByteConsumer& consume) { encoded.stream(consume); }, {});
+}
+
 Kernel::Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports ports)
     : OrtNodeComputeInfo{.ort_version_supported = ort_api_version},
       host_(host),
@@ -45,9 +53,25 @@ Kernel::Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports p
   };
   Compute = [](OrtNodeComputeInfo* kernel, void* /*state*/, OrtKernelContext* context) {
     Kernel& self = *static_cast<Kernel*>(kernel);
-    return self.host_.status_of([&] { self.library_for(context).run(context, self.ports_, self.threads_); });
+    return self.host_.status_of([&] {
+      self.check_constants(context);
+      self.library_for(context).run(context, self.ports_, self.threads_);
+    });
   };
   ReleaseState = [](OrtNodeComputeInfo* /*kernel*/, void* /*state*/) {};
+}
+
+/// The host puts in the values of add_initializer only after the clusters have been compiled, and does not tell of
+/// them.
+void Kernel::check_constants(const OrtKernelContext* context) {
+  if (has_checked_constants_) return;
+  for (const auto& [name, position, hash] : code_.constants) {
+    if (hash_of(read_tensor(host_, host_.get(ort::KernelContext_GetInput, context, position))) == hash) continue;
+    throw UserError(
+        fmt::format("the constant {} was replaced after it had been compiled, as by add_initializer", quote(name)),
+        "replace it in the model, or list it among the model's inputs");
+  }
+  has_checked_constants_ = true;
 }
 
 Library& Kernel::library_for(const OrtKernelContext* context) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,6 +15,16 @@ namespace onnxc::provider {
 /// Compiles a cluster for inputs of other shapes.
 using CompileVariant = std::function<std::unique_ptr<Library>(const std::vector<Sizes>& shapes)>;
 
+/// A constant that was compiled in, and that the host also passes to each run.
+struct CompiledConstant {
+  std::string name;
+  /// Among the inputs of the host's node.
+  size_t position = 0;
+  std::string hash;
+};
+
+std::string hash_of(const Tensor& tensor);
+
 /// The code of one cluster.
 struct ClusterCode {
   /// For inputs as `declared` says; null if one of those has no rank.
@@ -21,6 +32,7 @@ struct ClusterCode {
   std::vector<ClusterInput> declared;
   /// Null if the host lets no other shapes through.
   CompileVariant compile_variant;
+  std::vector<CompiledConstant> constants;
 };
 
 /// What the host runs in place of a cluster.
@@ -33,12 +45,14 @@ class Kernel : public OrtNodeComputeInfo {
   Kernel(const Host& host, HostThreads& threads, ClusterCode code, Ports ports);
 
  private:
+  void check_constants(const OrtKernelContext* context);
   Library& library_for(const OrtKernelContext* context);
 
   const Host& host_;
   HostThreads& threads_;
   const ClusterCode code_;
   const Ports ports_;
+  std::atomic<bool> has_checked_constants_ = false;
   std::mutex mutex_;
   std::map<std::vector<Sizes>, std::unique_ptr<Library>> variants_;
 };

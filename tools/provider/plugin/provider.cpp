@@ -59,6 +59,10 @@ void Provider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* claimed
   const frontend::Model model = describe_graph(host_, graph, compiler_.setup());
   const auto is_taken = [](const frontend::Node& node) { return node.doc == taken_by_another; };
   if (std::ranges::all_of(model.graph.nodes, is_taken)) return;
+  constant_hashes_.clear();
+  if (options_.checks_constants) {
+    for (const auto& [name, value] : model.graph.initializers) constant_hashes_[name] = hash_of(value);
+  }
   claim_clusters(graph, compiler_.partition(model, circumstances, host_.get(ort::Graph_GetModelPath, graph)), claimed);
 }
 
@@ -98,7 +102,7 @@ void Provider::claim_clusters(const OrtGraph* graph, const PlannedGraph& planned
       nodes.push_back(by_output.at(output));
       claims_[output] = claim;
     }
-    fuse(nodes, /*drops_constants=*/true, claimed);
+    fuse(nodes, /*drops_constants=*/!options_.checks_constants, claimed);
     ++clusters;
   }
   log_.info(fmt::format("claims {} of {}, in {}", claims_.size(), counted(std::ssize(all), "node"),
@@ -119,6 +123,10 @@ std::unique_ptr<Kernel> Provider::make_kernel(const OrtGraph* graph, const OrtNo
   }
   auto& [cluster, entry, library] = *found->second;
   ClusterCode code{std::move(library), cluster.inputs};
+  const std::vector<std::string> given = names_of(host_, inputs_of(host_, fused));
+  for (size_t k = 0; k < given.size(); ++k) {
+    if (constant_hashes_.contains(given[k])) code.constants.push_back({given[k], k, constant_hashes_.at(given[k])});
+  }
   if (!cluster.source.empty()) {
     code.compile_variant = [this, claim = found->second](const std::vector<Sizes>& shapes) {
       return compiler_.variant(*claim->entry, claim->cluster, shapes);

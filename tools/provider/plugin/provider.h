@@ -46,6 +46,8 @@ class Provider : public OrtEp {
   HostThreads threads_;
   /// The clusters of the graph that the host asked about last, under each of their nodes.
   std::map<std::string, std::shared_ptr<Claim>> claims_;
+  /// Those of that graph, by name.
+  std::map<std::string, std::string> constant_hashes_;
   bool has_kernels_ = false;
 };
 

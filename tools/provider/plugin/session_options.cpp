@@ -45,8 +45,8 @@ SessionOptions read_session_options(const Host& host, const OrtSessionOptions* o
   for (const auto& [entry, text] : entries) {
     if (!entry.starts_with(own_prefix)) continue;
     const std::string key = entry.substr(own_prefix.size());
-    if (key == "load_contexts") {
-      result.loads_contexts = to_bool(key, text);
+    if (key == "load_contexts" || key == "check_constants") {
+      (key == "load_contexts" ? result.loads_contexts : result.checks_constants) = to_bool(key, text);
       continue;
     }
     if (key == "device" || key == "device_id") result.device_id = to_device_id(key, text);

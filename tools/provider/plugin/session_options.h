@@ -13,6 +13,8 @@ struct SessionOptions {
   ContextOptions context;
   /// Whether the code in a model's EPContext nodes may run.
   bool loads_contexts = true;
+  /// Whether the host keeps its copy of the weights, so that a run can see if they have been replaced.
+  bool checks_constants = true;
   /// In place of the device that such code was compiled for.
   std::optional<int64_t> device_id;
 };
