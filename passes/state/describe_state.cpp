@@ -131,6 +131,9 @@ StateDescription describe_state(const ir::Module& module, const StateRequest& re
       if (grows && state.axis < 0) state.axis = axis;
       const std::optional<Dim> size = first_size(symbols, input.dim(axis), output.dim(axis), grows);
       if (!size) description.unsized_axes.emplace_back(k, axis);
+      if (size && size->is_constant() && *size == output.dim(axis) && *size != input.dim(axis) &&
+          symbols.given_equal(input.dim(axis)) == size)
+        description.fixed_axes.emplace_back(k, axis);
       state.first_shape.push_back(size.value_or(input.dim(axis)));
     }
     const bool has_lineage = lineage_start(output, state.axis) == first_input + k;

@@ -30,6 +30,8 @@ struct StateDescription {
   std::vector<StateAxis> unsized_axes;
   /// Those that need a size of their own, and have the name of another's.
   std::vector<StateAxis> tied_axes;
+  /// Those that are declared open, though they start at one size and the model accepts no other.
+  std::vector<StateAxis> fixed_axes;
 };
 
 /// Works out how the state of an imported module starts, grows and is stored. Throws UserError if an output cannot be

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import onnx_compile
-from helpers import build, cli
+from helpers import ROOT, build, cli
 from stateful_models import INT32_MAX, QEFFICIENT_FUNCTIONS
 
 each_target = pytest.mark.parametrize("target", ["cpu", "opencl"])
@@ -133,3 +133,26 @@ def test_the_greatest_index_is_an_error_in_any_other_function():
     session = onnx_compile.InferenceSession(build(scattering("local"), "model.so", "--retain-state"))
     with pytest.raises(onnx_compile.Error, match="out of range"):
         session.run(None, padded_prompt())
+
+
+def test_the_model_builders_open_head_size_does_not_make_each_step_copy_the_cache():
+    path = ROOT / "tests/tools/python/generation/exports/llama_builder/model.onnx"
+    reference = onnxruntime.InferenceSession(path)
+    caches = [value for value in reference.get_inputs() if value.name.startswith("past")]
+    assert isinstance(caches[0].shape[3], str)
+    scatters = [
+        line
+        for line in cli(path, "--retain-state", "--emit", "ir", "-o", "-").stdout.splitlines()
+        if "= scatter(" in line
+    ]
+    assert scatters and all("in_place=true" in line for line in scatters)
+
+    cli(path, "--retain-state", "-o", "model.so")
+    session = onnx_compile.InferenceSession("model.so")
+    _, heads, _, head_size = session.get_states()[0].shape
+    empty = {value.name: np.zeros((1, heads, 0, head_size), np.float32) for value in caches}
+    ids, mask = np.int64([[5, 9, 2, 7]]), np.ones((1, 4), np.int64)
+    expected = reference.run(["logits"], {"input_ids": ids, "attention_mask": mask} | empty)[0]
+    for start, end in (0, 3), (3, 4):
+        logits = session.run(["logits"], {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end]})[0]
+        np.testing.assert_allclose(logits, expected[:, start:end], atol=1e-4)

@@ -236,7 +236,10 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
       frontend::ValueInfo& input = input_of(state);
       pin_axis(model_.graph, input, axis, size_of_state(input, axis));
     }
-    if (!description.unsized_axes.empty()) continue;
+    // An open head size, as ONNX Runtime's model builder declares it, would hide that the cache is only appended to.
+    for (const auto& [state, axis] : description.fixed_axes)
+      pin_axis(model_.graph, input_of(state), axis, description.states[state].first_shape[axis].value());
+    if (!description.unsized_axes.empty() || !description.fixed_axes.empty()) continue;
     states = std::move(description.states);
     for (size_t k = 0; k < states.size(); ++k) states[k].first_value = pairs_[k].first_value;
     return module;
