@@ -145,6 +145,7 @@ REFUSED = {
         appending(APPEND, inputs="bool[batch, all] attention_mask, float[batch, all] extra,"),
         'its input "extra" depends on the length',
     ),
+    "renamed_batch": (appending(APPEND, inputs="float[rows, new, 2] z,"), '"rows" of its input "z" may or may not be'),
     "sized_by_data": (appending(APPEND + " z = NonZero(x)", "int64[3, ?] z,"), "a size depends on the data"),
     "fixed_batch": (appending(APPEND).replace("batch", "3"), "is fixed at 3"),
     "recurrent": (
@@ -175,6 +176,14 @@ def test_what_cannot_be_paged_is_refused_with_the_reason(name):
 )
 def test_options_that_do_not_fit_are_usage_errors(flags, message):
     assert message in cli(save(appending(APPEND)), *flags, status=2).stderr
+
+
+def test_sequences_share_an_input_along_the_new_positions_or_a_pinned_axis():
+    model = appending(APPEND + " z = Sum(x, a, b)", "float[batch, new, 2] z,", "float[new, 2] a, float[n] b,")
+    session = onnx_compile.PagedSession(Path(save(model)).read_bytes(), flags=["--dim=n=2"])
+    x, a, b = np.float32([[[1, 2]], [[3, 4]]]), np.float32([[10, 20]]), np.float32([100, 200])
+    (z,) = session.run([session.new_sequence() for _ in x], ["z"], {"x": x, "a": a, "b": b})
+    np.testing.assert_array_equal(z, x + a + b, strict=True)
 
 
 def test_a_check_on_the_past_holds_for_each_sequence():

@@ -51,6 +51,17 @@ std::optional<int64_t> batch_axis(const std::vector<Dimension>& shape, const Dim
   return is_open(shape[0]) || (batch.size == 1 && shape[0].size == 1) ? std::optional<int64_t>(0) : std::nullopt;
 }
 
+/// An open first axis may be the batch under another name. Were the input shared, each sequence would see all its rows.
+void check_shared(const ValueInfo& input, const Dimension& new_positions, const CompileOptions& options) {
+  const std::vector<Dimension> shape = shape_of(input);
+  if (shape.empty() || !is_open(shape[0]) || shape[0].name == new_positions.name) return;
+  if (options.pins.dims.contains(shape[0].name) || options.pins.shapes.contains(input.name)) return;
+  refuse_paging(
+      fmt::format("the first axis {} of its input {} may or may not be the batch; if it is, name it as that "
+                  "of the tokens, and if all sequences share the input, pin it with --dim",
+                  quote(shape[0].name), quote(input.name)));
+}
+
 }  // namespace
 
 void check_paging_options(const CompileOptions& options) {
@@ -92,6 +103,7 @@ passes::Paging take_one_sequence(frontend::Graph& graph, const std::vector<front
     if (role == SuppliedInput::mask && input.type.shape->back().name == axes[paging.token_axis].name)
       input.type.shape->back().name.clear();
     const std::optional<int64_t> axis = batch_axis(shape_of(input), axes[0]);
+    if (!axis && is_fed && !role) check_shared(input, axes[paging.token_axis], options);
     if (!axis || (role == SuppliedInput::positions && shape_of(input).size() == 1)) continue;
     input.type.shape->at(*axis).size = 1;
     if (is_fed && !role) paging.batch_axes[input.name] = *axis;

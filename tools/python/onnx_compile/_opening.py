@@ -5,9 +5,9 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from . import _cuda
-from ._cache import compiled_in_cache, log
 from ._compile import to_flags
 from ._errors import Error, InvalidArgument
 from ._library import Model
@@ -49,9 +49,11 @@ def source_of(path_or_bytes: object) -> str | bytes:
     return os.fsdecode(path_or_bytes) if is_path or os.path.isfile(path_or_bytes) else path_or_bytes
 
 
-def _is_library(path: str) -> bool:
-    with open(path, "rb") as file:
-        return path.endswith(_LIBRARY_SUFFIXES) or file.read(4).startswith(_LIBRARY_MAGICS)
+def is_library(source: str | bytes) -> TypeGuard[str]:
+    if isinstance(source, bytes):
+        return False
+    with open(source, "rb") as file:
+        return source.endswith(_LIBRARY_SUFFIXES) or file.read(4).startswith(_LIBRARY_MAGICS)
 
 
 def _opened(model: Model, declarations: Declarations | None, asked: Provider, device_id: int | None) -> Opened:
@@ -72,8 +74,9 @@ def _open_library(path: str, request: Request, providers: list[Provider]) -> Ope
     if request.flags or (asked.name == OURS and asked.compile_options().keys() - {"device"}):
         raise InvalidArgument(f"{path}: the library is compiled already, so it takes no compile options")
     device_id = request.device_id
-    if device_id is None and asked.name != CPU and "device_id" in asked.options:
-        device_id = int(asked.options["device_id"])
+    named = asked.options.get("device_id", asked.options.get("device") if asked.name == OURS else None)
+    if device_id is None and asked.name != CPU and named is not None:
+        device_id = int(named)
     opened = _opened(Model(path, device_id, request.weights), None, asked, device_id)
     if providers and opened.provider.name not in [provider.name for provider in providers]:
         warnings.warn(f"{path}: the library was compiled for {opened.device.kind}, and runs there", stacklevel=5)
@@ -81,6 +84,8 @@ def _open_library(path: str, request: Request, providers: list[Provider]) -> Ope
 
 
 def _compile_and_open(request: Request, declarations: Declarations | None, provider: Provider) -> Opened:
+    from ._cache import compiled_in_cache, log  # Slow to import, and a compiled library does without it.
+
     options = provider.compile_options()
     if provider.name == CUDA:
         _cuda.check_device(int(options["device"]))
@@ -95,7 +100,7 @@ def _compile_and_open(request: Request, declarations: Declarations | None, provi
 
 def open_model(request: Request, providers: list[Provider], may_fall_back: bool) -> Opened:
     """If CUDA comes first and fails, the next of `providers` serves, or else the CPU."""
-    if isinstance(request.source, str) and _is_library(request.source):
+    if is_library(request.source):
         return _open_library(request.source, request, providers)
     if request.weights is not None:
         raise InvalidArgument("weights is for a compiled library, and not for an ONNX model")

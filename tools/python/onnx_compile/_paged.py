@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from . import _interface as c
 from ._errors import InvalidArgument
+from ._opening import is_library, source_of
 from ._runner import Runner
 from ._session import InferenceSession, NodeArg
 
@@ -20,7 +21,7 @@ _Result = TypeVar("_Result")
 class _Session(InferenceSession):
     """Runs the sequences that the calling thread has put in `rows`."""
 
-    def __init__(self, path: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str] | bytes, **options: Any) -> None:
         self.rows = threading.local()
         # The collector may drop a sequence in the middle of a call, so it is freed before the next.
         self.dropped: collections.deque[int] = collections.deque()
@@ -96,9 +97,9 @@ class PagedSequence:
 class PagedSession:
     """A model that was compiled with --paged-state. Calls from several threads take turns."""
 
-    def __init__(self, path: str | os.PathLike[str], *, max_pages: int | None = None, **options: Any) -> None:
-        """`options` are those of `InferenceSession`. An ONNX file is compiled with --paged-state and their flags."""
-        if os.fsdecode(path).endswith(".onnx") and "--paged-state" not in options.get("flags", ()):
+    def __init__(self, path: str | os.PathLike[str] | bytes, *, max_pages: int | None = None, **options: Any) -> None:
+        """`options` are those of `InferenceSession`. An ONNX model is compiled with --paged-state and their flags."""
+        if not is_library(source_of(path)) and "--paged-state" not in options.get("flags", ()):
             options["flags"] = [*options.get("flags", ()), "--paged-state"]
         self._session = _Session(path, **options)
         self.max_pages = max_pages
