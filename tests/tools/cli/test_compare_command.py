@@ -105,6 +105,17 @@ def test_the_default_limit_follows_what_the_model_rounds(compared):
     assert [output["max_error"] for output in compared()["outputs"]] == [1e-2, 1e-3]
 
 
+def test_integers_get_no_wide_limit(compared):
+    save("q (float[8] x) => (uint8[8] y) <float step = {0.125}> { y = QuantizeLinear(x, step) }")
+    assert compared()["outputs"][0]["max_error"] == 5e-2
+
+
+def test_an_output_without_a_finite_element_gives_a_warning(compared):
+    save("nans (float[8] x) => (float[8] y, float[8] z) { e = Exp(x) z = Neg(e) y = Sqrt(z) }")
+    (warning,) = compared()["warnings"]
+    assert "'y' has no finite element" in warning
+
+
 def test_seeded_indices_stay_within_their_tables(compared, monkeypatch):
     seeded = []
     judge = compare._judge
@@ -165,6 +176,11 @@ def test_mistakes(compared, argument, status, message):
         (np.float32([1, 2]), np.float32([1, np.inf]), math.inf),
         (np.zeros((1, 2)), np.zeros(2), math.inf),
         (np.zeros(0), np.zeros(0), 0),
+        (np.float32([-1e9, 3, 4.5]), np.float32([-1e9, 3, 4]), 0.1),
+        (np.float32([-1e38, -1e4, -1e4, 3, 4.5]), np.float32([-1e38, -1e4, -1e4, 3, 4]), 0.1),
+        (np.float32([-2e9, 3, 4]), np.float32([-1e9, 3, 4]), 1),
+        (np.float32([6500, 8000]), np.float32([6000, 8000]), 0.05),
+        (np.float32([3150, 5600]), np.float32([4200, 5600]), 0.15),
         (np.int64([10**9, 1]), np.int64([10**9, 2]), 0.5),
         (np.array(["a", "b"], object), np.array(["a", "c"], object), 0.5),
         ([{"a": 3.0, "b": 4.5}], [{"b": 4.0, "a": 3.0}], 0.1),

@@ -6,6 +6,7 @@ compiler.
 
 import argparse
 import importlib.util
+import itertools
 import json
 import math
 import os
@@ -26,6 +27,7 @@ from ._model_file import read_operators_and_weight_types
 from ._providers import CPU, CUDA
 from ._sample_inputs import Feeds, parse_sizes, read_inputs, seed_inputs
 from ._session import InferenceSession
+from ._values import Port
 
 _FAILED, _WRONG_USAGE, _MISMATCH, _TOO_SLOW = 1, 2, 3, 4
 _OURS, _THEIRS = "onnx_compile", "onnxruntime"
@@ -38,6 +40,10 @@ _QUANTIZED_WEIGHTS, _MAX_ERROR_OF_QUANTIZED_WEIGHTS = {"DequantizeLinear", "MatM
 # differs from itself by up to 0.13 on a quantized MiniLM.
 _QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _MAX_ERROR_OF_QUANTIZERS = 0.25
+# For integers the error is the share that is wrong, and a quarter of the labels is not rounding.
+_MAX_ERROR_OF_INTEGERS = 5e-2
+# Masks are -10,000 or less. The gap tells them from the upper end of an output whose values are simply large.
+_LEAST_HUGE, _GAP_BELOW_HUGE = 5e3, 32
 _ROUNDS = 5
 # ONNX Runtime's threads spin for a while after a run, which must not fall into our time.
 _PAUSE_SECONDS = 0.15
@@ -80,21 +86,39 @@ def _tensors_in(value: Any) -> list[np.ndarray]:
     return [] if value is None else [value]
 
 
+def _is_exact(tensor: np.ndarray) -> bool:
+    return tensor.dtype.kind in "biuOSU"
+
+
+def _has_finite_element(value: Any) -> bool:
+    return any(tensor.size if _is_exact(tensor) else np.isfinite(tensor).any() for tensor in _tensors_in(value))
+
+
+def _relative_error(got: np.ndarray, expected: np.ndarray) -> float:
+    scale = np.abs(expected).max(initial=0) or 1  # So that the squares cannot overflow.
+    return float(np.linalg.norm((got - expected) / scale) / (np.linalg.norm(expected / scale) or 1))
+
+
+def _groups_by_magnitude(values: np.ndarray) -> list[np.ndarray]:
+    """Masks that set huge values apart from the rest, whose errors they would hide in one norm."""
+    sizes = np.abs(values)
+    huge = np.unique(sizes[sizes >= _LEAST_HUGE])
+    below = np.append(sizes[sizes < _LEAST_HUGE].max(initial=0), huge)[:-1]
+    edges = [0, *huge[huge / _GAP_BELOW_HUGE > below], math.inf]
+    return [(low <= sizes) & (sizes < high) for low, high in itertools.pairwise(edges)]
+
+
 def _tensor_error(got: np.ndarray, expected: np.ndarray) -> float:
     if got.shape != expected.shape:
         return math.inf
-    if expected.dtype.kind in "biuOSU":
+    if _is_exact(expected):
         return float(np.count_nonzero(got != expected) / max(expected.size, 1))
     got, expected = got.astype(float), expected.astype(float)
     finite = np.isfinite(expected)
     if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
         return math.inf
-    scale = np.abs(expected[finite]).max(initial=0) or 1  # So that the squares cannot overflow.
-    difference, size = (
-        np.linalg.norm((got[finite] - expected[finite]) / scale),
-        np.linalg.norm(expected[finite] / scale),
-    )
-    return float(difference / (size or 1))
+    got, expected = got[finite], expected[finite]
+    return max(_relative_error(got[group], expected[group]) for group in _groups_by_magnitude(expected))
 
 
 def error_of(got: Any, expected: Any) -> float:
@@ -135,8 +159,13 @@ def _default_max_error(model: str) -> tuple[float, str]:
     return limit, "has weights of 16 bits" if limit > _MAX_ERROR else ""
 
 
-def _judge(session: InferenceSession, feeds: Feeds, peer: _Peer, limits: list[float]) -> list[dict[str, Any]]:
-    expected = peer.run([output.name for output in session.get_outputs()], feeds)
+def _max_error_of(output: Port, of_model: float) -> float:
+    if "float" in output.onnx_type or "double" in output.onnx_type:
+        return max(of_model, _MAX_ERRORS_OF_TYPES.get(output.code, of_model))
+    return min(of_model, _MAX_ERROR_OF_INTEGERS)
+
+
+def _judge(session: InferenceSession, feeds: Feeds, expected: list[Any], limits: list[float]) -> list[dict[str, Any]]:
     results = session.run(None, feeds)
     errors = map(error_of, results, expected)
     return [
@@ -175,9 +204,15 @@ def _measure(args: argparse.Namespace, flags: list[str], folder: Path) -> dict[s
     limits = [args.max_error] * len(session._outputs)
     if args.max_error is None:
         limit, reason = _default_max_error(args.model)
-        limits = [max(limit, _MAX_ERRORS_OF_TYPES.get(port.code, limit)) for port in session._outputs]
+        limits = [_max_error_of(port, limit) for port in session._outputs]
         notes += [f"the model {reason}, so an error of up to {limit:g} is taken for rounding"] if reason else []
-    outputs = _judge(session, feeds, peer, limits)
+    expected = peer.run([port.name for port in session._outputs], feeds)
+    outputs = _judge(session, feeds, expected, limits)
+    notes += [
+        f"ONNX Runtime's {port.name!r} has no finite element, so no number in it was checked; try other --inputs"
+        for port, value in zip(session._outputs, expected, strict=True)
+        if not _has_finite_element(value)
+    ]
     # Both are called as most programs call them, unless --outputs has left some out.
     names = [output["name"] for output in outputs] if len(outputs) < len(peer.session.get_outputs()) else None
     ours, theirs = _take_turns([lambda: session.run(None, feeds), lambda: peer.session.run(names, feeds)], args.seconds)
