@@ -130,6 +130,14 @@ def test_the_libraries_that_were_used_longest_ago_go(monkeypatch, compiles):
     assert first.run(None, ONES)[0][0, 0] == 2
 
 
+def test_options_give_the_folder_and_the_size():
+    for amount in (3, 4):
+        providers = [("OnnxCompileExecutionProvider", {"cache_dir": "mine", "cache_size": "1KB"})]
+        assert factor(scaling(amount).SerializeToString(), providers=providers) == amount
+    assert (len(list(Path("mine/libraries").iterdir())), entries()) == (1, [])
+    assert _cache.cache_folder(["--cache-dir=a", "--cache-dir", "b=c", "-q"]) == Path("b=c").absolute()
+
+
 def test_the_cache_command_counts_and_clears_them():
     factor()
     held = json.loads(cli("cache", "stats", "--json").stdout)
@@ -179,4 +187,8 @@ def test_failures_name_the_cause_and_leave_nothing():
     for options in ({"colour": "red"}, {"emit": "ir"}, {"output": "mine.so"}):
         with pytest.raises(InvalidArgument, match=next(iter(options))):
             InferenceSession("model.onnx", compile_options=options)
+    Path("static.yaml").write_text("emit: static")
+    for flag in ("-o./mine.so", "-qomine.so", "--config=static.yaml"):
+        with pytest.raises(InvalidArgument, match=r"use compile\(\)"):
+            InferenceSession("model.onnx", flags=[flag])
     assert entries() == []

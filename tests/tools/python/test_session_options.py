@@ -9,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 import onnx_compile as ort
 from helpers import AFFINE, COMPILER, ROOT, affine_feeds, affine_outputs, build, cli, save
-from onnx_compile import InvalidArgument, _cpus
+from onnx_compile import InvalidArgument, _cpus, _opening
 
 FEEDS = affine_feeds()
 CPU, CUDA, OURS = "CPUExecutionProvider", "CUDAExecutionProvider", "OnnxCompileExecutionProvider"
@@ -72,6 +73,20 @@ def test_a_library_takes_the_same_calls(affine):
         assert session._idle[0].threads == 3
     with pytest.raises(InvalidArgument, match="compiled already"):
         ort.InferenceSession(affine, compile_options={"precision": "int16"})
+
+
+@pytest.mark.parametrize("key", ["device", "device_id"])
+def test_our_provider_gives_a_compiled_library_its_device(affine, key):
+    with mock.patch.object(_opening, "Model", side_effect=LookupError) as load, pytest.raises(LookupError):
+        ort.InferenceSession(affine, providers=[(OURS, {key: "3"})])
+    assert load.call_args.args[1] == 3
+
+
+def test_opening_a_library_imports_nothing_for_compiling(affine):
+    script = "import sys, onnx_compile; onnx_compile.InferenceSession(sys.argv[1]); print(*sys.modules)"
+    environment = os.environ | {"PYTHONPATH": str(Path(ort.__file__).parents[1])}
+    modules = subprocess.check_output([sys.executable, "-c", script, affine], env=environment, text=True).split()
+    assert not {"onnx_compile._cache", "concurrent.futures"} & set(modules)
 
 
 def test_our_provider_takes_compile_options():

@@ -16,6 +16,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -48,8 +49,13 @@ class Compiled:
     warnings: list[str]
 
 
-def cache_folder() -> Path:
-    if named := os.environ.get("ONNX_COMPILE_CACHE_DIR"):
+def _value_of(name: str, flags: Sequence[str]) -> str | None:
+    words = [word for flag in flags for word in (flag.split("=", 1) if flag.startswith(f"{name}=") else [flag])]
+    return next((value for word, value in reversed(list(itertools.pairwise(words))) if word == name), None)
+
+
+def cache_folder(flags: Sequence[str] = ()) -> Path:
+    if named := _value_of("--cache-dir", flags) or os.environ.get("ONNX_COMPILE_CACHE_DIR"):
         return Path(named).absolute()
     if os.path.isabs(base := os.environ.get("XDG_CACHE_HOME", "")):
         return Path(base, "onnx-compile")
@@ -102,6 +108,15 @@ def _reuse(entry: Path) -> Compiled | None:
     return compiled
 
 
+def _check_is_shared(library: Path) -> None:
+    """Only the compiler reads a configuration file, so what that asks for shows only in the result."""
+    with open(library, "rb") as file:
+        if file.read(4) != b"\x7fELF":
+            raise InvalidArgument(
+                "a session needs a shared library for Linux; for another emit or mtriple, use compile()"
+            )
+
+
 def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) -> Compiled:
     (entry / _RECORD).unlink(missing_ok=True)
     settled = time.time_ns() - _SETTLED_NANOSECONDS
@@ -114,6 +129,7 @@ def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) 
         report_path = Path(folder, "report.json")
         try:
             compile(source, entry / _LIBRARY, flags=[f"--cache-dir={cache}", *flags], report=report_path)
+            _check_is_shared(entry / _LIBRARY)
         except Error as error:
             shutil.rmtree(entry)
             if not isinstance(model, bytes):
@@ -131,15 +147,16 @@ def _build(model: Path | bytes, flags: Sequence[str], entry: Path, cache: Path) 
     return Compiled(entry / _LIBRARY, report["warnings"])
 
 
-def _most_bytes() -> int:
-    if not os.environ.get("ONNX_COMPILE_CACHE_SIZE"):
+def _most_bytes(cache: Path, flags: Sequence[str]) -> int:
+    if not (size := _value_of("--cache-size", flags) or os.environ.get("ONNX_COMPILE_CACHE_SIZE")):
         return _MOST_BYTES
-    return int(json.loads(run_program("cache", "stats", "--json", f"--cache-dir={cache_folder()}"))["most_bytes"])
+    held = run_program("cache", "stats", "--json", f"--cache-dir={cache}", f"--cache-size={size}")
+    return int(json.loads(held)["most_bytes"])
 
 
-def _trim(libraries: Path) -> None:
+def _trim(libraries: Path, most_bytes: int) -> None:
     """Removes the entries that were used longest ago, unless a process is at them. Open sessions live on."""
-    entries, most_bytes = [], _most_bytes()
+    entries = []
     for lock in libraries.glob(f"{'[0-9a-f]' * _KEY_DIGITS}/{_LOCK}"):
         with contextlib.suppress(OSError):
             entry = lock.parent
@@ -158,12 +175,13 @@ def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str
     if sys.platform == "win32":
         raise Error("compiling needs Linux; compile the model there, with --mtriple x86_64-windows")
     for flag in flags:
-        if (name := flag.partition("=")[0]) in _FLAGS_THAT_WRITE:
+        # A letter's value may follow it directly, and letters may be joined.
+        if (name := "-o" if re.match("-[qv]*o", flag) else flag.partition("=")[0]) in _FLAGS_THAT_WRITE:
             raise InvalidArgument(f"{name} is not for a session, whose library is in the cache; use compile()")
     source = model if isinstance(model, bytes) else Path(model).absolute()
     identity = ["sha256", hashlib.sha256(source).hexdigest()] if isinstance(source, bytes) else ["file", str(source)]
     key = json.dumps([*identity, flags, os.path.abspath(find_program()), _describe_cpu()])
-    cache = cache_folder()
+    cache = cache_folder(flags)
     entry = cache / "libraries" / hashlib.sha256(key.encode()).hexdigest()[:_KEY_DIGITS]
     with contextlib.ExitStack() as held:
         compiled = None
@@ -180,5 +198,5 @@ def compiled_in_cache(model: str | os.PathLike[str] | bytes, flags: Sequence[str
             if not (compiled := _reuse(entry)):
                 compiled = _build(source, flags, entry, cache)
                 os.utime(entry)
-                _trim(cache / "libraries")
+                _trim(cache / "libraries", _most_bytes(cache, flags))
         yield compiled

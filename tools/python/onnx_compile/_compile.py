@@ -1,9 +1,6 @@
-"""Compiling, by way of the onnx-compile program."""
+"""Compiling, by way of the onnx-compile program. Slow imports wait, since running a library needs none of them."""
 
 import os
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +16,8 @@ _WRONG_USAGE = 2
 
 def find_program() -> str:
     """The one that ONNX_COMPILE names, or that was installed with this package, or that is on PATH or in a checkout."""
+    import shutil
+
     if named := os.environ.get("ONNX_COMPILE"):
         return named
     parents = list(Path(__file__).resolve().parents)
@@ -33,6 +32,8 @@ def find_program() -> str:
 
 def run_program(*arguments: str) -> str:
     """Gives what it prints."""
+    import subprocess
+
     program = find_program()
     try:
         done = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace", check=False)
@@ -98,6 +99,8 @@ def compile(
     underscores for its hyphens: `target="cuda"`, `no_outline=True`, `dim={"batch": 1}`, `shapes={"x": (1, 3)}`.
     `flags` are passed on as they are. A wrong option raises InvalidArgument, and any other failure Error.
     """
+    import tempfile
+
     flags = to_flags(flags, options)
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(model, str | os.PathLike):

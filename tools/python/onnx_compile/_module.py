@@ -1,15 +1,13 @@
 """The functions of the onnxruntime module that programs call around their sessions."""
 
 import importlib
-import logging
 import operator
 
-from ._cache import log
 from ._errors import Error, InvalidArgument
 from ._session import InferenceSession
 
 # By ONNX Runtime's severity, from verbose to fatal.
-_LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
+_LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _PATCHED_NAMES = (
     *("InferenceSession", "SessionOptions", "RunOptions", "IOBinding", "OrtValue"),
     *("get_available_providers", "get_device", "set_seed"),
@@ -22,6 +20,8 @@ def set_seed(seed: int) -> None:
 
 
 def set_default_logger_severity(severity: int) -> None:
+    from ._cache import log
+
     if not 0 <= severity < len(_LOG_LEVELS):
         raise InvalidArgument(f"the severity is from 0 to {len(_LOG_LEVELS) - 1}, and not {severity}")
     log.setLevel(_LOG_LEVELS[severity])

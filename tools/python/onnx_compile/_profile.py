@@ -1,7 +1,6 @@
 """SessionOptions.enable_profiling: each launch of a kernel, in Chrome's trace format, as ONNX Runtime writes it."""
 
 import ctypes
-import json
 import os
 import threading
 import time
@@ -67,6 +66,8 @@ class Profile:
 
     def end(self, runners: list[Runner]) -> str:
         """Writes the file, and gives its path."""
+        import json
+
         self.has_ended = True
         for runner in runners:
             runner.call(ctypes.cast(runner.api.set_profiling, _SetProfiling), 0)

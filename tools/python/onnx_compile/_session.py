@@ -1,15 +1,14 @@
 import copy
+import functools
 import itertools
 import operator
 import os
 import queue
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _interface as c
-from ._cache import log
 from ._compile import to_flags
 from ._cpus import usable_cpus
 from ._errors import Error, InvalidArgument
@@ -23,6 +22,9 @@ from ._providers import CPU, ProviderOptions, Providers, usable_providers
 from ._runner import Runner, Wanted
 from ._tensors import HOST, moved
 from ._values import Port
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _Result = TypeVar("_Result")
 _Path = str | os.PathLike[str]
@@ -327,7 +329,13 @@ class InferenceSession:
         for _ in range(self._most_runs):
             tickets.put(None)
         self._tickets, self._process = tickets, os.getpid()
-        self._workers = ThreadPoolExecutor(self._most_runs, "onnx_compile")  # It starts threads only when it is used.
+        vars(self).pop("_workers", None)
+
+    @functools.cached_property
+    def _workers(self) -> "Executor":
+        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and only run_async needs it.
+
+        return ThreadPoolExecutor(self._most_runs, "onnx_compile")
 
     def _notice_fork(self) -> None:
         if self._process != os.getpid():
@@ -361,6 +369,8 @@ class InferenceSession:
         try:
             callback(outputs, user_data, message)
         except Exception:
+            from ._cache import log
+
             log.exception("the callback of run_async failed")
 
     def _use_runner(self, action: Callable[..., _Result], *arguments: object) -> _Result:
