@@ -85,6 +85,11 @@ def test_whisper_takes_a_wav_file_or_an_audio(tiny):
         (np.zeros(0), {}, "floats"),
         (np.full(9, np.nan), {}, "NaN"),
         (Audio(np.zeros(9), 0), {}, "sampling rate"),
+        (np.float32([0, -3000]), {}, "reaches 3000"),
+        (np.zeros(9), {"decoder_start_token_id": 3}, "must be 28"),
+        (np.zeros(9), {"chat": True}, "chat is not for Whisper"),
+        (np.zeros(9), {"template_variables": {"a": 1}}, "template_variables is not for Whisper"),
+        (np.zeros(9), {"max_length": 2}, "max_length is 2"),
         (__file__, {}, "WAV"),
         (np.zeros(9), {"language": "klingon"}, "one of en, de, fr"),
         (np.zeros(9), {"task": "sing"}, "transcribe or translate"),
@@ -94,7 +99,7 @@ def test_whisper_takes_a_wav_file_or_an_audio(tiny):
 )
 def test_whisper_refuses(audio, settings, message, tiny):
     with pytest.raises(InvalidArgument, match=message):
-        tiny("whisper").generate(audio, **settings)
+        tiny("whisper").submit(audio, **settings)
 
 
 def test_an_encoder_takes_its_inputs_as_a_dict(tiny):

@@ -1,11 +1,14 @@
 """Streaming, stopping, seeds, and requests that come and go."""
 
 import concurrent.futures
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import onnx_compile
 from onnx_compile import Error, InvalidArgument
+from onnx_compile.generation import Generator, _loading
 
 PROMPT = "name a river"
 LONG = {"max_new_tokens": 40, "eos_token_id": None}
@@ -159,8 +162,30 @@ def test_threads_share_a_generator(name, tiny):
         ("a", {"num_beams": 2, "top_p": 0.5}, "beam search with sampling"),
         ("a", {"forced_bos_token_id": 99}, "token 99"),
         ("a", {"language": "en"}, "only for Whisper"),
+        ([{"role": "user", "content": "a"}], {"chat": False}, "chat is False"),
+        ("a", {"output_scores": True}, "no setting 'output_scores'"),
+        ("a", {"chunk_size": 0}, "no setting 'chunk_size'"),
+        ("a", {"_x": 1}, "no setting '_x'"),
     ],
 )
 def test_a_bad_request_is_refused_at_once(prompt, settings, message, llama):
     with pytest.raises(InvalidArgument, match=message):
         llama.stream(prompt, **settings)
+
+
+def test_numpy_scalars_and_harmless_arguments_change_nothing(llama):
+    given = llama.generate(
+        PROMPT, top_k=np.uint8(5), max_new_tokens=np.uint8(255), seed=1, pad_token_id=0, use_cache=True
+    )
+    assert given == llama.generate(PROMPT, top_k=5, max_new_tokens=255, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("message", "falls_back"),
+    [("the model cannot be paged: why", True), ("--paged-state is for CPUs", True), ("internal error", False)],
+)
+def test_only_a_refusal_to_page_leads_to_retained_state(message, falls_back, edited, monkeypatch):
+    monkeypatch.setattr(_loading, "PagedSession", mock.Mock(side_effect=Error(message)))
+    monkeypatch.setattr(_loading, "_open", mock.Mock(side_effect=Error("retained")))
+    with pytest.raises(Error, match="retained" if falls_back else message):
+        Generator(edited("llama_optimum"))

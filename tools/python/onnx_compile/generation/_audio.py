@@ -12,6 +12,8 @@ from ._export import read_json
 
 # Frames that are transformed at once, so that an hour's spectra are never all in memory.
 _FRAMES_AT_ONCE = 3000
+# Decoders and filters overshoot 1 a little, whereas unscaled integers reach hundreds or thousands.
+_LOUDEST_SAMPLE = 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ def mono_samples(audio: Audio, rate: int) -> np.ndarray:
         )
     if not np.isfinite(samples).all():
         raise InvalidArgument("the audio has a NaN or an infinity")
+    if (peak := max(samples.max(), -samples.min())) > _LOUDEST_SAMPLE:
+        raise InvalidArgument(
+            f"audio is floats from -1 to 1, and this reaches {peak:g}; divide 16-bit samples by 32768"
+        )
     if not isinstance(audio.sampling_rate, int | np.integer) or audio.sampling_rate <= 0:
         raise InvalidArgument(f"the sampling rate cannot be {audio.sampling_rate!r}")
     mono = np.asarray(samples.mean(axis=1) if is_by_channel else samples, np.float32)
@@ -91,11 +97,16 @@ class LogMel:
             bands or sizes["feature_size"], np.fft.rfftfreq(self._size, 1 / self.sampling_rate)
         )
 
+    def count_frames(self, samples: np.ndarray) -> int:
+        return int(len(samples) // self._hop)
+
     def __call__(self, samples: np.ndarray, least_frames: int) -> np.ndarray:
         """[bands, frames]. Silence is added to what is shorter than `least_frames`."""
         samples = np.pad(samples, (0, max(0, least_frames * self._hop - len(samples))))
         padded = np.pad(samples, self._size // 2, mode="reflect")
-        frames = np.lib.stride_tricks.sliding_window_view(padded, self._size)[:: self._hop][: len(samples) // self._hop]
+        frames = np.lib.stride_tricks.sliding_window_view(padded, self._size)[:: self._hop][
+            : self.count_frames(samples)
+        ]
         window = np.hanning(self._size + 1)[:-1].astype(np.float32)
         blocks = []
         for start in range(0, len(frames), _FRAMES_AT_ONCE):

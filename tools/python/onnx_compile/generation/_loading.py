@@ -17,6 +17,8 @@ from ._signature import Signature
 
 # The compiler's own default. Retained state reserves this much for every row, whereas pages cost nothing until used.
 _DEFAULT_CONTEXT_LENGTH = 4096
+# What the compiler says of a model, and of a target.
+_REFUSALS_TO_PAGE = ("the model cannot be paged: ", "--paged-state is for CPUs")
 _SET_HERE = ("--retain-state", "--paged-state", "--state-capacity", "--last-position", "--outputs")
 
 
@@ -43,7 +45,8 @@ def _open_paged(signature: Signature, options: Options, flags: list[str]) -> Pag
     try:
         return PagedSession(signature.path, threads=options.threads, flags=["--paged-state", *flags, *options.flags])
     except Error as error:
-        # Whatever else is wrong with the model or the flags, the next attempt reports.
+        if not any(refusal in str(error) for refusal in _REFUSALS_TO_PAGE):
+            raise
         log.info("%s; generating on retained state", error)
         return None
 

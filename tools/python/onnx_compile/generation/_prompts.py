@@ -32,6 +32,8 @@ class TextModel:
         for name in _ONLY_FOR_WHISPER:
             if getattr(settings, name):
                 raise InvalidArgument(f"{name} is implemented only for Whisper; pass {name}=None")
+        if settings.chat is False and _is_chat(prompt):
+            raise InvalidArgument("chat is False, and messages need the chat template; pass a string, or chat=True")
         if settings.chat or (settings.chat is None and self._template):
             prompt = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if settings.template_variables and not _is_chat(prompt):

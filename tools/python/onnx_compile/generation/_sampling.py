@@ -42,7 +42,10 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
 def _weights(scores: np.ndarray, best: float, temperature: float) -> np.ndarray:
     """In proportion to the probabilities, with 1 for the best."""
     with np.errstate(over="ignore", under="ignore"):
-        weights: np.ndarray = np.exp((scores - best) / max(temperature, _TINY))
+        weights: np.ndarray = scores - best
+        if temperature != 1:
+            weights /= max(temperature, _TINY)
+        np.exp(weights, out=weights)
     return weights
 
 

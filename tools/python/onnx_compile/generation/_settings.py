@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from .._errors import InvalidArgument
 
 
@@ -130,9 +132,11 @@ _NEUTRAL: dict[str, Any] = {
     "typical_p": 1,
     "watermarking_config": None,
 }
-# These say how another engine arranges its work or what else it returns, or repeat what the tokenizer knows.
+# Programs pass these to transformers by habit. Nothing is padded here, and a cache is used if there is one.
+_HARMLESS_ARGUMENTS = {"pad_token_id", "use_cache"}
+# In a file, these say how another engine arranges its work or what else it returns, or repeat what the tokenizer knows.
 _NO_EFFECT_ON_TEXT = {
-    *("transformers_version", "pad_token_id", "use_cache", "cache_implementation", "cache_config", "max_cache_len"),
+    *("transformers_version", "cache_implementation", "cache_config", "max_cache_len"),
     *("compile_config", "disable_compile", "low_memory", "prefill_chunk_size", "continuous_batching_config"),
     *("output_attentions", "output_hidden_states", "output_scores", "output_logits", "return_dict_in_generate"),
     *("return_legacy_cache", "is_assistant", "num_assistant_tokens", "num_assistant_tokens_schedule"),
@@ -147,6 +151,11 @@ def is_about_generation(name: str) -> bool:
     return name in _FIELDS or name in _NEUTRAL
 
 
+def _plain(value: Any) -> Any:
+    """Arithmetic on NumPy's narrow scalars would wrap around."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _checked(name: str, value: Any, source: str) -> Any:
     field = _FIELDS[name]
     if value is None:
@@ -155,7 +164,7 @@ def _checked(name: str, value: Any, source: str) -> Any:
     kind = field.metadata["kind"]
     if not kind.accepts(given):
         raise InvalidArgument(f"{source}{name} must be {kind.description}, not {value!r}")
-    return tuple(given) if isinstance(given, list) else given
+    return tuple(map(_plain, given)) if isinstance(given, list | tuple) else _plain(given)
 
 
 def _refuse_unless_neutral(name: str, value: Any, source: str) -> None:
@@ -176,7 +185,7 @@ def _updated(settings: Settings, values: Mapping[str, Any], source: str) -> Sett
     for name, value in values.items():
         if name in _FIELDS:
             changes[name] = _checked(name, value, source)
-        elif not (name in _NO_EFFECT_ON_TEXT or name.startswith("_")):
+        elif not (name in _HARMLESS_ARGUMENTS or (source and (name in _NO_EFFECT_ON_TEXT or name.startswith("_")))):
             _refuse_unless_neutral(name, value, source)
     if any(changes.get(name) for name in _LIMITS):
         changes = dict.fromkeys(_LIMITS) | changes

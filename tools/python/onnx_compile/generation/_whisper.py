@@ -90,12 +90,22 @@ class Whisper:
         self._languages = {tokenizer.id_to_token(language).strip("<|>"): language for language in languages}
 
     def prepare(self, prompt: object, settings: Settings) -> tuple[Search[FinishReason], Text]:
+        for name in ("chat", "template_variables"):
+            if getattr(settings, name):
+                raise InvalidArgument(f"{name} is not for Whisper, which has no chat template")
+        if settings.decoder_start_token_id not in (None, self._start):
+            raise InvalidArgument(f"Whisper starts from {START}, so decoder_start_token_id must be {self._start}")
         if isinstance(prompt, str | os.PathLike):
             prompt = read_wav(prompt)
         audio = prompt if isinstance(prompt, Audio) else Audio(np.asarray(prompt), self._log_mel.sampling_rate)
         samples = mono_samples(audio, self._log_mel.sampling_rate)
         text = _Transcript(self._tokenizer, settings, self._no_timestamps)
-        return self._transcribe(samples, self._opening(settings), settings, text), text
+        opening, decoder = self._opening(settings), self._decoder
+        if self._log_mel.count_frames(samples) <= self._window:
+            rules = Rules(settings, len(opening) + 1, decoder.context_length, decoder.vocabulary)
+        else:
+            rules = _TimestampRules(settings, len(opening), decoder, self._no_timestamps)
+        return self._transcribe(samples, opening, rules, text), text
 
     def _opening(self, settings: Settings) -> list[int | None]:
         """The decoder's first tokens, with None for a language that is to be detected."""
@@ -122,9 +132,9 @@ class Whisper:
         return [self._start]
 
     def _transcribe(
-        self, samples: np.ndarray, opening: list[int | None], settings: Settings, text: Text
+        self, samples: np.ndarray, opening: list[int | None], rules: Rules, text: Text
     ) -> Search[FinishReason]:
-        features, decoder = self._log_mel(samples, self._window), self._decoder
+        features, decoder, settings = self._log_mel(samples, self._window), self._decoder, rules.settings
         frames, position = features.shape[1], 0
         reason: FinishReason = "end"
         while position < frames and not text.stopped:
@@ -136,9 +146,7 @@ class Whisper:
                     opening[1] = max(self._languages.values(), key=scores.__getitem__)
                 prompt = [token for token in opening if token is not None]
                 if frames == self._window:
-                    rules = Rules(settings, len(prompt) + 1, decoder.context_length, decoder.vocabulary)
                     return (yield from search(cache, [*prompt, self._no_timestamps], rules, text))
-                rules = _TimestampRules(settings, len(prompt), decoder, self._no_timestamps)
                 draft = Text(self._tokenizer, dataclasses.replace(settings, stop_strings=()))
                 ended = yield from search(cache, prompt, rules, draft)
             tokens, heard = self._whole_stretches(
