@@ -14,7 +14,7 @@ constexpr int messages_version = 1;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Circumstances, is_main_graph, passes_captures, may_defer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, kind, options, model, host_model, circumstances, name, shapes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OperatorVersions, first_opset, last_opset)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, key, cache_folder, cache_bytes, operators)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setup, key, cache_folder, operators)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClusterInput, name, has_rank, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cluster, nodes, inputs, outputs, files, files_hash, source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Note, is_warning, text)

@@ -61,8 +61,6 @@ struct Setup {
   /// Stands for the compiler, the machine and the options.
   std::string key;
   std::string cache_folder;
-  /// The most that the cache's libraries may take.
-  int64_t cache_bytes = 0;
   /// By operator_key().
   std::map<std::string, OperatorVersions> operators;
 };

@@ -111,7 +111,9 @@ std::string default_cache_folder() {
 }
 
 Cache::Cache(const std::string& folder, int64_t most_bytes)
-    : folder_(folder + "/"), most_bytes_(most_bytes > 0 ? most_bytes : default_bytes) {}
+    : folder_(folder + "/"),
+      most_bytes_(most_bytes > 0 ? most_bytes : default_bytes),
+      most_library_bytes_(most_bytes > 0 ? most_bytes : default_library_bytes) {}
 
 std::optional<std::string> Cache::find(const std::string& key) {
   std::optional<std::string> code = read(Kind::code, key);
@@ -159,6 +161,22 @@ void Cache::trim() const {
     // One that is too large by itself must not push all others out.
     if (entry.kind && entry.bytes <= most_bytes_ && (kept += entry.bytes) <= most_bytes_) continue;
     fs::remove(entry.path, taken_by_another);
+  }
+}
+
+void Cache::trim_libraries() const {
+  std::vector<std::pair<fs::file_time_type, fs::path>> libraries;
+  std::error_code taken_by_another;
+  for (const fs::path& library : list_libraries(folder_))
+    libraries.emplace_back(fs::last_write_time(library, taken_by_another), library);
+  std::ranges::sort(libraries, std::greater());
+  int64_t kept = 0;
+  for (const auto& [last_used, library] : libraries) {
+    try {
+      if ((kept += bytes_in(library)) > most_library_bytes_) remove_unless_locked(library);
+    } catch (const UserError&) {
+      continue;  // It may be another user's, and costs only space.
+    }
   }
 }
 

@@ -33,6 +33,8 @@ class Cache final : public backends::CodeStore {
   /// Machine code, or the record of a compile's outputs.
   enum class Kind : uint8_t { code, outputs };
   static constexpr int64_t default_bytes = 1'000'000'000;
+  /// Room for a few language models, as in the Python package.
+  static constexpr int64_t default_library_bytes = 10'000'000'000;
 
   /// `most_bytes` is 0 for the default.
   explicit Cache(const std::string& folder, int64_t most_bytes = 0);
@@ -46,6 +48,8 @@ class Cache final : public backends::CodeStore {
 
   /// Removes the entries that were used longest ago, until the rest fit.
   void trim() const;
+  /// The same for the libraries of sessions, except those that a process has locked.
+  void trim_libraries() const;
   /// Removes all entries, and the libraries that no process has locked, and nothing else. Throws UserError.
   void clear() const;
   [[nodiscard]] CacheStatistics statistics() const;
@@ -58,6 +62,7 @@ class Cache final : public backends::CodeStore {
  private:
   std::string folder_;
   int64_t most_bytes_;
+  int64_t most_library_bytes_;
   std::atomic<int64_t> hits_ = 0;
   std::atomic<int64_t> misses_ = 0;
   mutable std::mutex mutex_;

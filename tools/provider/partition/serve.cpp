@@ -28,9 +28,6 @@ namespace {
 namespace fs = std::filesystem;
 using frontend::Model;
 
-/// Room for a few language models, as in the Python package.
-constexpr int64_t default_library_bytes = 10'000'000'000;
-
 Setup set_up(const Settings& settings) {
   const driver::CompileOptions& options = settings.job.compile;
   passes::check_disabled_passes(driver::make_pipeline(*driver::make_backend(options), options),
@@ -38,8 +35,7 @@ Setup set_up(const Settings& settings) {
   Setup setup{
       .key = driver::hash_bytes(fmt::format("{}\n{}{}\n{}", driver::compiler_hash(), driver::describe_machines(options),
                                             driver::describe_options(options), settings.least_cluster_size)),
-      .cache_folder = settings.job.cache_folder,
-      .cache_bytes = settings.job.cache_bytes > 0 ? settings.job.cache_bytes : default_library_bytes};
+      .cache_folder = settings.job.cache_folder};
   for (const auto& [name, versions] : frontend::ops::operator_table().entries()) {
     setup.operators[operator_key(name.first, name.second)] = {
         versions.front().since, frontend::ops::newest_opset(name.first).value_or(INT64_MAX)};
@@ -181,8 +177,10 @@ Plan plan_variant(const Request& request, const Settings& settings) {
 std::string answer(const Request& request) {
   const Settings settings = read_settings(request.options);
   if (request.kind == Request::Kind::setup) return encode(set_up(settings));
-  return encode(request.kind == Request::Kind::variant ? plan_variant(request, settings)
-                                                       : plan_graph(request, settings));
+  const Plan plan =
+      request.kind == Request::Kind::variant ? plan_variant(request, settings) : plan_graph(request, settings);
+  driver::Cache(settings.job.cache_folder, settings.job.cache_bytes).trim_libraries();
+  return encode(plan);
 }
 
 }  // namespace

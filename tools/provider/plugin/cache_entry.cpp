@@ -41,31 +41,10 @@ class ExclusiveLock {
   Descriptor file_;
 };
 
-/// Removes the entries that were used longest ago, except those that are in use.
-void trim(const fs::path& libraries, int64_t most_bytes) {
-  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
-  std::error_code gone;
-  for (const fs::directory_entry& entry : fs::directory_iterator(libraries, gone)) {
-    const std::string name = entry.path().filename();
-    if (name.size() != hash_digits || name.find_first_not_of("0123456789abcdef") != std::string::npos) continue;
-    int64_t bytes = 0;
-    for (const fs::directory_entry& file : fs::directory_iterator(entry, gone))
-      bytes += std::max<int64_t>(0, static_cast<int64_t>(file.file_size(gone)));
-    entries.emplace_back(entry.last_write_time(gone), bytes, entry);
-  }
-  std::ranges::sort(entries, std::greater());
-  int64_t kept = 0;
-  for (const auto& [last_used, bytes, folder] : entries) {
-    if ((kept += bytes) <= most_bytes) continue;
-    const Descriptor lock(::open((folder / "lock").c_str(), O_RDWR | O_CLOEXEC));
-    if (take_lock(lock, LOCK_EX | LOCK_NB)) fs::remove_all(folder, gone);
-  }
-}
-
 }  // namespace
 
 CacheEntry::CacheEntry(const Setup& setup, const std::string& key)
-    : folder_(fs::path(setup.cache_folder) / "libraries" / key), most_bytes_(setup.cache_bytes) {
+    : folder_(fs::path(setup.cache_folder) / "libraries" / key) {
   // A lock without links is that of an entry which was removed while this process waited.
   for (struct stat status{}; status.st_nlink == 0;) {
     std::error_code shown_by_open;
@@ -86,7 +65,6 @@ Plan CacheEntry::plan(const std::string& name, const std::function<Plan()>& make
   if (const std::optional<Plan> stored = read_plan(path)) return stored.value();
   Plan made = make();
   if (const std::string bytes = encode(made); made.is_lasting) write_file(path, driver::hash_bytes(bytes) + bytes);
-  if (!is_temporary()) trim(folder_.parent_path(), most_bytes_);
   return made;
 }
 

@@ -29,7 +29,6 @@ class CacheEntry {
   [[nodiscard]] std::optional<Plan> read_plan(const std::filesystem::path& path) const;
 
   std::filesystem::path folder_;
-  int64_t most_bytes_;
   Descriptor lock_;
   std::optional<TemporaryFolder> temporary_;
 };
