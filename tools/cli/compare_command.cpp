@@ -54,14 +54,18 @@ std::string package_beside(const fs::path& folder) {
   return {};
 }
 
+void export_variable(const char* name, const std::string& value) {
+  ::setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): this command starts no thread.
+}
+
 /// Also tells that Python where this program and its package are.
 std::string prepare_python() {
   const fs::path program = fs::read_symlink("/proc/self/exe");
-  ::setenv("ONNX_COMPILE", program.c_str(), 1);
+  export_variable("ONNX_COMPILE", program);
   const std::string package = package_beside(program.parent_path());
   if (!package.empty()) {
     const char* others = std::getenv("PYTHONPATH");
-    ::setenv("PYTHONPATH", (others == nullptr || *others == '\0' ? package : package + ":" + others).c_str(), 1);
+    export_variable("PYTHONPATH", others == nullptr || *others == '\0' ? package : package + ":" + others);
   }
   if (const char* named = std::getenv("ONNX_COMPILE_PYTHON"); named != nullptr && *named != '\0') return named;
   const fs::path of_environment = program.parent_path() / "python3";
@@ -81,7 +85,7 @@ sys.exit(main())
 
 [[noreturn]] void compare(const std::string& model, const std::vector<Option>& options) {
   // With this variable, a file in the current folder cannot be taken for a module.
-  ::setenv("PYTHONSAFEPATH", "1", 1);
+  export_variable("PYTHONSAFEPATH", "1");
   Texts words{prepare_python(), "-c", python_program, model.starts_with('-') ? "./" + model : model};
   for (const Option& option : options) {
     if (!option.names.starts_with('-')) continue;

@@ -128,11 +128,14 @@ class Builder {
 
     options_.properties.emplace_back("source_hash", source_hash);
     build_.report = compile(options_);
-    build_.cache = cache_->had_all_code() ? CacheUse::code : job_.cache_folder.empty() ? CacheUse::off : CacheUse::miss;
+    build_.cache = cache_.value().had_all_code() ? CacheUse::code
+                   : job_.cache_folder.empty()   ? CacheUse::off
+                                                 : CacheUse::miss;
     const std::string json = to_json(build_.report);
     if (change_marks(sources) == marks) record_outputs(json);
-    cache_->trim();
-    if (!cache_->trouble().empty()) build_.report.warnings.push_back("the cache was not updated: " + cache_->trouble());
+    cache_.value().trim();
+    if (!cache_.value().trouble().empty())
+      build_.report.warnings.push_back("the cache was not updated: " + cache_.value().trouble());
     if (!options_.report.empty()) write_file(options_.report, with_cache_use(json, build_));
   }
 
@@ -150,11 +153,12 @@ class Builder {
     const std::optional<std::string> hash = hash_outputs(outputs);
     if (!hash) return;
     const Record record{*hash, join(outputs, "/", file_name), json, build_.report.warnings};
-    cache_->write(Cache::Kind::outputs, build_.key, record.serialize());
+    cache_.value().write(Cache::Kind::outputs, build_.key, record.serialize());
   }
 
   bool reuse_outputs(const Texts& sources) {
-    const std::optional<Record> record = Record::parse(cache_->read(Cache::Kind::outputs, build_.key).value_or(""));
+    const std::optional<Record> record =
+        Record::parse(cache_.value().read(Cache::Kind::outputs, build_.key).value_or(""));
     if (!record) return false;
     Texts outputs = split(record->output_names, '/');
     for (std::string& name : outputs) name = fs::path(output_).replace_filename(name);

@@ -100,12 +100,12 @@ passes::Paging take_one_sequence(frontend::Graph& graph, const std::vector<front
     const std::optional<SuppliedInput> role = is_fed ? role_of(input) : std::nullopt;
     if (role) paging.supplied[input.name] = *role;
     // Some exporters name the length of the mask like that of the new tokens.
-    if (role == SuppliedInput::mask && input.type.shape->back().name == axes[paging.token_axis].name)
-      input.type.shape->back().name.clear();
+    if (role == SuppliedInput::mask && input.type.shape.value().back().name == axes[paging.token_axis].name)
+      input.type.shape.value().back().name.clear();
     const std::optional<int64_t> axis = batch_axis(shape_of(input), axes[0]);
     if (!axis && is_fed && !role) check_shared(input, axes[paging.token_axis], options);
     if (!axis || (role == SuppliedInput::positions && shape_of(input).size() == 1)) continue;
-    input.type.shape->at(*axis).size = 1;
+    input.type.shape.value().at(*axis).size = 1;
     if (is_fed && !role) paging.batch_axes[input.name] = *axis;
   }
   return paging;

@@ -61,11 +61,11 @@ std::string name_of(const Specialization& specialization) {
 
 /// Fixes the size of an axis of an input, and of all that have its name.
 void pin_axis(frontend::Graph& graph, frontend::ValueInfo& input, int64_t axis, int64_t size) {
-  frontend::Dimension& pinned = input.type.shape->at(axis);
+  frontend::Dimension& pinned = input.type.shape.value().at(axis);
   pinned.size = size;
   for (frontend::ValueInfo& other : graph.inputs) {
-    for (size_t k = 0; other.type.shape && k < other.type.shape->size(); ++k) {
-      frontend::Dimension& dimension = (*other.type.shape)[k];
+    for (size_t k = 0; other.type.shape && k < other.type.shape.value().size(); ++k) {
+      frontend::Dimension& dimension = other.type.shape.value()[k];
       if (frontend::is_named(dimension) && dimension.name == pinned.name) dimension.size = size;
     }
   }
@@ -180,7 +180,7 @@ Pins StagedModel::pins_of(const Specialization& specialization) const {
 
 /// For an axis of state that neither grows nor follows an input, such as the length of a cache that is scattered into.
 int64_t StagedModel::size_of_state(const frontend::ValueInfo& input, int64_t axis) const {
-  const std::string& name = input.type.shape->at(axis).name;
+  const std::string& name = input.type.shape.value().at(axis).name;
   std::set<int64_t> sizes;
   for (const Specialization& specialization : options_.specializations) {
     if (const auto dim = specialization.dims.find(name); dim != specialization.dims.end()) sizes.insert(dim->second);
@@ -224,7 +224,7 @@ std::unique_ptr<ir::Module> StagedModel::import_general(std::vector<passes::Reta
       return *std::ranges::find(model_.graph.inputs, pairs_[state].input, &frontend::ValueInfo::name);
     };
     for (const auto& [state, axis] : description.tied_axes) {
-      std::string& name = input_of(state).type.shape->at(axis).name;
+      std::string& name = input_of(state).type.shape.value().at(axis).name;
       const bool grows = axis == description.states[state].axis;
       std::string own_name = name + (grows ? passes::growing_suffix : passes::cached_suffix);
       if (!grows) cache_lengths_[own_name] = name;
@@ -253,8 +253,8 @@ std::optional<StagedModule> StagedModel::import_for_filled_caches(const ir::Modu
   if (std::ranges::none_of(cache_lengths_, meet)) return std::nullopt;
   frontend::Model tied = model_;
   for (frontend::ValueInfo& input : tied.graph.inputs) {
-    for (size_t axis = 0; input.type.shape && axis < input.type.shape->size(); ++axis) {
-      std::string& name = (*input.type.shape)[axis].name;
+    for (size_t axis = 0; input.type.shape && axis < input.type.shape.value().size(); ++axis) {
+      std::string& name = input.type.shape.value()[axis].name;
       if (const auto names = cache_lengths_.find(name); names != cache_lengths_.end()) name = names->second;
     }
   }

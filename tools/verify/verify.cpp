@@ -32,7 +32,7 @@ void declare_pins(frontend::Graph& graph, const ir::Module& pinned) {
     const Shape& shape = port->bundle.type.shape;
     if (!input.type.shape) input.type.shape.emplace(shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].is_constant()) input.type.shape->at(axis).size = shape[axis].value();
+      if (shape[axis].is_constant()) input.type.shape.value().at(axis).size = shape[axis].value();
     }
   }
 }
@@ -155,7 +155,7 @@ class Verifier {
       try {
         const auto untied =
             fits(pinned, *inputs) ? nullptr : import_for(example_.model, *inputs, options_.compile.pins);
-        if (untied) trimmer_->apply(*untied);
+        if (untied) trimmer_.value().apply(*untied);
         const Values outputs =
             interpret(untied ? *untied : pinned, *inputs, progress_of("reference", options_.compile));
         expected_.assign(outputs.begin(), outputs.end());
@@ -294,7 +294,7 @@ class Verifier {
       const auto& declared = example_.model.graph.outputs;
       reduction.example = with_outputs(example_, {output});
       for (size_t k = 0; outputs.empty(); ++k) {
-        if (declared[k].name == output && expected_[k]) outputs.push_back(*expected_[k]);
+        if (declared[k].name == output && expected_[k]) outputs.push_back(expected_[k].value());
       }
     }
     mismatch.node = reduction.node;

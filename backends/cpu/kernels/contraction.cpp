@@ -139,12 +139,12 @@ class TileGenerator : ContractionParts {
   }
 
   Value slot_of(const Value& tile) {
-    return blocking_.tile_by_tile ? slots_ : offset(slots_, (tile - first_tile_) * rounded_->slot_words());
+    return blocking_.tile_by_tile ? slots_ : offset(slots_, (tile - first_tile_) * rounded_.value().slot_words());
   }
 
   void round_tile(const Value& tile) {
-    rounded_->round(offset(row_table_, tiles_.first_row(frame_, tile) - first_row_, Base::pointer), block_rows_,
-                    batch_offset_, tiles_.height(frame_, tile), slot_of(tile));
+    rounded_.value().round(offset(row_table_, tiles_.first_row(frame_, tile) - first_row_, Base::pointer), block_rows_,
+                           batch_offset_, tiles_.height(frame_, tile), slot_of(tile));
   }
 
   Slice slice_at(const Value& number) {

@@ -401,7 +401,7 @@ RightOperand::RightOperand(Frame& frame, const ContractionForm& form, const CpuT
 bool RightOperand::is_rounded() const { return format_ && ir::is_rounded(*format_); }
 
 RoundedProducts RightOperand::rounded(int64_t height) const {
-  return {frame_.builder(), form_, *format_, target_, microkernels_, height};
+  return {frame_.builder(), form_, format_.value(), target_, microkernels_, height};
 }
 
 Dim RightOperand::blocks() const { return ceil_div(form_.taps * form_.depth, format_ ? format_->block : 1); }

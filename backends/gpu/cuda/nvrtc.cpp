@@ -37,6 +37,7 @@ Paths paths_in(const char* variable) {
 Paths matching(const std::string& pattern) {
   glob_t found{};
   Paths paths;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only the expansion of a tilde is, which is not asked for.
   if (glob(pattern.c_str(), 0, nullptr, &found) == 0) paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   globfree(&found);
   return paths;

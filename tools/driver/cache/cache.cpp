@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -106,7 +107,11 @@ std::string default_cache_folder() {
   const char* base = std::getenv("XDG_CACHE_HOME");
   if (base != nullptr && *base == '/') return fs::path(base) / "onnx-compile";
   const char* home = std::getenv("HOME");
-  if (const passwd* user = home == nullptr ? ::getpwuid(::getuid()) : nullptr) home = user->pw_dir;
+  passwd entry{};
+  passwd* user = nullptr;
+  std::array<char, 4096> texts{};
+  if (home == nullptr) ::getpwuid_r(::getuid(), &entry, texts.data(), texts.size(), &user);
+  if (user != nullptr) home = user->pw_dir;
   return fs::path(home != nullptr && *home == '/' ? home : "/") / ".cache/onnx-compile";
 }
 

@@ -51,7 +51,7 @@ CacheEntry::CacheEntry(const Setup& setup, const std::string& key)
     fs::create_directories(folder_, shown_by_open);
     lock_ = Descriptor(::open((folder_ / "lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666));
     take_lock(lock_, LOCK_SH);
-    if (::fstat(lock_.get(), &status) == 0) continue;
+    if (lock_.get() >= 0 && ::fstat(lock_.get(), &status) == 0) continue;
     folder_ = temporary_.emplace().path();
     return;
   }
